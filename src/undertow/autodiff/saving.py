@@ -1,0 +1,45 @@
+"""Decide which forward values are saved for the backward run, and which are computed again."""
+
+from collections.abc import Sequence
+
+from undertow.autodiff.expand import forward_reads
+from undertow.ir import Graph, Kind, Node, Var
+from undertow.primitives import views
+
+_CHEAP = 2  # the highest cost of a primitive that is worth repeating
+
+
+def _is_cheap(node: Node) -> bool:
+    return node.primitive.kind in (Kind.SOURCE, Kind.VIEW, Kind.ELEMENTWISE) and node.primitive.cost <= _CHEAP
+
+
+def _axes(var: Var) -> int:
+    return sum(dim != 1 for dim in var.shape)
+
+
+def _is_better_saved_as_operands(node: Node) -> bool:
+    """Whether the operands take no more memory than the result. A slice would pin its whole base."""
+    if node.primitive.kind is Kind.VIEW:
+        return node.primitive is not views.slice
+    return all(_axes(operand) < _axes(node.result) for operand in node.operands)
+
+
+def choose_saved(graph: Graph, tracked: Sequence[int]) -> list[Var]:
+    """The inputs and outputs to save, so that any backward graph for the `tracked` inputs can be run."""
+    savable = {*graph.inputs, *graph.outputs}
+    needed = forward_reads(graph, tracked)
+    for node in reversed(graph.nodes):
+        for var in needed.intersection(node.results):
+            if var not in savable or (_is_cheap(node) and _is_better_saved_as_operands(node)):
+                needed.update(node.operands)
+
+    saved = [var for var in graph.inputs if var in needed]
+    at_hand = {*saved, *graph.scalars}
+    for node in graph.nodes:
+        derivable = _is_cheap(node) and at_hand.issuperset(node.operands)
+        for var in node.results:
+            if not derivable and var in needed and var in savable:
+                saved.append(var)
+            if derivable or var in needed:
+                at_hand.add(var)
+    return saved

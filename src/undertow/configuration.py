@@ -1,0 +1,46 @@
+"""`config`: the settings, changed for a while."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from undertow import settings
+from undertow.runtime import launches, queue
+from undertow.tracing import recorder
+
+
+def _switch_to(new: settings.Settings) -> None:
+    # What was recorded under the old settings runs under them.
+    with queue.LOCK:
+        try:
+            recorder.flush()
+        finally:
+            settings.current = new
+            launches.LAUNCHES.clear()
+
+
+@contextmanager
+def config(
+    *,
+    compile: str | None = None,
+    interpret: str | Iterable[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
+) -> Iterator[None]:
+    """Change settings, for the whole process, until the `with` block ends. Each has an environment variable too.
+
+    Args:
+        compile: "background", "now" or "off" (`UNDERTOW_COMPILE`).
+        interpret: The names of primitives to run through NumPy, unfused (`UNDERTOW_INTERPRET`).
+        cache_dir: Where machine code is kept (`UNDERTOW_CACHE_DIR`).
+        threads: How many threads kernels may use (`UNDERTOW_THREADS`).
+    """
+    before = settings.current
+    changes = {"compile": compile, "interpret": interpret, "cache_dir": cache_dir, "threads": threads}
+    try:
+        _switch_to(settings.changed(before, changes))
+        yield
+    finally:
+        _switch_to(before)

@@ -1,0 +1,13 @@
+"""The exceptions and warnings that are Undertow's own. Shape, dtype and index errors keep NumPy's classes."""
+
+
+class GradientError(TypeError):
+    """Going on would lose a gradient without anyone noticing."""
+
+
+class FailedRunError(RuntimeError):
+    """A value was read whose computation failed or was interrupted."""
+
+
+class CompileWarning(RuntimeWarning):
+    """A block could not be compiled and is interpreted instead. Its results are not affected."""

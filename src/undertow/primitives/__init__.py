@@ -1,0 +1,5 @@
+"""The primitives, a file for each family. Importing a family enters its members in `ir.PRIMITIVES`."""
+
+from undertow.primitives import contraction, elementwise, indexing, reductions, sources, views
+
+__all__ = ["contraction", "elementwise", "indexing", "reductions", "sources", "views"]

@@ -1,0 +1,199 @@
+"""Elementwise primitives. Operands broadcast, and already have the dtypes of one of NumPy's loops.
+
+Complex cotangents follow autograd: a holomorphic function multiplies by its derivative, with no conjugate.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.ir import DType, Kind, Operand, Primitive, Type, Var
+from undertow.primitives.rules import broadcast_shapes, each
+
+UFUNC_PRIMITIVES: dict[np.ufunc, Primitive] = {}
+SLOW = 16  # the cost of a transcendental function
+
+
+def elementwise(
+    name: str, reference: Callable[..., Any], dtype: Callable[..., DType], *rules: Any, cost: int = 1
+) -> Primitive:
+    """Declare a primitive from its result's dtype and a rule `(cotangent, result, *operands)` for each operand."""
+
+    def infer(*types: Type, **params: Any) -> Type:
+        return Type(broadcast_shapes(name, *(t.shape for t in types)), dtype(*(t.dtype for t in types), **params))
+
+    return Primitive(name, Kind.ELEMENTWISE, reference, infer, each(*rules) if rules else None, cost)
+
+
+def ufunc(reference: np.ufunc, *rules: Any, cost: int = 1) -> Primitive:
+    """Declare the primitive that a ufunc dispatches to."""
+
+    def dtype(*operands: DType) -> DType:
+        *expected, result = reference.resolve_dtypes((*operands, None))
+        if tuple(expected) != operands:
+            raise TypeError(f"{reference.__name__}: expected operands of dtypes {expected}, got {list(operands)}.")
+        return result
+
+    UFUNC_PRIMITIVES[reference] = elementwise(reference.__name__, reference, dtype, *rules, cost=cost)
+    return UFUNC_PRIMITIVES[reference]
+
+
+def slope(derivative: Callable[..., Operand]) -> Callable[..., Var]:
+    """The rule for a partial derivative, given as `(result, *operands)`."""
+    return lambda g, *values: scale(g, derivative(*values))
+
+
+def smooth(reference: np.ufunc, *derivatives: Callable[..., Operand], cost: int = SLOW) -> Primitive:
+    return ufunc(reference, *map(slope, derivatives), cost=cost)
+
+
+def cast(x: Var, dtype: DType) -> Var:
+    """`x` in `dtype`. A complex value that becomes real loses its imaginary part."""
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = real(x)
+    return x if x.dtype == dtype else convert(x, dtype=dtype)
+
+
+def _same(first: DType, *others: DType) -> DType:
+    if any(other != first for other in others):
+        raise TypeError(f"Expected operands of one dtype, got {[first, *others]}.")
+    return first
+
+
+def _scale(x: Any, y: Any) -> Any:
+    product = x * y
+    undefined = product != product
+    return np.where(undefined & ((x == 0) | (y == 0)), 0, product) if undefined.any() else product
+
+
+def _passed(g: Var, *_: Var, **params: Any) -> Var:
+    return g
+
+
+def _share(wins: Callable[[Var, Var], Var]) -> tuple[Callable[..., Var], Callable[..., Var]]:
+    """The rules of a choice between two operands. Ties share equally."""
+
+    def first(g: Var, _: Var, x: Var, y: Var) -> Var:
+        return where(equal(x, y), g * 0.5, where(wins(x, y), g, 0))
+
+    return first, lambda g, out, x, y: first(g, out, y, x)
+
+
+def _abs_rule(g: Var, out: Var, x: Var) -> Var:
+    return scale(cast(g, x.dtype), conjugate(sign(x)) if x.dtype.kind == "c" else sign(x))
+
+
+def _sign_rule(g: Var, out: Var, z: Var) -> Var | None:
+    if z.dtype.kind != "c":
+        return None
+    radius = absolute(z)
+    turn = where(equal(radius, 0), 0, imag(g * out) / radius)
+    return scale(cast(turn, z.dtype), conjugate(out) * 1j)
+
+
+def _power_base(out: Var, x: Var, y: Var) -> Var:
+    # At x = y = 0 the factor y makes the slope 0, as it is for the constant x**0.
+    return scale(y, power(x, y - 1))
+
+
+def _real_dtype(dtype: DType) -> DType:
+    return np.empty(0, dtype).real.dtype
+
+
+# A product in which 0 * inf and 0 * NaN are 0, so that what does not count gives no NaN. Its own derivative is a
+# product's, which keeps Hessians right where a cotangent happens to be zero.
+scale = elementwise("scale", _scale, _same, lambda g, _, x, y: scale(g, y), lambda g, _, x, y: scale(g, x), cost=2)
+
+identity = elementwise("identity", lambda x: x, _same, _passed, cost=0)
+stop_gradient = elementwise("stop_gradient", lambda x: x, _same, cost=0)
+convert = elementwise("convert", lambda x, dtype: x.astype(dtype), lambda _, dtype: dtype, _passed)
+where = elementwise(
+    "where",
+    np.where,
+    lambda _, x, y: _same(x, y),
+    None,
+    lambda g, _, chosen, x, y: where(chosen, g, 0),
+    lambda g, _, chosen, x, y: where(chosen, 0, g),
+)
+
+real = elementwise("real", np.real, _real_dtype, _passed)
+imag = elementwise(
+    "imag", np.imag, _real_dtype, lambda g, _, z: cast(g, z.dtype) * -1j if z.dtype.kind == "c" else None
+)
+conjugate = ufunc(np.conjugate, lambda g, *_: conjugate(g))
+
+add = ufunc(np.add, _passed, _passed)
+subtract = ufunc(np.subtract, _passed, lambda g, *_: -g)
+negative = ufunc(np.negative, lambda g, *_: -g)
+positive = ufunc(np.positive, _passed)
+multiply = smooth(np.multiply, lambda _, x, y: y, lambda _, x, y: x, cost=1)
+divide = smooth(np.divide, lambda _, x, y: 1 / y, lambda out, x, y: scale(out, -(1 / y)), cost=4)
+reciprocal = smooth(np.reciprocal, lambda out, x: -(out * out), cost=4)
+square = smooth(np.square, lambda _, x: x * 2, cost=1)
+power = smooth(np.power, _power_base, lambda out, x, y: scale(out, log(where(equal(x, 0), 1, x))), cost=4 * SLOW)
+remainder = ufunc(np.remainder, _passed, slope(lambda _, x, y: -floor_divide(x, y)), cost=SLOW)
+fmod = ufunc(np.fmod, _passed, slope(lambda out, x, y: rint((out - x) / y)), cost=SLOW)
+floor_divide = ufunc(np.floor_divide, cost=SLOW)
+
+absolute = ufunc(np.absolute, _abs_rule)
+fabs = ufunc(np.fabs, _abs_rule)
+sign = ufunc(np.sign, _sign_rule, cost=2)
+copysign = smooth(np.copysign, lambda out, x, y: sign(x) * sign(out), cost=1)
+maximum = ufunc(np.maximum, *_share(lambda x, y: (x > y) | isnan(x)))
+minimum = ufunc(np.minimum, *_share(lambda x, y: (x < y) | isnan(x)))
+fmax = ufunc(np.fmax, *_share(lambda x, y: (x > y) | isnan(y)))
+fmin = ufunc(np.fmin, *_share(lambda x, y: (x < y) | isnan(y)))
+floor, ceil, trunc, rint = map(ufunc, (np.floor, np.ceil, np.trunc, np.rint))
+
+sqrt = smooth(np.sqrt, lambda out, x: 0.5 / out, cost=5)
+cbrt = smooth(np.cbrt, lambda out, x: (1 / 3) / (out * out))
+hypot = smooth(np.hypot, lambda out, x, y: scale(x, 1 / out), lambda out, x, y: scale(y, 1 / out))
+exp = smooth(np.exp, lambda out, x: out)
+exp2 = smooth(np.exp2, lambda out, x: out * math.log(2))
+expm1 = smooth(np.expm1, lambda _, x: exp(x))
+log = smooth(np.log, lambda _, x: 1 / x)
+log2 = smooth(np.log2, lambda _, x: (1 / math.log(2)) / x)
+log10 = smooth(np.log10, lambda _, x: (1 / math.log(10)) / x)
+log1p = smooth(np.log1p, lambda _, x: 1 / (x + 1))
+
+
+def _weights(exponential: Primitive) -> tuple[Callable[..., Var], Callable[..., Var]]:
+    """The slopes of a log-sum of two terms. A term of -inf has none, even beside another."""
+
+    def first(_: Var, x: Var, y: Var) -> Var:
+        gap = where(equal(x, y) & isinf(x), 0, y - x)
+        return where(equal(x, -math.inf), 0, 1 / (exponential(gap) + 1))
+
+    return first, lambda out, x, y: first(out, y, x)
+
+
+logaddexp = smooth(np.logaddexp, *_weights(exp), cost=2 * SLOW)
+logaddexp2 = smooth(np.logaddexp2, *_weights(exp2), cost=2 * SLOW)
+
+sin = smooth(np.sin, lambda _, x: cos(x))
+cos = smooth(np.cos, lambda _, x: -sin(x))
+tan = smooth(np.tan, lambda out, x: out * out + 1)
+arcsin = smooth(np.arcsin, lambda _, x: 1 / sqrt((1 - x) * (1 + x)))
+arccos = smooth(np.arccos, lambda _, x: -1 / sqrt((1 - x) * (1 + x)))
+arctan = smooth(np.arctan, lambda _, x: 1 / (x * x + 1))
+arctan2 = smooth(
+    np.arctan2,
+    lambda _, y, x: x / hypot(x, y) / hypot(x, y),
+    lambda _, y, x: -y / hypot(x, y) / hypot(x, y),
+)
+sinh = smooth(np.sinh, lambda _, x: cosh(x))
+cosh = smooth(np.cosh, lambda _, x: sinh(x))
+tanh = smooth(np.tanh, lambda out, x: (1 - out) * (1 + out))
+arcsinh = smooth(np.arcsinh, lambda out, x: 1 / cosh(out))
+arccosh = smooth(np.arccosh, lambda _, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+arctanh = smooth(np.arctanh, lambda _, x: 1 / ((1 - x) * (1 + x)))
+
+equal, not_equal, less, less_equal = map(ufunc, (np.equal, np.not_equal, np.less, np.less_equal))
+greater, greater_equal = map(ufunc, (np.greater, np.greater_equal))
+isnan, isinf, isfinite, signbit = map(ufunc, (np.isnan, np.isinf, np.isfinite, np.signbit))
+logical_and, logical_or, logical_xor = map(ufunc, (np.logical_and, np.logical_or, np.logical_xor))
+logical_not, invert = map(ufunc, (np.logical_not, np.invert))
+bitwise_and, bitwise_or, bitwise_xor = map(ufunc, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+left_shift, right_shift = map(ufunc, (np.left_shift, np.right_shift))

@@ -1,0 +1,63 @@
+"""What is cached of a block. None of it holds a tensor.
+
+A `Program` is a graph with symbolic sizes, shared by every block of that structure. A `Block` adds the sizes. A run
+binds a block to values; see `queue`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from undertow.bounded import remember
+from undertow.ir import Graph
+from undertow.ir.generalise import generalise, named_sizes
+from undertow.ir.rewrite import clone, resizer
+
+MAX_PROGRAMS = 2048
+
+
+class Program:
+    """A graph whose outputs are all the results that a run could be asked for.
+
+    Attributes:
+        steady_sizes: For each symbol, the one value that it has had so far, or None once it has had two.
+        derived: What others have worked out from the graph (saved sets, backward programs, machine code).
+    """
+
+    __slots__ = ("derived", "graph", "steady_sizes")
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.steady_sizes: tuple[int | None, ...] | None = None
+        self.derived: dict[Hashable, Any] = {}
+
+
+class Block:
+    """A program with a value for each of its symbols."""
+
+    __slots__ = ("program", "sizes")
+
+    def __init__(self, program: Program, sizes: tuple[int, ...]) -> None:
+        self.program = program
+        self.sizes = sizes
+        seen = sizes if program.steady_sizes is None else program.steady_sizes
+        program.steady_sizes = tuple(old if old == new else None for old, new in zip(seen, sizes, strict=True))
+
+    def concrete(self, graph: Graph | None = None) -> Graph:
+        """The program's graph, or another in the same symbols, at this block's sizes."""
+        return clone(graph or self.program.graph, resizer(named_sizes(self.sizes)))
+
+
+_programs: dict[Hashable, Program] = {}
+
+
+def program_of(graph: Graph, symbols: int) -> Program:
+    """The one program for the structure of `graph`, whose runs give values to `symbols` symbols."""
+    key = symbols, graph.key()
+    return _programs.get(key) or remember(_programs, key, Program(graph), MAX_PROGRAMS)
+
+
+def block_of(concrete: Graph) -> Block:
+    graph, sizes = generalise(concrete)
+    return Block(program_of(graph, len(sizes)), sizes)

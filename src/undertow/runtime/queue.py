@@ -1,0 +1,97 @@
+"""The runs that have been recorded and not yet computed.
+
+A run is the list `[block, inputs, scalars, results, launch]`. `inputs` and `results` hold `Holder`s, and `launch` is
+filled in by `flush`. Machine code reads these lists, so their layout is fixed.
+
+A result is wanted if anything but its own run refers to it when the queue is flushed. Reference counts tell that at
+no cost to recording.
+"""
+
+from __future__ import annotations
+
+import threading
+from sys import getrefcount
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from undertow.errors import FailedRunError
+from undertow.runtime import launches
+from undertow.runtime.launches import LAUNCHES
+
+Run: TypeAlias = list[Any]
+
+MAX_RUNS = 512
+MAX_HELD_BYTES = 64 << 20
+
+# Guards the queue, the trie and the caches of programs.
+LOCK = threading.RLock()
+PENDING: list[Run] = []
+_held_bytes = 0
+
+
+def hold(nbytes: int) -> bool:
+    """Count an array that pending runs may keep alive. Returns whether it is time to flush."""
+    global _held_bytes
+    _held_bytes += nbytes
+    return _held_bytes > MAX_HELD_BYTES
+
+
+def flush() -> None:
+    """Compute every pending run. If one fails, its results say so when read, and the rest stay pending."""
+    global _held_bytes
+    with LOCK:
+        _held_bytes = 0
+        if not PENDING:
+            return
+        runs: list[Any] = PENDING[:]
+        PENDING.clear()
+        try:
+            _choose_launches(runs)
+            _launch(runs)
+        except BaseException:
+            PENDING[:0] = filter(None, runs)
+            raise
+
+
+def _choose_launches(runs: list[Any]) -> None:
+    # Last first: a run that nobody wants lets go of its inputs, which may leave earlier runs unwanted too.
+    for position in range(len(runs) - 1, -1, -1):
+        run = runs[position]
+        key = (run[0], *map(getrefcount, run[3]))
+        run[4] = LAUNCHES.get(key) or launches.choose(key)
+        if run[4] is launches.NOTHING:
+            runs[position] = None
+
+
+def _launch(runs: list[Any]) -> None:
+    """Each run is replaced by None when it starts, so that its inputs are freed as soon as it is over."""
+    for position in range(len(runs)):
+        if runs[position] is not None:
+            _interpret(runs, position)
+
+
+def _interpret(runs: list[Any], position: int) -> None:
+    _, inputs, scalars, results, launch = runs[position]
+    runs[position] = None
+    arrays = [holder.data for holder in inputs]
+    del inputs
+    try:
+        if all(type(array) is np.ndarray for array in arrays):
+            outputs = launch.interpret(arrays, scalars)
+        else:
+            outputs = [next(array for array in arrays if type(array) is not np.ndarray)] * len(launch.slots)
+    except BaseException as error:
+        for slot in launch.slots:
+            results[slot].data = repr(error)
+        raise
+    for slot, output in zip(launch.slots, outputs):
+        results[slot].data = output
+
+
+def failure(data: str | None) -> FailedRunError:
+    """The error for reading a holder that has no array after a flush. A failed run leaves the reason in its place."""
+    return FailedRunError(
+        f"This value was never computed: the run that should have made it ended with {data or 'an interrupt'}. "
+        "Compute it again from its inputs."
+    )

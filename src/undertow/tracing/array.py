@@ -1,0 +1,509 @@
+"""`Array`: a cell that holds an immutable value, or a view of such a cell. A write puts a new value in the cell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.errors import GradientError
+from undertow.ir import DType
+from undertow.primitives.elementwise import identity, where
+from undertow.tracing import borrowing, indexing, lenses, ops
+from undertow.tracing.dispatch import TABLE
+from undertow.tracing.lenses import PICK, Lens
+from undertow.tracing.ops import UFUNC_OPS
+from undertow.tracing.recorder import live_levels, read, record, record1, record2, record_number
+from undertow.tracing.trie import Op
+from undertow.tracing.values import Value
+
+# The numbers that travel as scalar inputs. Others, such as float16, travel as 0-d arrays.
+_SCALARS = frozenset({bool, float, complex} | {np.dtype(code).type for code in "?bhilqBHIfdFD"})
+_INT64_LIMIT = 1 << 63
+_PICK_FIRST = (lenses.index, (PICK,))
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any], Array]:
+    op = ops.reflected(UFUNC_OPS[ufunc]) if reflected else UFUNC_OPS[ufunc]
+
+    def operator(self: Array, other: Any) -> Array:
+        result = Array()
+        if isinstance(other, Array):
+            result._value = record2(op, self._value, other._value)
+        elif type(other) is float:
+            result._value = record_number(op, self._value, other)
+        elif type(other) is int and self._value.signature.inexact:
+            result._value = record_number(op, self._value, float(other))
+        elif _takes_part(other):
+            return call_ufunc(ufunc, (other, self) if reflected else (self, other))
+        else:
+            return NotImplemented  # type: ignore[no-any-return]
+        return result
+
+    return operator
+
+
+def _takes_part(other: Any) -> bool:
+    if isinstance(other, np.ndarray | np.generic | int | float | complex | list | tuple | range):
+        return True
+    return hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
+
+
+def _in_place(name: str, operator: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Array]:
+    def in_place(self: Array, other: Any) -> Array:
+        result = operator(self, other)
+        if result is NotImplemented or (type(self) is Array and not self._value.signature.shape):
+            return result
+        self._store(name, result._value)
+        return self
+
+    return in_place
+
+
+def _arithmetic(ufunc: np.ufunc) -> tuple[Callable[[Array, Any], Array], ...]:
+    forward = _operator(ufunc)
+    return forward, _operator(ufunc, reflected=True), _in_place(ufunc.__name__, forward)
+
+
+def _power(base: Array, exponent: Any) -> Array:
+    kind = type(exponent)
+    if (kind is int or kind is float) and base.dtype.kind == "f" and exponent in ops.CONSTANT_POWERS:
+        return wrap(record1(ops.CONSTANT_POWERS[exponent], base._value))
+    return call_ufunc(np.power, (base, exponent)) if _takes_part(exponent) else NotImplemented
+
+
+def unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
+    op = UFUNC_OPS[ufunc]
+
+    def operator(self: Array) -> Array:
+        result = Array()
+        result._value = record1(op, self._value)
+        return result
+
+    return operator
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        return TABLE.call(function, arguments, keywords)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"As `numpy.{function.__name__}`."
+    return method
+
+
+class Array:
+    """An array that records what is done to it. Make one with `undertow.asarray`.
+
+    It behaves as an ndarray does. Without axes it behaves as a NumPy scalar does, so `+=` gives a new one.
+    """
+
+    __slots__ = ("__weakref__", "_value")
+    __array_priority__ = 2000  # above pandas' Series, so that it defers to our reflected operators
+    _value: Value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.signature.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.signature.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self._skeleton().strides
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    # Operators
+
+    __add__, __radd__, __iadd__ = _arithmetic(np.add)
+    __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic(np.matmul)
+    __and__, __rand__, __iand__ = _arithmetic(np.bitwise_and)
+    __or__, __ror__, __ior__ = _arithmetic(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _arithmetic(np.right_shift)
+    __pow__, __ipow__ = _power, _in_place("power", _power)
+    __lt__, __le__, __gt__, __ge__ = map(_operator, (np.less, np.less_equal, np.greater, np.greater_equal))
+    __eq__, __ne__ = map(_operator, (np.equal, np.not_equal))  # type: ignore[assignment]
+    __neg__, __pos__, __abs__, __invert__ = map(unary, (np.negative, np.positive, np.absolute, np.invert))
+    __hash__ = None  # type: ignore[assignment]
+
+    def __rpow__(self, base: Any) -> Array:
+        return call_ufunc(np.power, (base, self)) if _takes_part(base) else NotImplemented
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item()) if digits is None else np.round(self, digits)
+
+    # Dispatch from NumPy
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if keywords or method != "__call__":
+            return TABLE.ufunc_call(ufunc, method, inputs, keywords)
+        return call_ufunc(ufunc, inputs)
+
+    def __array_function__(self, function: Any, types: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+        return TABLE.call(function, arguments, keywords)
+
+    # Methods
+
+    all, any, argmax, argmin, argsort = map(_method, (np.all, np.any, np.argmax, np.argmin, np.argsort))
+    sum, prod, mean, var, std, max, min = map(_method, (np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min))
+    cumsum, cumprod, clip, round, dot = map(_method, (np.cumsum, np.cumprod, np.clip, np.round, np.dot))
+    ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
+    diagonal, trace, nonzero, searchsorted = map(_method, (np.diagonal, np.trace, np.nonzero, np.searchsorted))
+    conj = conjugate = unary(np.conjugate)
+    T, mT, real, imag = (property(_method(f)) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Array:
+        return TABLE.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), keywords)  # type: ignore[no-any-return]
+
+    def transpose(self, *axes: Any) -> Array:
+        return TABLE.call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})  # type: ignore[no-any-return]
+
+    def flatten(self, order: str = "C") -> Array:
+        return self.ravel(order).copy()  # type: ignore[no-any-return]
+
+    def copy(self, order: str = "C") -> Array:
+        return wrap(self._value) if type(self) is Array else cell(self._value)
+
+    def astype(
+        self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Array:
+        dtype = np.dtype(dtype).newbyteorder("=")
+        if dtype == self.dtype:
+            return self.copy() if copy else self
+        borrowing.check_dtype(dtype)
+        if not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"astype: cannot cast from {self.dtype} to {dtype} according to the rule {casting!r}.")
+        return (wrap if type(self) is Array else cell)(record1((ops.astype, dtype), self._value))
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.copy()
+
+    # Reading
+
+    def _constant(self, action: str) -> np.ndarray:
+        """The data, for a use that no gradient can follow."""
+        value = self._value
+        if live_levels(value):
+            raise GradientError(
+                f"{action} would lose the gradient of this {self.dtype} array of shape {self.shape}. To store it, "
+                "make the target with np.zeros_like(x) or like=x. For lists of arrays, np.array and the like, use "
+                "`import undertow.numpy as np`; write a @ x for a.dot(x), and np.exp for math.exp. To drop the "
+                "gradient on purpose, use ut.stop_gradient(x) or x.item()."
+            )
+        return read(value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        snapshot = self._constant("Converting to an ndarray, or storing in one,").view()
+        snapshot.flags.writeable = False
+        return np.array(snapshot, dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(self._constant("Converting to float, or storing in an ndarray,")[()])
+
+    def __complex__(self) -> complex:
+        return complex(self._constant("Converting to complex, or storing in an ndarray,")[()])
+
+    def __bool__(self) -> bool:
+        return bool(read(self._value))
+
+    def __int__(self) -> int:
+        return int(read(self._value)[()])
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(
+                f"only integer scalar arrays can be converted to an index, got {self.dtype}{list(self.shape)}"
+            )
+        return int(self)
+
+    def item(self, *position: Any) -> Any:
+        """One element as a Python number. It has no gradient."""
+        return read(self._value).item(*position)
+
+    def tolist(self) -> Any:
+        return self._constant("tolist()").tolist()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return asarray, (self._constant("Pickling"),)
+
+    def __repr__(self) -> str:
+        body = np.array2string(read(self._value), separator=", ", prefix="Array(")
+        return f"Array({body}, dtype={self.dtype})"
+
+    def __str__(self) -> str:
+        return str(read(self._value))
+
+    def __format__(self, specification: str) -> str:
+        return format(read(self._value), specification)
+
+    # Views and writes
+
+    def __getitem__(self, index: Any) -> Array:
+        value = self._value
+        shape = value.signature.shape
+        if type(index) is int and shape and 0 <= index < shape[0]:
+            derived = record_number(_PICK_FIRST, value, index)
+            return self._view((_PICK_FIRST, [index]), derived) if len(shape) > 1 else wrap(derived)
+        items = index if type(index) is tuple else (index,)
+        lens = indexing.basic(items, shape)
+        if lens is None:
+            selection = indexing.select(items, shape)
+            for lens in selection.lenses:
+                value = lenses.look(value, lens)
+            return wrap(indexing.gathered(value, selection))
+        derived = lenses.look(value, lens)
+        return self._view(lens, derived) if derived.signature.shape or ... in items else wrap(derived)
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        shape, dtype = self.shape, self.dtype
+        if type(new) in (int, float, complex) and (dtype.kind != "f" or type(new) is not float):
+            new = np.array(new, dtype)  # NumPy checks that the number fits
+        items = index if type(index) is tuple else (index,)
+        lens = indexing.basic(items, shape)
+        if lens is not None:
+            # `x[i] += v` ends by storing in `x[i]` the view that has been written through already.
+            if not (type(new) is View and new._base is self._base and new._lenses == (*self._lenses, lens)):
+                self._write((lens,), operand(new))
+            return
+        new = operand(new)
+        if _is_mask(index, shape) and not (type(new) is Value and new.signature.shape):
+            self._write((), record(where, value_of(index), record((ops.astype, dtype), new), self._value))
+        else:
+            self._scatter(items, new)
+
+    def _scatter(self, items: tuple[Any, ...], new: Any, add: bool = False) -> None:
+        selection = indexing.select(items, self.shape)
+        value = self._value
+        for lens in selection.lenses:
+            value = lenses.look(value, lens)
+        self._write(selection.lenses, indexing.scattered(value, selection, new, add))
+
+    def _store(self, name: str, result: Value) -> None:
+        """Overwrite the whole array with the result of an operation, as `out=` does."""
+        shape, dtype = result.signature.shape, result.signature.dtype
+        if shape != self.shape:
+            raise ValueError(
+                f"{name}: non-broadcastable output operand with shape {self.shape} doesn't match the result's shape "
+                f"{shape}. Assign the result to a name instead of storing it in place."
+            )
+        if dtype != self.dtype:
+            if not np.can_cast(dtype, self.dtype, "same_kind"):
+                raise TypeError(
+                    f"{name}: cannot cast the result from {dtype} to {self.dtype} with casting rule 'same_kind'. "
+                    "Assign the result to a name instead, or convert the target with astype."
+                )
+            result = record1((ops.astype, self.dtype), result)
+        self._write((), result)
+
+    def _write(self, further: Sequence[Lens], new: Any) -> None:
+        self._value = lenses.write(self._value, further, new)
+
+    def _view(self, lens: Lens, derived: Value) -> Array:
+        """A view through one more lens, where it shows `derived`."""
+        base = self._base
+        value = base._value
+        view = View()
+        view._base = base if value.signature.shape or type(base) is not Array else cell(value)
+        view._lenses = (*self._lenses, lens)
+        view._derived = derived
+        view._base_run = value.run
+        view._base_slot = value.slot
+        return view
+
+    _lenses: tuple[Lens, ...] = ()
+
+    @property
+    def _base(self) -> Array:
+        return self
+
+    def _skeleton(self) -> np.ndarray:
+        return lenses.skeleton(self._base.shape, self._base.itemsize, tuple(op for op, _ in self._lenses))
+
+
+class ZeroDimensional(Array):
+    """An array without axes that is not a scalar, as `np.zeros(())` is not: `+=` changes it."""
+
+    __slots__ = ()
+
+
+class View(Array):
+    """A view of the cell `_base`. It derives its value again when that cell holds another than it last saw."""
+
+    __slots__ = ("_base", "_base_run", "_base_slot", "_derived", "_lenses")
+    _base: Array
+    _base_run: int
+    _base_slot: int
+    _derived: Value
+
+    @property
+    def _value(self) -> Value:  # type: ignore[override]
+        base = self._base._value
+        if base.run is not self._base_run or base.slot != self._base_slot:
+            derived = base
+            for lens in self._lenses:
+                derived = lenses.look(derived, lens)
+            self._derived, self._base_run, self._base_slot = derived, base.run, base.slot
+        return self._derived
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._derived.signature.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._derived.signature.dtype
+
+    def _write(self, further: Sequence[Lens], new: Any) -> None:
+        if not lenses.is_writable(self._lenses):
+            raise ValueError("assignment destination is read-only, as this view is in NumPy. Write to a .copy() of it.")
+        self._base._write((*self._lenses, *further), new)
+
+
+def wrap(value: Value) -> Array:
+    """The result of an operation: a scalar, if it has no axes."""
+    array = Array()
+    array._value = value
+    return array
+
+
+def cell(value: Value) -> Array:
+    """A new array that can be written to, with or without axes."""
+    array = Array() if value.signature.shape else ZeroDimensional()
+    array._value = value
+    return array
+
+
+def viewed(array: Array, read: Any, parameter: Any) -> Array:
+    """The view of `array` through one of `lenses.KINDS`."""
+    lens = (read, parameter), ()
+    return array._view(lens, lenses.look(array._value, lens))
+
+
+def _is_mask(index: Any, shape: tuple[int, ...]) -> bool:
+    return isinstance(index, Array | np.ndarray) and index.dtype == bool and index.shape == shape
+
+
+def holds_array(thing: Any) -> bool:
+    """Whether `thing` is an `Array`, or a list or tuple with one at any depth."""
+    if isinstance(thing, list | tuple):
+        kinds = set(map(type, thing))
+        return not kinds <= {float, int} and any(map(holds_array, thing))
+    return isinstance(thing, Array)
+
+
+def operand(thing: Any) -> Any:
+    """What the recorder takes for anything array-like: a `Value`, or a number."""
+    if isinstance(thing, Array):
+        return thing._value
+    kind = type(thing)
+    if kind is np.ndarray:
+        return thing[()] if not thing.ndim and thing.dtype.type in _SCALARS else borrowing.borrow(thing)
+    if kind in _SCALARS:
+        return thing
+    if kind is int:
+        return thing if -_INT64_LIMIT <= thing < _INT64_LIMIT else float(thing)
+    if holds_array(thing):
+        return record(ops.stacked, *map(operand, thing))
+    return _converted(thing)
+
+
+def _converted(thing: Any, dtype: Any = None) -> Value:
+    if isinstance(thing, np.ndarray) and hasattr(thing, "mask"):
+        raise TypeError(
+            "Expected a plain array, got a masked one, whose mask would be lost. Use .filled() or np.where."
+        )
+    return borrowing.adopt(np.array(thing, dtype, order="C"))
+
+
+def value_of(thing: Any) -> Value:
+    value = operand(thing)
+    return value if type(value) is Value else record(identity, value)  # type: ignore[no-any-return]
+
+
+def as_array(thing: Any) -> Array:
+    """`thing` as an operand of a function that is composed from others. An `Array` is returned as it is."""
+    return thing if isinstance(thing, Array) else wrap(value_of(thing))
+
+
+def asarray(thing: Any, dtype: Any = None) -> Array:
+    """An `Array` with the contents of `thing`. An ndarray is copied; an `Array` of the right dtype is returned as it is.
+
+    >>> asarray([1, 2]) * 0.5
+    Array([0.5, 1. ], dtype=float64)
+    """
+    if not holds_array(thing):
+        return cell(_converted(thing, dtype))
+    array = thing if isinstance(thing, Array) else cell(operand(thing))
+    return array if dtype is None else array.astype(dtype, copy=False)
+
+
+def apply(op: Op, *things: Any) -> Array:
+    """Record an op with one result on anything array-like."""
+    return wrap(record(op, *map(operand, things)))
+
+
+def call_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Array:
+    """A ufunc called without keywords."""
+    op = UFUNC_OPS[ufunc]
+    if op is None:
+        return TABLE.call(ufunc, inputs, {})  # type: ignore[no-any-return]
+    if len(inputs) == 1 and isinstance(inputs[0], Array):
+        return wrap(record1(op, inputs[0]._value))
+    operands: Any = [x if type(x) is int else operand(x) for x in inputs]
+    if len(operands) == 2 and type(operands[0]) is Value is type(operands[1]) and ufunc is not np.power:
+        return wrap(record2(op, *operands))
+    operands = ops.settled(ufunc, operands)
+    if operands is None:
+        return TABLE.without_rule(ufunc, inputs, {})  # type: ignore[no-any-return]
+    return wrap(record(op, *operands))

@@ -1,0 +1,227 @@
+"""NumPy's index expressions, taken apart and checked. Every index is known to be in range before it is recorded."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.ir import Var
+from undertow.primitives import indexing as primitives
+from undertow.primitives.views import reshaped, transposed
+from undertow.tracing import lenses
+from undertow.tracing.borrowing import adopt
+from undertow.tracing.lenses import NEW, PICK, WHOLE, Lens
+from undertow.tracing.ops import fitted
+from undertow.tracing.recorder import record
+from undertow.tracing.values import Value
+
+_STENCIL_REACH = 4
+
+
+def out_of_bounds(position: int, axis: int, length: int) -> IndexError:
+    valid = f"use one from {-length} to {length - 1}" if length else "the axis is empty"
+    return IndexError(f"index {position} is out of bounds for axis {axis} with size {length}; {valid}.")
+
+
+def _too_many(shape: tuple[int, ...], used: int) -> IndexError:
+    return IndexError(f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed.")
+
+
+def basic(items: tuple[Any, ...], shape: tuple[int, ...]) -> Lens | None:
+    """The lens for an index of integers, slices, None and an ellipsis. None if it holds anything else."""
+    layout: list[Any] = []
+    numbers = []
+    axis = 0
+    for item in items:
+        kind = type(item)
+        if item is None:
+            layout.append(NEW)
+            continue
+        if item is ...:
+            if not all(other is None or other is ... or type(other) is slice or _is_integer(other) for other in items):
+                return None
+            skipped = _ellipsis_length(items, shape, sum(other is not None for other in items) - 1)
+            layout += [WHOLE] * skipped
+            axis += skipped
+            continue
+        if kind is not slice and kind is not int and not _is_integer(item):
+            return None
+        if axis == len(shape):
+            raise _too_many(shape, sum(other is not None and other is not ... for other in items))
+        length = shape[axis]
+        if kind is slice:
+            start, stop, step = item.indices(length)
+            count = stop - start if step == 1 and stop >= start else len(range(start, stop, step))
+            if count == length and step == 1:
+                layout.append(WHOLE)
+            elif not count:
+                layout.append((0, 1, 0))
+            elif item.start is None or item.stop is None or count > max(_STENCIL_REACH, length - _STENCIL_REACH - 1):
+                # This start says little that the count does not, and knowing it lets a stencil fuse.
+                layout.append((count, step if count > 1 else 1, start))
+            else:
+                layout.append((count, step if count > 1 else 1, None))
+                numbers.append(start)
+        else:
+            if not -length <= item < length:
+                raise out_of_bounds(item, axis, length)
+            layout.append(PICK)
+            numbers.append(int(item) % length)
+        axis += 1
+    return (lenses.index, tuple(layout)), numbers
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+
+
+def _ellipsis_length(items: Any, shape: tuple[int, ...], used: int) -> int:
+    if sum(item is ... for item in items) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > len(shape):
+        raise _too_many(shape, used)
+    return len(shape) - used
+
+
+class Selection(NamedTuple):
+    """An index with arrays in it.
+
+    Attributes:
+        lenses: They apply the slices and bring the indexed axes to the front.
+        indices: One int64 array for each of those axes, owned by the selection.
+        position: Where the axes of the broadcast indices go in the result.
+    """
+
+    lenses: tuple[Lens, ...]
+    indices: list[np.ndarray]
+    position: int
+
+
+def _as_index(item: Any) -> Any:
+    if item is None or item is ... or type(item) is slice:
+        return item
+    if hasattr(type(item), "__index__") and not hasattr(item, "dtype") and not isinstance(item, bool):
+        item = operator.index(item)
+    array = np.asarray(item)
+    if array.size == 0 and not hasattr(item, "dtype"):
+        return array.astype(np.int64)
+    if array.dtype.kind not in "biu":
+        raise IndexError(
+            "only integers, slices (`:`), ellipsis (`...`), None and integer or boolean arrays are valid indices, "
+            f"got {array.dtype}. Convert it with int() or .astype(int)."
+        )
+    return array
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, np.ndarray) and item.dtype == bool:
+        return item.ndim
+    return 0 if item is None or item is ... else 1
+
+
+def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Selection:
+    items = list(map(_as_index, index))
+    skipped = _ellipsis_length(items, shape, sum(map(_axes_used, items)))
+    plain: list[Any] = []  # the basic index that goes first, with one item for each axis of its result
+    chosen: dict[int, tuple[np.ndarray, int, int]] = {}  # by axis of that result: index, axis of the array, length
+    axis = 0
+    for item in items:
+        if item is ...:
+            plain += [slice(None)] * skipped
+            axis += skipped
+        elif not isinstance(item, np.ndarray):
+            plain.append(item)
+        elif item.dtype != bool:
+            chosen[len(plain)] = item, axis, shape[axis]
+            plain.append(slice(None))
+        elif item.ndim == 0:
+            chosen[len(plain)] = np.zeros(int(item), np.int64), axis, 1
+            plain.append(None)
+        else:
+            if item.shape != shape[axis : axis + item.ndim]:
+                raise IndexError(
+                    f"boolean index did not match indexed array: expected a mask of shape "
+                    f"{shape[axis : axis + item.ndim]}, got {item.shape}."
+                )
+            for offset, positions in enumerate(item.nonzero()):
+                chosen[len(plain)] = positions, axis + offset, shape[axis + offset]
+                plain.append(slice(None))
+        axis += _axes_used(item)
+
+    indices = _checked(list(chosen.values()))
+    rank = len(plain) + len(shape) - axis
+    order = (*chosen, *(other for other in range(rank) if other not in chosen))
+    chain: list[Any] = [basic(tuple(plain), shape)] if any(item != slice(None) for item in plain) else []
+    if order != tuple(range(rank)):
+        chain.append(((lenses.transpose, order), ()))
+    places = [place for place, item in enumerate(items) if isinstance(item, np.ndarray)]
+    adjacent = places[-1] - places[0] == len(places) - 1
+    return Selection(tuple(chain), indices, order[0] if adjacent else 0)
+
+
+def _checked(chosen: list[tuple[np.ndarray, int, int]]) -> list[np.ndarray]:
+    # The copy is what gets checked, so that another thread cannot change an index afterwards.
+    indices = [np.array(index, order="C") for index, _, _ in chosen]
+    try:
+        shape = np.broadcast_shapes(*(index.shape for index in indices)) if len(indices) > 1 else indices[0].shape
+    except ValueError:
+        shapes = " ".join(str(index.shape) for index in indices)
+        raise IndexError(
+            f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
+        ) from None
+    for index, (_, axis, length) in zip(indices, chosen):
+        if index.size and (math.prod(shape) or not index.ndim):
+            for extreme in int(index.min()), int(index.max()):
+                if not -length <= extreme < length:
+                    raise out_of_bounds(extreme, axis, length)
+    return [index.astype(np.int64, copy=False) for index in indices]
+
+
+def _placement(position: int, index_axes: int, rank: int) -> list[int]:
+    """The transposition that moves the leading `index_axes` axes to `position`."""
+    rest = list(range(index_axes, rank))
+    return [*rest[:position], *range(index_axes), *rest[position:]]
+
+
+def _gather(position: int, x: Var, *indices: Var) -> Var:
+    picked = primitives.gather(x, *indices)
+    return transposed(picked, _placement(position, picked.ndim - (x.ndim - len(indices)), picked.ndim))
+
+
+def _aligned(position: int, shape: tuple[int, ...], rest: tuple[int, ...], dtype: Any, new: Var) -> Var:
+    """`new` broadcast to the selection, with the axes of the indices in front."""
+    order = _placement(position, len(shape), len(shape) + len(rest))
+    seen = tuple((shape + rest)[axis] for axis in order)
+    return transposed(fitted(seen, dtype, new), np.argsort(order).tolist())
+
+
+def _scatter_rows(x: Var, part: Var, kept: Var, *indices: Var) -> Var:
+    rest = x.shape[len(indices) :]
+    rows = reshaped(part, (math.prod(part.shape[: part.ndim - len(rest)]), *rest))  # type: ignore[arg-type]
+    return primitives.scatter(x, primitives.gather(rows, kept), *indices)
+
+
+def gathered(x: Value, selection: Selection) -> Value:
+    """The selected elements. `x` has been through the selection's lenses."""
+    return record((_gather, selection.position), x, *map(adopt, selection.indices))  # type: ignore[no-any-return]
+
+
+def scattered(x: Value, selection: Selection, new: Any, add: bool = False) -> Value:
+    """`x` with `new` written or added to the selected elements. Of several writes to one element, the last stays."""
+    indices, (whole, dtype) = selection.indices, (x.signature.shape, x.signature.dtype)
+    shape = np.broadcast_shapes(*(index.shape for index in indices))
+    part = record((_aligned, selection.position, shape, whole[len(indices) :], dtype), new)
+    result: Value
+    if not add and math.prod(shape) > 1:
+        flat = np.ravel_multi_index(indices, whole[: len(indices)], mode="wrap").ravel()
+        if not (flat[1:] > flat[:-1]).all():
+            targets, from_end = np.unique(flat[::-1], return_index=True)
+            if len(targets) < len(flat):
+                unique = map(np.array, np.unravel_index(targets, whole[: len(indices)]))
+                result = record(_scatter_rows, x, part, adopt(len(flat) - 1 - from_end), *map(adopt, unique))
+                return result
+    result = record(primitives.scatter_add if add else primitives.scatter, x, part, *map(adopt, indices))
+    return result

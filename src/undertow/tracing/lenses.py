@@ -1,0 +1,133 @@
+"""How a view is derived from its base, and how a write to the view gets back there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from undertow.ir import Var
+from undertow.primitives import views
+from undertow.primitives.sources import length
+from undertow.tracing.ops import fitted
+from undertow.tracing.recorder import record, record1, record_number
+from undertow.tracing.values import Value
+
+# A lens is `(op, numbers)`. The op is `(read, parameter)`, and `KINDS[read]` has the rest.
+Lens: TypeAlias = tuple[tuple[Any, Any], Sequence[int]]
+
+# A basic index has one item for each axis of the base and each new axis. An item is one of these, or a window
+# `(count, step, start)`. The start of a window may be None; it is then an operand, as the position for PICK always is.
+NEW, WHOLE, PICK = "new", "whole", "pick"
+Layout: TypeAlias = tuple[Any, ...]
+
+
+def _window(layout: Layout, x: Var, numbers: Sequence[Var]) -> tuple[list[Var], dict[str, Any], list[Any], list[Any]]:
+    """The starts and parameters of a `slice`, its shape, and the shape that the user sees."""
+    starts, axes, steps, seen = [], [], [], []
+    shape, given = list(x.shape), iter(numbers)
+    axis = 0
+    for item in layout:
+        if item == NEW:
+            seen.append(1)
+            continue
+        if item != WHOLE:
+            shape[axis], step, start = (1, 1, None) if item == PICK else item
+            starts.append(next(given) if start is None else length(start))
+            axes.append(axis)
+            steps.append(step)
+        if item != PICK:
+            seen.append(shape[axis])
+        axis += 1
+    return starts, {"axes": tuple(axes), "steps": tuple(steps)}, shape, seen + shape[axis:]
+
+
+def index(layout: Layout, x: Var, *numbers: Var) -> Var:
+    starts, window, shape, seen = _window(layout, x, numbers)
+    return views.reshaped(views.slice(x, *starts, shape=tuple(shape), **window) if starts else x, seen)
+
+
+def _write_index(layout: Layout, x: Var, new: Var, *numbers: Var) -> Var:
+    starts, window, shape, seen = _window(layout, x, numbers)
+    part = views.reshaped(fitted(tuple(seen), x.dtype, new), shape)
+    return views.update(x, part, *starts, **window) if starts else part
+
+
+def _mimic_index(x: np.ndarray, layout: Layout) -> Any:
+    simple = {NEW: None, WHOLE: slice(None), PICK: 0}
+    strided = x[(*(simple[item] if item in simple else slice(None, None, item[1]) for item in layout), ...)]
+    counts = (slice(None) if item in simple else slice(item[0]) for item in layout if item != PICK)
+    return strided[(*counts, ...)]
+
+
+def transpose(axes: tuple[int, ...], x: Var) -> Var:
+    return views.transposed(x, axes)
+
+
+def _write_transpose(axes: tuple[int, ...], x: Var, new: Var) -> Var:
+    return views.transposed(new, views.inverse_permutation(axes))
+
+
+def reshape(shape: tuple[int, ...], x: Var) -> Var:
+    return views.reshaped(x, shape)
+
+
+def _write_reshape(shape: tuple[int, ...], x: Var, new: Var) -> Var:
+    return views.reshaped(new, x.shape)
+
+
+def broadcast(shape: tuple[int, ...], x: Var) -> Var:
+    return views.broadcasted(x, shape)
+
+
+class LensKind(NamedTuple):
+    """
+    Attributes:
+        write: `(parameter, base, new, *numbers)` to the base with `new` in the view's place; None if read-only.
+        mimic: `(ndarray, parameter)` to NumPy's own view. It must not touch the elements.
+    """
+
+    write: Any
+    mimic: Any
+
+
+KINDS: dict[Any, LensKind] = {
+    index: LensKind(_write_index, _mimic_index),
+    transpose: LensKind(_write_transpose, np.transpose),
+    reshape: LensKind(_write_reshape, np.reshape),
+    broadcast: LensKind(None, np.broadcast_to),
+}
+
+
+def look(value: Value, lens: Lens) -> Value:
+    op, numbers = lens
+    if not numbers:
+        return record1(op, value)
+    return record_number(op, value, numbers[0]) if len(numbers) == 1 else record(op, value, *numbers)
+
+
+def is_writable(lenses: Sequence[Lens]) -> bool:
+    return all(KINDS[read].write is not None for (read, _), _ in lenses)
+
+
+def write(base: Value, lenses: Sequence[Lens], new: Any) -> Value:
+    """`base` with `new` in place of what `lenses` show of it."""
+    seen = [base]
+    for lens in lenses[:-1]:
+        seen.append(look(seen[-1], lens))
+    for ((read, parameter), numbers), value in zip(reversed(lenses), reversed(seen)):
+        new = record((KINDS[read].write, parameter), value, new, *numbers)
+    return new  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=4096)
+def skeleton(shape: tuple[int, ...], itemsize: int, ops: tuple[tuple[Any, Any], ...]) -> np.ndarray:
+    """An ndarray with the shape and strides that NumPy's view would have. It has no memory: never read it."""
+    strides = np.cumprod((itemsize, *(max(dim, 1) for dim in shape[:0:-1])))[::-1].tolist() if shape else ()
+    array = as_strided(np.empty(1, f"V{itemsize}"), shape, strides, writeable=False)
+    for read, parameter in ops:
+        array = KINDS[read].mimic(array, parameter)
+    return array

@@ -1,0 +1,297 @@
+"""The open block of each thread. `record1`, `record2` and `record_number` are the hottest code in the product.
+
+Recording an operation computes nothing. It follows one edge of the trie and makes a `Value` with no data. Closing the
+block puts a run in the queue, and an entry on the tape of each level that the block depends on.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from undertow.errors import GradientError
+from undertow.runtime import queue
+from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
+from undertow.tracing import trie
+from undertow.tracing.callsites import user_frame
+from undertow.tracing.trie import ROOTS, Ending, Key, Op, Step
+from undertow.tracing.values import Signature, Value, next_token, signature_of
+
+if TYPE_CHECKING:
+    from undertow.tracing.levels import Level
+
+# Where a recorder stands between blocks. It never has an edge, so the first operation looks for its root.
+_BETWEEN = Step()
+
+# The levels that are active in any thread, by bit.
+ACTIVE_LEVELS: dict[int, Level] = {}
+
+
+class Recorder:
+    """One thread's open block and active levels.
+
+    Attributes:
+        inputs: The values from outside the block, each with its key.
+        newest_start: The first token of the innermost level. The level bits of a later value need no checking.
+        foreign_bits: All the bits but those of this thread's levels.
+    """
+
+    __slots__ = ("foreign_bits", "inputs", "levels", "newest_start", "results", "scalars", "step", "thread", "token")
+
+    def __init__(self) -> None:
+        self.thread = threading.current_thread()
+        self.step = _BETWEEN
+        self.token = next_token()
+        self.inputs: dict[Value, int] = {}
+        self.scalars: list[Any] = []
+        self.results: list[Value] = []
+        self.set_levels(())
+
+    def set_levels(self, levels: tuple[Level, ...]) -> None:
+        self.levels = levels
+        self.newest_start = levels[-1].start if levels else math.inf
+        self.foreign_bits = ~sum(level.bit for level in levels)
+
+    def admit(self, value: Value) -> int | Signature:
+        """The key of an operand from outside the block."""
+        inputs = self.inputs
+        if value in inputs:
+            return inputs[value]
+        inputs[value] = ~len(inputs)
+        signature = value.signature
+        if signature.levels and (value.run < self.newest_start or signature.levels & self.foreign_bits):
+            levels = live_levels(value)
+            if levels & self.foreign_bits:
+                raise GradientError(
+                    "A value that another thread is differentiating was used here, where its gradient would be lost. "
+                    "Keep the work of one transform in one thread, or pass ut.stop_gradient(x)."
+                )
+            return signature_of(signature.shape, signature.dtype, levels)
+        return signature
+
+    def roll_back(self) -> None:
+        """Forget the operands of an operation that was not recorded after all."""
+        step, inputs = self.step, self.inputs
+        while len(inputs) > step.input_count:
+            inputs.popitem()
+        del self.scalars[step.scalar_count :]
+        del self.results[step.slot + len(step.results) :]
+
+    def detour(self, key: Key, operands: Sequence[Any]) -> Any:
+        """Record an operation for which the current step has no edge."""
+        self.roll_back()
+        if key in self.step.cuts:
+            self.close()
+        return self.record(key[0], operands)
+
+    def record(self, op: Op, operands: Sequence[Any]) -> Any:
+        if self.step is _BETWEEN:
+            frame = user_frame()
+            site = id(frame.f_code), frame.f_lasti
+            self.step = ROOTS.get(site) or ROOTS.setdefault(site, Step())
+            del frame
+        token = self.token
+        try:
+            parts = [op]
+            for operand in operands:
+                if type(operand) is Value:
+                    parts.append(operand.slot if operand.run is token else self.admit(operand))
+                else:
+                    parts.append(type(operand))
+                    self.scalars.append(operand)
+            key = tuple(parts)
+            step = self.step.edges.get(key)
+            if step is None and key not in self.step.cuts:
+                with LOCK:
+                    step = trie.extend(self.step, key)
+            if step is None:
+                return self.detour(key, operands)
+            results = self.results
+            for _, signature in step.results:
+                value = Value()
+                value.data = None
+                value.run = token
+                value.slot = len(results)
+                value.signature = signature
+                results.append(value)
+            self.step = step
+        except BaseException:
+            self.roll_back()
+            raise
+        return results[-1] if step.signature else tuple(results[step.slot :])
+
+    def close(self) -> None:
+        """End the open block."""
+        step, results = self.step, self.results
+        if not results:
+            self.step = _BETWEEN
+            return
+        inputs, scalars, token, fresh = list(self.inputs), self.scalars, self.token, next_token()
+        with LOCK:
+            ending = step.ending or _end(step)
+            if len(_RECORDERS) > 1:
+                self.queue_others(inputs)
+            self.step, self.token, self.inputs, self.scalars, self.results = _BETWEEN, fresh, {}, [], []
+            PENDING.append([ending.block, inputs, scalars, results, None])
+        for level in self.levels:
+            level.note(ending, token, inputs, scalars, results)
+        if len(PENDING) > MAX_RUNS:
+            del inputs, results
+            queue.flush()
+
+    def queue_others(self, values: Sequence[Value]) -> None:
+        """Queue the open blocks of other threads, as far as they have come, if `values` are among their results.
+
+        The caller holds the lock, so those blocks cannot close meanwhile. They can only grow.
+        """
+        tokens = {value.run for value in values if value.data is None}
+        for other in _RECORDERS:
+            if other is not self and other.token in tokens:
+                step = other.step
+                inputs = list(other.inputs)[: step.input_count]
+                other.queue_others([value for value in inputs if value.run != self.token])
+                results = other.results[: step.slot + len(step.results)]
+                ending = step.ending or _end(step)
+                PENDING.append([ending.block, inputs, other.scalars[: step.scalar_count], results, None])
+
+
+def _end(step: Step) -> Ending:
+    step.ending = Ending(step)
+    return step.ending
+
+
+_RECORDERS: list[Recorder] = []
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.recorder = Recorder()
+        with LOCK:
+            for ended in [recorder for recorder in _RECORDERS if not recorder.thread.is_alive()]:
+                ended.close()
+                _RECORDERS.remove(ended)
+            _RECORDERS.append(self.recorder)
+
+
+THREAD = _PerThread()
+
+
+def record(op: Op, *operands: Any) -> Any:
+    """Record `op` on values and numbers. Returns a `Value`, or a tuple of them if the op gives a tuple."""
+    return THREAD.recorder.record(op, operands)
+
+
+# The next three are `record` unrolled for the commonest operands, and for ops that give one result.
+
+
+def record1(op: Op, x: Value) -> Value:
+    recorder = THREAD.recorder
+    token = recorder.token
+    try:
+        key = op, x.slot if x.run is token else recorder.admit(x)
+        step = recorder.step.edges.get(key)
+        if step is None:
+            return recorder.detour(key, (x,))  # type: ignore[no-any-return]
+        value = Value()
+        value.data = None
+        value.run = token
+        value.slot = step.slot
+        value.signature = step.signature
+        recorder.results.append(value)
+        recorder.step = step
+    except BaseException:
+        recorder.roll_back()
+        raise
+    return value
+
+
+def record2(op: Op, x: Value, y: Value) -> Value:
+    recorder = THREAD.recorder
+    token = recorder.token
+    try:
+        key = op, x.slot if x.run is token else recorder.admit(x), y.slot if y.run is token else recorder.admit(y)
+        step = recorder.step.edges.get(key)
+        if step is None:
+            return recorder.detour(key, (x, y))  # type: ignore[no-any-return]
+        value = Value()
+        value.data = None
+        value.run = token
+        value.slot = step.slot
+        value.signature = step.signature
+        recorder.results.append(value)
+        recorder.step = step
+    except BaseException:
+        recorder.roll_back()
+        raise
+    return value
+
+
+def record_number(op: Op, x: Value, number: Any) -> Value:
+    recorder = THREAD.recorder
+    token = recorder.token
+    try:
+        key = op, x.slot if x.run is token else recorder.admit(x), type(number)
+        step = recorder.step.edges.get(key)
+        if step is None:
+            return recorder.detour(key, (x, number))  # type: ignore[no-any-return]
+        value = Value()
+        value.data = None
+        value.run = token
+        value.slot = step.slot
+        value.signature = step.signature
+        recorder.scalars.append(number)
+        recorder.results.append(value)
+        recorder.step = step
+    except BaseException:
+        recorder.roll_back()
+        raise
+    return value
+
+
+def live_levels(value: Value) -> int:
+    """The bits of the active levels that `value` depends on. Bits are reused, so a value's own may be out of date."""
+    levels = value.signature.levels
+    if not levels:
+        return 0
+    return sum(bit for bit, level in list(ACTIVE_LEVELS.items()) if levels & bit and value.run >= level.start)
+
+
+def flush() -> None:
+    """Compute everything that this thread has recorded."""
+    THREAD.recorder.close()
+    queue.flush()
+
+
+def read(value: Value) -> np.ndarray:
+    """The array of a value, computed now if need be. The caller must not write to it."""
+    if value.data is None:
+        recorder = THREAD.recorder
+        recorder.close()
+        if len(_RECORDERS) > 1:
+            with LOCK:
+                recorder.queue_others([value])
+        queue.flush()
+    if type(value.data) is not np.ndarray:
+        raise queue.failure(value.data)
+    return value.data
+
+
+def _before_fork() -> None:
+    LOCK.acquire()
+
+
+def _after_fork_in_child() -> None:
+    # The other threads are gone, and so are their transforms.
+    own = THREAD.recorder.levels
+    for bit in [bit for bit, level in ACTIVE_LEVELS.items() if level not in own]:
+        del ACTIVE_LEVELS[bit]
+    LOCK.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=LOCK.release, after_in_child=_after_fork_in_child)

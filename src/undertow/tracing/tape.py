@@ -1,0 +1,190 @@
+"""The tape of a level, and the walk back along it.
+
+An entry is `(rule, token, origins, saved, scalars)`: a run, where its tracked inputs came from, and the values that
+its backward graph reads. A value is known here by its origin, `(run, slot)`, so the tape keeps alive only what it
+saves. Cotangents wait in an inbox under the same two numbers.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+from undertow.autodiff.expand import Backward, dependents, expand
+from undertow.autodiff.saving import choose_saved
+from undertow.ir import Graph, Var
+from undertow.ir.generalise import named_sizes
+from undertow.ir.rewrite import copy_node, inline
+from undertow.ir.sizes import evaluate
+from undertow.primitives.elementwise import add
+from undertow.runtime import queue
+from undertow.runtime.programs import Block, Program, program_of
+from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
+from undertow.tracing.recorder import THREAD, live_levels, record, record2
+from undertow.tracing.trie import Ending
+from undertow.tracing.values import Value, next_token, signature_of
+
+Origin: TypeAlias = tuple[int, int]
+Entry: TypeAlias = tuple["Rule | Opaque", int, tuple[Any, ...], Sequence[Value], list[Any]]
+Inbox: TypeAlias = defaultdict[int, dict[int, Value]]
+
+origin = attrgetter("run", "slot")
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Any], Any]:
+    """A function that takes `positions` from a list, as a sequence however few they are."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class Opaque(NamedTuple):
+    """The rule of an entry whose gradient is a Python function."""
+
+    pullback: Callable[[list[Value | None]], Sequence[Value | None]]
+    results: int
+
+
+class _Differentiated:
+    """A program, for one set of tracked inputs: what it saves, and its backward programs."""
+
+    def __init__(self, program: Program, tracked: tuple[int, ...]) -> None:
+        graph = self.graph = program.graph
+        self.tracked = tracked
+        self.saved = choose_saved(graph, tracked)
+        candidates = graph.inputs + graph.outputs
+        self.saved_positions = [candidates.index(var) for var in self.saved]
+        self.has_gradient = not dependents(graph.nodes, (graph.inputs[i] for i in tracked)).isdisjoint(graph.outputs)
+        self._expansions: dict[Any, Backward] = {}
+
+    def backward(self, seeded: tuple[int, ...], carrying: tuple[int, ...]) -> Backward:
+        if (seeded, carrying) not in self._expansions:
+            self._expansions[seeded, carrying] = expand(self.graph, self.tracked, self.saved, seeded, carrying)
+        return self._expansions[seeded, carrying]
+
+
+class Rule:
+    """How one block is taped at one level, and its backward block for each pattern of cotangents."""
+
+    __slots__ = ("_differentiated", "_sizes", "pick_saved", "pick_tracked", "plans")
+
+    def __init__(self, differentiated: _Differentiated, sizes: tuple[int, ...]) -> None:
+        self._differentiated = differentiated
+        self._sizes = sizes
+        self.pick_tracked = _picker(differentiated.tracked)
+        self.pick_saved = _picker(differentiated.saved_positions)
+        self.plans: dict[tuple[Any, ...], _Plan] = {}
+
+    def plan(self, seeded: tuple[int, ...], carried: Sequence[Value | None]) -> _Plan:
+        # Seeds arrive in any order. Sorting them lets all orders share one program.
+        ordered = tuple(sorted(seeded))
+        with LOCK:
+            backward = self._differentiated.backward(ordered, tuple(i for i, total in enumerate(carried) if total))
+            block = Block(program_of(backward.graph, len(self._sizes)), self._sizes)
+        first = len(self._differentiated.saved)
+        moved = {first + index: first + seeded.index(slot) for index, slot in enumerate(ordered)}
+        return _Plan(block, [moved.get(pick, pick) for pick in backward.picks], backward.reaches)
+
+
+class _Plan:
+    """A backward block, the choice of its inputs from saved values, seeds and totals, and where its results go."""
+
+    __slots__ = ("_graph", "block", "pick", "results")
+
+    def __init__(self, block: Block, picks: Sequence[int], reaches: Sequence[int]) -> None:
+        sizes = named_sizes(block.sizes)
+        self.block = block
+        self.pick = _picker(picks)
+        self.results = [
+            (tracked, signature_of(tuple(evaluate(dim, sizes) for dim in var.shape), var.dtype))
+            for tracked, var in zip(reaches, block.program.graph.outputs)
+        ]
+        self._graph: Graph | None = None
+
+    def graph(self) -> Graph:
+        self._graph = self._graph or self.block.concrete()
+        return self._graph
+
+
+def rule_for(ending: Ending, bit: int) -> Rule | None:
+    """None if no gradient can pass through the block."""
+    tracked = tuple(position for position, levels in enumerate(ending.input_levels) if levels & bit)
+    if not tracked:
+        return None
+    program, key = ending.block.program, (_Differentiated, tracked)
+    with LOCK:
+        if key not in program.derived:
+            program.derived[key] = _Differentiated(program, tracked)
+    differentiated = program.derived[key]
+    return Rule(differentiated, ending.block.sizes) if differentiated.has_gradient else None
+
+
+def whole_graph(graph: Graph, *arguments: Var) -> tuple[Var, ...]:
+    """The op that applies a graph with concrete sizes to its inputs and then its scalars."""
+    return tuple(inline(graph, arguments, lambda node, operands: copy_node(node, operands).results)[0])
+
+
+def used_up(tape: list[Entry]) -> Iterator[Entry]:
+    """The entries, last first, each leaving the tape so that its saved values are freed after their last reader."""
+    while tape:
+        yield tape.pop()
+
+
+def pull_back(
+    entries: Iterable[Entry], seeds: Iterable[tuple[Origin, Value]], sources: Iterable[Origin]
+) -> list[Value | None]:
+    """Queue the backward runs of `entries`, which come last first. Returns the cotangent, if any, of each source."""
+    recorder = THREAD.recorder
+    inbox: Inbox = defaultdict(dict)
+    for where, seed in seeds:
+        _deliver(inbox, where, seed)
+    recorder.close()
+    for rule, token, origins, saved, scalars in entries:
+        cotangents = inbox.pop(token, None)
+        if not cotangents:
+            continue
+        if isinstance(rule, Opaque):
+            for where, part in zip(origins, rule.pullback([cotangents.get(slot) for slot in range(rule.results)])):
+                if where is not None and part is not None:
+                    _deliver(inbox, where, part)
+            recorder.close()
+            continue
+
+        # Each backward block adds to the totals so far, which lets it accumulate in place.
+        carried = [inbox[run].get(slot) for run, slot in origins]
+        key = (*cotangents, *map(type, carried))
+        plan = rule.plans.get(key) or rule.plans.setdefault(key, rule.plan(tuple(cotangents), carried))
+        inputs = list(plan.pick([*saved, *cotangents.values(), *carried]))
+        if recorder.levels and any(map(live_levels, inputs)):
+            # An outer level is to differentiate this run, so it is recorded like any other.
+            totals = record((whole_graph, plan.graph()), *inputs, *scalars) if plan.results else ()
+            recorder.close()
+            for (tracked, _), total in zip(plan.results, totals):
+                run, slot = origins[tracked]
+                inbox[run][slot] = total
+            continue
+
+        results: list[Value] = []
+        fresh = next_token()
+        for tracked, signature in plan.results:
+            run, slot = origins[tracked]
+            total = inbox[run][slot] = Value()
+            total.data = None
+            total.run = fresh
+            total.slot = len(results)
+            total.signature = signature
+            results.append(total)
+        with LOCK:
+            PENDING.append([plan.block, inputs, scalars, results, None])
+        if len(PENDING) > MAX_RUNS:
+            del saved, cotangents, carried, inputs
+            queue.flush()
+    return [inbox[run].get(slot) for run, slot in sources]
+
+
+def _deliver(inbox: Inbox, where: Origin, part: Value) -> None:
+    run, slot = where
+    total = inbox[run].get(slot)
+    inbox[run][slot] = part if total is None else record2(add, total, part)

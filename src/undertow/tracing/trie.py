@@ -1,0 +1,185 @@
+"""The trie of every sequence of operations recorded so far. This file is what happens on a miss.
+
+An *op* is a function from graph variables to one or several, or a tuple `(function, *parameters)` whose parameters go
+first in the call. Parameters are compared with `==`, so they hold structure (axes, shapes, dtypes) and never data. The
+function runs once for each edge, and may check shapes and raise. Only its results can be saved for a backward run;
+what it makes on the way is computed again.
+
+An edge's key is `(op, *operands)`, with each operand as one of:
+
+    n >= 0       result n of this block
+    ~n           input n of this block
+    a Signature  a new input
+    a class      a new scalar input
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from undertow.ir import Graph, Type, Var, located
+from undertow.primitives.elementwise import identity
+from undertow.runtime.programs import Block, block_of
+from undertow.tracing import callsites
+from undertow.tracing.values import Signature, signature_of
+
+Op: TypeAlias = Hashable
+Key: TypeAlias = tuple[Any, ...]
+Typed: TypeAlias = tuple[Var, Signature]
+
+MAX_STEPS = 50_000
+MAX_BLOCK = 256
+# A loop body shorter than this is unrolled until it is not: each block costs about as much as a dozen operations.
+MIN_LOOP = 12
+
+
+class Weak(Var):
+    """A Python `int`, `float` or `complex`, which gives way to an array's dtype in NumPy's promotion."""
+
+    __slots__ = ()
+
+
+def with_levels(levels: int, *operands: Var) -> tuple[Var, ...]:
+    """The op that starts a dependence: its inexact results belong to `levels` as well as to their operands' levels."""
+    return tuple(map(identity, operands))
+
+
+class Step:
+    """A node of the trie: the operations on the path from its root.
+
+    Attributes:
+        cuts: The keys at which the block ends instead of going on.
+        slot: The number of the step's first result within the block.
+        signature: That of its result, or None if the op gives a tuple.
+    """
+
+    __slots__ = (
+        "cuts",
+        "edges",
+        "ending",
+        "input_count",
+        "inputs",
+        "parent",
+        "place",
+        "results",
+        "scalar_count",
+        "scalars",
+        "signature",
+        "slot",
+    )
+
+    def __init__(self, parent: Step | None = None, place: int = 0) -> None:
+        self.parent = parent
+        self.place = place
+        self.edges: dict[Key, Step] = {}
+        self.cuts: tuple[()] | set[Key] = ()
+        self.ending: Ending | None = None
+        self.inputs: list[Typed] = []
+        self.scalars: list[Var] = []
+        self.results: list[Typed] = []
+        self.signature: Any = None
+        self.slot: int = parent.slot + len(parent.results) if parent else 0
+        self.input_count: int = parent.input_count if parent else 0
+        self.scalar_count: int = parent.scalar_count if parent else 0
+
+    def path(self) -> list[Step]:
+        """The steps from the root, which is left out, to this one."""
+        steps, step = [], self
+        while step.parent is not None:
+            steps.append(step)
+            step = step.parent
+        return steps[::-1]
+
+
+class Ending:
+    """The block that ends at a step.
+
+    Attributes:
+        input_levels: The levels that each input belongs to.
+        rules: For the bit of each level, how the block is taped.
+    """
+
+    __slots__ = ("block", "input_levels", "rules")
+
+    def __init__(self, step: Step) -> None:
+        path = step.path()
+        inputs = [typed for step in path for typed in step.inputs]
+        scalars = [var for step in path for var in step.scalars]
+        results = [var for step in path for var, _ in step.results]
+        self.block: Block = block_of(Graph.of([var for var, _ in inputs], scalars, results))
+        self.input_levels = [signature.levels for _, signature in inputs]
+        self.rules: dict[int, Any] = {}
+
+
+# Each block starts from the root for the user's call site, so that one program does not inherit another's cuts.
+# The key holds the id of a code object: should that be reused, the worst that follows is a poor cut.
+ROOTS: dict[tuple[int, int], Step] = {}
+_step_count = 0
+
+
+def extend(step: Step, key: Key) -> Step | None:
+    """Add the edge for `key` and return its end, or add a cut and return None."""
+    global _step_count
+    path, place = step.path(), callsites.place()
+    if len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP]):
+        step.cuts = {*step.cuts, key}
+        return None
+
+    new = Step(step, place)
+    op, *parts = key
+    operands = _operands(parts, path, new)
+    build, *parameters = op if isinstance(op, tuple) else (op,)
+    with located(callsites.user_line()):
+        built = build(*parameters, *(var for var, _ in operands))
+        made = [built] if isinstance(built, Var) else built
+        results = [identity(var) if isinstance(var, Weak) else var for var in made]
+
+    levels = _levels(operands, results)
+    added = parameters[0] if build is with_levels else 0
+    for var in results:
+        belongs = levels.get(var, 0) | added if var.dtype.kind in "fc" else 0
+        new.results.append((var, signature_of(var.shape, var.dtype, belongs)))
+    new.signature = new.results[0][1] if isinstance(built, Var) else None
+
+    _step_count += 1
+    if _step_count > MAX_STEPS:
+        _step_count = 0
+        ROOTS.clear()
+    step.edges[key] = new
+    return new
+
+
+def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, int]]:
+    """The variable and levels of each operand. Those that enter the block here are added to `new`."""
+    results = [typed for step in path for typed in step.results]
+    inputs = [typed for step in path for typed in step.inputs]
+    operands = []
+    for part in parts:
+        if isinstance(part, type):
+            var = (Weak if part in (int, float, complex) else Var)(Type((), np.dtype(part)))
+            new.scalars.append(var)
+            operands.append((var, 0))
+            continue
+        if isinstance(part, Signature):
+            new.inputs.append((Var(Type(part.shape, part.dtype)), part))
+            inputs.append(new.inputs[-1])
+            part = ~(len(inputs) - 1)
+        var, signature = results[part] if part >= 0 else inputs[~part]
+        operands.append((var, signature.levels))
+    new.input_count += len(new.inputs)
+    new.scalar_count += len(new.scalars)
+    return operands
+
+
+def _levels(operands: list[tuple[Var, int]], results: list[Var]) -> dict[Var, int]:
+    levels = dict(operands)
+    if any(levels.values()):
+        for node in Graph.of(levels, (), results).nodes:
+            belongs = 0
+            for operand in node.operands if node.primitive.gradient else ():
+                belongs |= levels.get(operand, 0)
+            levels.update((var, belongs) for var in node.results if var.dtype.kind in "fc")
+    return levels

@@ -1,0 +1,63 @@
+"""Immutable values, which may not have been computed yet."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from undertow.backends.holder import Holder
+from undertow.bounded import remember
+from undertow.ir import DType
+
+MAX_SIGNATURES = 1 << 16
+
+# Tokens name runs. They only grow, so they also tell whether a value was made before a level began.
+next_token = itertools.count().__next__
+
+
+class Signature:
+    """All that recording needs to know of a value. It is interned, so that a key hashes it by identity.
+
+    Attributes:
+        levels: A bit for each transform that the value depended on differentiably when it was made.
+    """
+
+    __slots__ = ("dtype", "inexact", "levels", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, levels: int) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.levels = levels
+        self.inexact = dtype.kind in "fc"
+
+
+_signatures: dict[tuple[Any, ...], Signature] = {}
+
+
+def signature_of(shape: Any, dtype: DType, levels: int = 0) -> Signature:
+    key = shape, dtype, levels
+    return _signatures.get(key) or remember(_signatures, key, Signature(*key), MAX_SIGNATURES)
+
+
+class Value(Holder):
+    """Result number `slot` of the run whose token is `run`. It keeps neither that run nor any other value alive.
+
+    There is no `__init__`: the recorder sets the four attributes itself, which saves a call for each operation.
+    """
+
+    __slots__ = ("run", "signature", "slot")
+    run: int
+    slot: int
+    signature: Signature
+
+
+def concrete(data: np.ndarray, levels: int = 0) -> Value:
+    """A value for an array that is laid out as `Holder` asks and that nothing will write to."""
+    value = Value()
+    value.data = data
+    value.run = next_token()
+    value.slot = 0
+    value.signature = signature_of(data.shape, data.dtype, levels)
+    return value

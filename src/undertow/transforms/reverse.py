@@ -1,0 +1,213 @@
+"""Reverse mode: `grad`, `value_and_grad`, `vjp` and `stop_gradient`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from undertow.errors import GradientError
+from undertow.ir import DType, Var
+from undertow.primitives import elementwise, views
+from undertow.tracing import ops, tape
+from undertow.tracing.array import Array, cell, wrap
+from undertow.tracing.borrowing import Loans
+from undertow.tracing.levels import Level
+from undertow.tracing.recorder import live_levels, record, record1
+from undertow.tracing.values import Value, concrete
+from undertow.transforms import trees
+
+
+def _zeros(shape: tuple[int, ...], dtype: DType) -> Var:
+    return views.full(shape, 0, dtype)
+
+
+class Taped:
+    """One call of a function, taped at a level of its own.
+
+    Attributes:
+        gives_numpy: None of the differentiated leaves was an `Array`.
+        outputs: The leaves of the function's result, as values.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], primals: tuple[Any, ...], has_aux: bool) -> None:
+        leaves, self.structure = trees.flatten(primals)
+        self.gives_numpy = not trees.has_array(leaves)
+        self._scalars = list(map(trees.is_scalar, leaves))
+        values = [trees.inexact_value(name, leaf) for leaf in leaves]
+        with Level() as self.level:
+            tracked = self.level.track(values)
+            self._sources = [(tape.origin(value), value.signature) for value in tracked]
+            result = _call(function, self.structure.unflatten(map(trees.array_like, leaves, tracked)))
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise TypeError(
+                    f"{name}: with has_aux=True, expected a pair (value, aux), got {type(result).__name__}."
+                )
+            result, aux = result if has_aux else (result, None)
+            # A view derives itself when it is used, which has to happen while the level is active.
+            results, self.result_structure = trees.flatten(result)
+            self.outputs = [trees.numeric_value(f"{name}, in the function's result", leaf) for leaf in results]
+            self.result_leaves = list(map(trees.array_like, results, self.outputs))
+            aux_leaves, self.aux_structure = trees.flatten(aux)
+            self.aux_leaves = [leaf.copy() if isinstance(leaf, Array) else leaf for leaf in aux_leaves]
+
+    def pull_back(self, entries: Iterable[tape.Entry], cotangents: Sequence[Value]) -> list[Array]:
+        """The gradient for each differentiated leaf."""
+        seeds = [(tape.origin(out), seed) for out, seed in zip(self.outputs, cotangents) if self.level.tracks(out)]
+        totals = tape.pull_back(entries, seeds, [origin for origin, _ in self._sources])
+        return [
+            (wrap if scalar else cell)(total or record((_zeros, signature.shape, signature.dtype)))
+            for total, (_, signature), scalar in zip(totals, self._sources, self._scalars)
+        ]
+
+
+def _call(function: Callable[..., Any], arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except ValueError as error:
+        # NumPy answers a failed `ndarray[i] = x` with an error of its own, which hides the reason and the remedy.
+        if isinstance(error.__cause__, GradientError):
+            raise error.__cause__.with_traceback(error.__traceback__) from None
+        raise
+
+
+def chosen_arguments(
+    name: str, function: Callable[..., Any], argnums: int | Sequence[int], arguments: tuple[Any, ...], keywords: Any
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """`function` of the arguments that `argnums` names alone, and those arguments."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(isinstance(number, int) and -len(arguments) <= number < len(arguments) for number in numbers):
+        raise TypeError(
+            f"{name}: argnums={argnums} must name positional arguments, but the call has {len(arguments)}. "
+            "Pass the arguments to differentiate by position."
+        )
+    positions = [number % len(arguments) for number in numbers]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"{name}: argnums={argnums} names an argument twice. Name each once.")
+
+    def of_chosen(*chosen: Any) -> Any:
+        given = list(arguments)
+        for position, argument in zip(positions, chosen):
+            given[position] = argument
+        return function(*given, **keywords)
+
+    return of_chosen, tuple(arguments[position] for position in positions)
+
+
+def _scalar_loss(name: str, taped: Taped) -> Value:
+    if not taped.result_structure.is_leaf():
+        came = "None" if not taped.outputs else f"a container of {len(taped.outputs)} values"
+        raise TypeError(f"{name}: the function must return a real scalar, got {came}. For more, use has_aux=True.")
+    (loss,) = taped.outputs
+    shape, dtype = loss.signature.shape, loss.signature.dtype
+    if shape or dtype.kind == "c":
+        remedy = "Reduce it with np.sum or np.mean" if shape else "Take np.real or np.abs of it"
+        raise TypeError(
+            f"{name}: the function must return a real scalar, got {dtype} of shape {shape}. {remedy}, or use ut.vjp."
+        )
+    return loss
+
+
+def _differentiate(
+    name: str, function: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, with_value: bool
+) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"{name}: expected a function, got {type(function).__name__}. Write {name}(f)(x).")
+
+    @wraps(function)
+    def differentiated(*arguments: Any, **keywords: Any) -> Any:
+        with Loans():
+            taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
+            seed = concrete(np.ones((), _scalar_loss(name, taped).signature.dtype))
+            leaves: list[Any] = taped.pull_back(tape.used_up(taped.level.tape), [seed])
+            count = len(leaves)
+            leaves += taped.aux_leaves
+            if with_value:
+                leaves += taped.result_leaves
+            # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
+            taped.outputs = taped.aux_leaves = taped.result_leaves = []
+        leaves = trees.exported(leaves, taped.gives_numpy)
+        value = leaves.pop() if with_value else None
+        gradients: Any = taped.structure.unflatten(leaves[:count])
+        gradients = gradients[0] if isinstance(argnums, int) else gradients
+        if not has_aux:
+            return (value, gradients) if with_value else gradients
+        aux = taped.aux_structure.unflatten(leaves[count:])
+        return ((value, aux), gradients) if with_value else (gradients, aux)
+
+    return differentiated
+
+
+def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The gradient of a function that returns a real scalar.
+
+    Args:
+        argnums: The position of the argument to differentiate, or several, which gives a tuple of gradients. Each
+            argument may be a nest of lists, tuples and dicts, and its gradient has the same structure.
+        has_aux: `function` returns `(value, aux)`, and the result is `(gradient, aux)`.
+
+    Gradients are `Array`s if any differentiated leaf is one, and NumPy values otherwise.
+
+    >>> grad(lambda x: np.sum(x**2))(np.array([1.0, 3.0]))
+    array([2., 6.])
+    """
+    return _differentiate("grad", function, argnums, has_aux, with_value=False)
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """As `grad`, but the result is `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    return _differentiate("value_and_grad", function, argnums, has_aux, with_value=True)
+
+
+def _cotangent_for(output: Value, leaf: Any) -> Value:
+    value = trees.numeric_value("vjp, in the cotangent", leaf)
+    shape, dtype = output.signature.shape, output.signature.dtype
+    if value.signature.shape != shape:
+        raise ValueError(
+            f"vjp: expected a cotangent of shape {shape}, as the function's result has, got {value.signature.shape}."
+        )
+    return value if value.signature.dtype == dtype else record1((ops.astype, dtype), value)
+
+
+def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Call `function(*primals)` and return `(result, pullback)`, or `(result, pullback, aux)` with `has_aux`.
+
+    `pullback(cotangent)` takes a nest like the result and returns a tuple with the gradient of each primal. It may
+    be called at any later time, and more than once.
+
+    >>> result, pullback = vjp(np.sin, np.zeros(2))
+    >>> pullback(np.array([1.0, 5.0]))
+    (array([1., 5.]),)
+    """
+    taped = Taped("vjp", function, primals, has_aux)
+
+    def pullback(cotangent: Any) -> Any:
+        try:
+            leaves = taped.result_structure.flatten_up_to(cotangent)
+        except ValueError as error:
+            raise ValueError(f"vjp: the cotangent must have the structure of the function's result. {error}") from None
+        gradients = taped.pull_back(reversed(taped.level.tape), list(map(_cotangent_for, taped.outputs, leaves)))
+        return taped.structure.unflatten(trees.exported(gradients, taped.gives_numpy and not trees.has_array(leaves)))
+
+    leaves, count = taped.result_leaves + taped.aux_leaves, len(taped.result_leaves)
+    taped.result_leaves = taped.aux_leaves = []
+    leaves = trees.exported(leaves, taped.gives_numpy)
+    result = taped.result_structure.unflatten(leaves[:count])
+    return (result, pullback, taped.aux_structure.unflatten(leaves[count:])) if has_aux else (result, pullback)
+
+
+def stop_gradient(tree: Any) -> Any:
+    """`tree` with the same values, as constants for every transform."""
+
+    def stopped(leaf: Any) -> Any:
+        if not isinstance(leaf, Array):
+            return leaf
+        value = leaf._value
+        return trees.array_like(leaf, record1(elementwise.stop_gradient, value) if live_levels(value) else value)
+
+    leaves, structure = trees.flatten(tree)
+    return structure.unflatten(map(stopped, leaves))
