@@ -25,7 +25,7 @@ def _map_leaves(function: Any, thing: Any) -> Any:
 
 
 def eagerly(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, list[Value]]:
-    """Call a NumPy function on read-only snapshots. Returns its result in `Array`s, and the values that it was given."""
+    """Call a NumPy function on read-only snapshots. Returns its result in `Array`s, and its operands' values."""
     operands: list[Value] = []
 
     def snapshot(thing: Any) -> Any:

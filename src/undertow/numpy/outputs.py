@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import GradientError
-from undertow.tracing.array import Array, cell
+from undertow.tracing.array import Array, cell, value_of
 from undertow.tracing.callsites import user_frame
 from undertow.tracing.recorder import live_levels, read
 
@@ -17,7 +17,7 @@ _BINARY_OP = dis.opmap["BINARY_OP"]
 _IN_PLACE_OPERATORS = {
     instruction.arg
     for symbol in ("+", "-", "*", "/", "//", "%", "**", "@")
-    for instruction in dis.get_instructions(f"x {symbol}= y")
+    for instruction in dis.Bytecode(f"x {symbol}= y")
     if instruction.opcode == _BINARY_OP
 }
 
@@ -27,7 +27,7 @@ def deliver(name: str, result: Array, out: Any) -> Any:
     if out is None:
         return result
     if isinstance(out, Array):
-        out._store(name, np.broadcast_to(result, out.shape)._value if result.shape != out.shape else result._value)
+        out._store(name, value_of(result if result.shape == out.shape else np.broadcast_to(result, out.shape)))
         return out
     if live_levels(result._value):
         raise GradientError(

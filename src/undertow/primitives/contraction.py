@@ -16,8 +16,8 @@ def _matmul_type(a: Type, b: Type) -> Type:
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.ndim > 2 and b.ndim == 2 and a.size:
-        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])  # type: ignore[no-any-return]
-    return a @ b  # type: ignore[no-any-return]
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
+    return a @ b
 
 
 def swapped(x: Var) -> Var:

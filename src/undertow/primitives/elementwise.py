@@ -104,12 +104,14 @@ def _real_dtype(dtype: DType) -> DType:
 
 # A product in which 0 * inf and 0 * NaN are 0, so that what does not count gives no NaN. Its own derivative is a
 # product's, which keeps Hessians right where a cotangent happens to be zero.
-scale = elementwise("scale", _scale, _same, lambda g, _, x, y: scale(g, y), lambda g, _, x, y: scale(g, x), cost=2)
+scale: Primitive = elementwise(
+    "scale", _scale, _same, lambda g, _, x, y: scale(g, y), lambda g, _, x, y: scale(g, x), cost=2
+)
 
 identity = elementwise("identity", lambda x: x, _same, _passed, cost=0)
 stop_gradient = elementwise("stop_gradient", lambda x: x, _same, cost=0)
 convert = elementwise("convert", lambda x, dtype: x.astype(dtype), lambda _, dtype: dtype, _passed)
-where = elementwise(
+where: Primitive = elementwise(
     "where",
     np.where,
     lambda _, x, y: _same(x, y),
@@ -122,7 +124,7 @@ real = elementwise("real", np.real, _real_dtype, _passed)
 imag = elementwise(
     "imag", np.imag, _real_dtype, lambda g, _, z: cast(g, z.dtype) * -1j if z.dtype.kind == "c" else None
 )
-conjugate = ufunc(np.conjugate, lambda g, *_: conjugate(g))
+conjugate: Primitive = ufunc(np.conjugate, lambda g, *_: conjugate(g))
 
 add = ufunc(np.add, _passed, _passed)
 subtract = ufunc(np.subtract, _passed, lambda g, *_: -g)
@@ -135,7 +137,7 @@ square = smooth(np.square, lambda _, x: x * 2, cost=1)
 power = smooth(np.power, _power_base, lambda out, x, y: scale(out, log(where(equal(x, 0), 1, x))), cost=4 * SLOW)
 remainder = ufunc(np.remainder, _passed, slope(lambda _, x, y: -floor_divide(x, y)), cost=SLOW)
 fmod = ufunc(np.fmod, _passed, slope(lambda out, x, y: rint((out - x) / y)), cost=SLOW)
-floor_divide = ufunc(np.floor_divide, cost=SLOW)
+floor_divide: Primitive = ufunc(np.floor_divide, cost=SLOW)
 
 absolute = ufunc(np.absolute, _abs_rule)
 fabs = ufunc(np.fabs, _abs_rule)
@@ -145,7 +147,8 @@ maximum = ufunc(np.maximum, *_share(lambda x, y: (x > y) | isnan(x)))
 minimum = ufunc(np.minimum, *_share(lambda x, y: (x < y) | isnan(x)))
 fmax = ufunc(np.fmax, *_share(lambda x, y: (x > y) | isnan(y)))
 fmin = ufunc(np.fmin, *_share(lambda x, y: (x < y) | isnan(y)))
-floor, ceil, trunc, rint = map(ufunc, (np.floor, np.ceil, np.trunc, np.rint))
+floor, ceil, trunc = map(ufunc, (np.floor, np.ceil, np.trunc))
+rint: Primitive = ufunc(np.rint)
 
 sqrt = smooth(np.sqrt, lambda out, x: 0.5 / out, cost=5)
 cbrt = smooth(np.cbrt, lambda out, x: (1 / 3) / (out * out))
@@ -153,7 +156,7 @@ hypot = smooth(np.hypot, lambda out, x, y: scale(x, 1 / out), lambda out, x, y: 
 exp = smooth(np.exp, lambda out, x: out)
 exp2 = smooth(np.exp2, lambda out, x: out * math.log(2))
 expm1 = smooth(np.expm1, lambda _, x: exp(x))
-log = smooth(np.log, lambda _, x: 1 / x)
+log: Primitive = smooth(np.log, lambda _, x: 1 / x)
 log2 = smooth(np.log2, lambda _, x: (1 / math.log(2)) / x)
 log10 = smooth(np.log10, lambda _, x: (1 / math.log(10)) / x)
 log1p = smooth(np.log1p, lambda _, x: 1 / (x + 1))
@@ -173,7 +176,7 @@ logaddexp = smooth(np.logaddexp, *_weights(exp), cost=2 * SLOW)
 logaddexp2 = smooth(np.logaddexp2, *_weights(exp2), cost=2 * SLOW)
 
 sin = smooth(np.sin, lambda _, x: cos(x))
-cos = smooth(np.cos, lambda _, x: -sin(x))
+cos: Primitive = smooth(np.cos, lambda _, x: -sin(x))
 tan = smooth(np.tan, lambda out, x: out * out + 1)
 arcsin = smooth(np.arcsin, lambda _, x: 1 / sqrt((1 - x) * (1 + x)))
 arccos = smooth(np.arccos, lambda _, x: -1 / sqrt((1 - x) * (1 + x)))
@@ -184,15 +187,17 @@ arctan2 = smooth(
     lambda _, y, x: -y / hypot(x, y) / hypot(x, y),
 )
 sinh = smooth(np.sinh, lambda _, x: cosh(x))
-cosh = smooth(np.cosh, lambda _, x: sinh(x))
+cosh: Primitive = smooth(np.cosh, lambda _, x: sinh(x))
 tanh = smooth(np.tanh, lambda out, x: (1 - out) * (1 + out))
 arcsinh = smooth(np.arcsinh, lambda out, x: 1 / cosh(out))
 arccosh = smooth(np.arccosh, lambda _, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = smooth(np.arctanh, lambda _, x: 1 / ((1 - x) * (1 + x)))
 
-equal, not_equal, less, less_equal = map(ufunc, (np.equal, np.not_equal, np.less, np.less_equal))
+equal: Primitive = ufunc(np.equal)
+not_equal, less, less_equal = map(ufunc, (np.not_equal, np.less, np.less_equal))
 greater, greater_equal = map(ufunc, (np.greater, np.greater_equal))
-isnan, isinf, isfinite, signbit = map(ufunc, (np.isnan, np.isinf, np.isfinite, np.signbit))
+isnan: Primitive = ufunc(np.isnan)
+isinf, isfinite, signbit = map(ufunc, (np.isinf, np.isfinite, np.signbit))
 logical_and, logical_or, logical_xor = map(ufunc, (np.logical_and, np.logical_or, np.logical_xor))
 logical_not, invert = map(ufunc, (np.logical_not, np.invert))
 bitwise_and, bitwise_or, bitwise_xor = map(ufunc, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))

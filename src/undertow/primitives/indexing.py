@@ -47,13 +47,13 @@ gather = Primitive(
     cost=4,
 )
 # The rule holds only if no element is named twice, so the recorder drops the writes that a later one would replace.
-scatter = Primitive(
+scatter: Primitive = Primitive(
     "scatter",
     Kind.SCATTER,
     _scatter,
     _scatter_type,
     each(lambda g, _, x, part, *indices: scatter(g, full(part.shape, 0, g.dtype), *indices), _part_rule),
 )
-scatter_add = Primitive(
+scatter_add: Primitive = Primitive(
     "scatter_add", Kind.SCATTER, _scatter_add, _scatter_type, each(lambda g, *_: g, _part_rule), combine=add
 )

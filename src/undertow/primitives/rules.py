@@ -32,6 +32,6 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
             elif dim != 1 and dim != result[axis]:
                 raise ValueError(
                     f"{name}: operands could not be broadcast together with shapes {' '.join(map(str, shapes))}. "
-                    "Counted from the last axis, lengths must be equal or 1; reshape an operand or add an axis with None."
+                    "Counted from the last axis, lengths must be equal or 1; reshape one or add an axis with None."
                 )
     return tuple(result)

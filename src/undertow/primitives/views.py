@@ -27,7 +27,7 @@ def _broadcast_type(x: Type, shape: Shape) -> Type:
     return Type(shape, x.dtype)
 
 
-reshape = Primitive(
+reshape: Primitive = Primitive(
     "reshape",
     Kind.VIEW,
     lambda x, shape: x.reshape(shape),
@@ -35,7 +35,7 @@ reshape = Primitive(
     each(lambda g, _, x, shape: reshape(g, shape=x.shape)),
     cost=0,
 )
-transpose = Primitive(
+transpose: Primitive = Primitive(
     "transpose",
     Kind.VIEW,
     lambda x, axes: x.transpose(axes),

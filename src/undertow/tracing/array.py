@@ -39,7 +39,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any]
         elif _takes_part(other):
             return call_ufunc(ufunc, (other, self) if reflected else (self, other))
         else:
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         return result
 
     return operator
@@ -85,7 +85,7 @@ def unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
     return operator
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     def method(*arguments: Any, **keywords: Any) -> Any:
         return TABLE.call(function, arguments, keywords)
 
@@ -198,13 +198,13 @@ class Array:
     T, mT, real, imag = (property(_method(f)) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
 
     def reshape(self, *shape: Any, **keywords: Any) -> Array:
-        return TABLE.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), keywords)  # type: ignore[no-any-return]
+        return TABLE.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), keywords)
 
     def transpose(self, *axes: Any) -> Array:
-        return TABLE.call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})  # type: ignore[no-any-return]
+        return TABLE.call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def flatten(self, order: str = "C") -> Array:
-        return self.ravel(order).copy()  # type: ignore[no-any-return]
+        return self.ravel(order).copy()
 
     def copy(self, order: str = "C") -> Array:
         return wrap(self._value) if type(self) is Array else cell(self._value)
@@ -468,7 +468,7 @@ def _converted(thing: Any, dtype: Any = None) -> Value:
 
 def value_of(thing: Any) -> Value:
     value = operand(thing)
-    return value if type(value) is Value else record(identity, value)  # type: ignore[no-any-return]
+    return value if type(value) is Value else record(identity, value)
 
 
 def as_array(thing: Any) -> Array:
@@ -477,7 +477,7 @@ def as_array(thing: Any) -> Array:
 
 
 def asarray(thing: Any, dtype: Any = None) -> Array:
-    """An `Array` with the contents of `thing`. An ndarray is copied; an `Array` of the right dtype is returned as it is.
+    """An `Array` with the contents of `thing`. An ndarray is copied; an `Array` of the right dtype is not.
 
     >>> asarray([1, 2]) * 0.5
     Array([0.5, 1. ], dtype=float64)
@@ -497,7 +497,7 @@ def call_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Array:
     """A ufunc called without keywords."""
     op = UFUNC_OPS[ufunc]
     if op is None:
-        return TABLE.call(ufunc, inputs, {})  # type: ignore[no-any-return]
+        return TABLE.call(ufunc, inputs, {})
     if len(inputs) == 1 and isinstance(inputs[0], Array):
         return wrap(record1(op, inputs[0]._value))
     operands: Any = [x if type(x) is int else operand(x) for x in inputs]
@@ -505,5 +505,5 @@ def call_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Array:
         return wrap(record2(op, *operands))
     operands = ops.settled(ufunc, operands)
     if operands is None:
-        return TABLE.without_rule(ufunc, inputs, {})  # type: ignore[no-any-return]
+        return TABLE.without_rule(ufunc, inputs, {})
     return wrap(record(op, *operands))

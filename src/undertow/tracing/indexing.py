@@ -200,13 +200,13 @@ def _aligned(position: int, shape: tuple[int, ...], rest: tuple[int, ...], dtype
 
 def _scatter_rows(x: Var, part: Var, kept: Var, *indices: Var) -> Var:
     rest = x.shape[len(indices) :]
-    rows = reshaped(part, (math.prod(part.shape[: part.ndim - len(rest)]), *rest))  # type: ignore[arg-type]
+    rows = reshaped(part, (math.prod(part.shape[: part.ndim - len(rest)]), *rest))
     return primitives.scatter(x, primitives.gather(rows, kept), *indices)
 
 
 def gathered(x: Value, selection: Selection) -> Value:
     """The selected elements. `x` has been through the selection's lenses."""
-    return record((_gather, selection.position), x, *map(adopt, selection.indices))  # type: ignore[no-any-return]
+    return record((_gather, selection.position), x, *map(adopt, selection.indices))
 
 
 def scattered(x: Value, selection: Selection, new: Any, add: bool = False) -> Value:
@@ -214,14 +214,11 @@ def scattered(x: Value, selection: Selection, new: Any, add: bool = False) -> Va
     indices, (whole, dtype) = selection.indices, (x.signature.shape, x.signature.dtype)
     shape = np.broadcast_shapes(*(index.shape for index in indices))
     part = record((_aligned, selection.position, shape, whole[len(indices) :], dtype), new)
-    result: Value
     if not add and math.prod(shape) > 1:
         flat = np.ravel_multi_index(indices, whole[: len(indices)], mode="wrap").ravel()
         if not (flat[1:] > flat[:-1]).all():
             targets, from_end = np.unique(flat[::-1], return_index=True)
             if len(targets) < len(flat):
                 unique = map(np.array, np.unravel_index(targets, whole[: len(indices)]))
-                result = record(_scatter_rows, x, part, adopt(len(flat) - 1 - from_end), *map(adopt, unique))
-                return result
-    result = record(primitives.scatter_add if add else primitives.scatter, x, part, *map(adopt, indices))
-    return result
+                return record(_scatter_rows, x, part, adopt(len(flat) - 1 - from_end), *map(adopt, unique))
+    return record(primitives.scatter_add if add else primitives.scatter, x, part, *map(adopt, indices))

@@ -27,7 +27,8 @@ Layout: TypeAlias = tuple[Any, ...]
 
 def _window(layout: Layout, x: Var, numbers: Sequence[Var]) -> tuple[list[Var], dict[str, Any], list[Any], list[Any]]:
     """The starts and parameters of a `slice`, its shape, and the shape that the user sees."""
-    starts, axes, steps, seen = [], [], [], []
+    starts, axes, steps = [], [], []
+    seen: list[Any] = []
     shape, given = list(x.shape), iter(numbers)
     axis = 0
     for item in layout:
@@ -58,7 +59,7 @@ def _write_index(layout: Layout, x: Var, new: Var, *numbers: Var) -> Var:
 
 def _mimic_index(x: np.ndarray, layout: Layout) -> Any:
     simple = {NEW: None, WHOLE: slice(None), PICK: 0}
-    strided = x[(*(simple[item] if item in simple else slice(None, None, item[1]) for item in layout), ...)]
+    strided: Any = x[(*(simple[item] if item in simple else slice(None, None, item[1]) for item in layout), ...)]
     counts = (slice(None) if item in simple else slice(item[0]) for item in layout if item != PICK)
     return strided[(*counts, ...)]
 
@@ -120,7 +121,7 @@ def write(base: Value, lenses: Sequence[Lens], new: Any) -> Value:
         seen.append(look(seen[-1], lens))
     for ((read, parameter), numbers), value in zip(reversed(lenses), reversed(seen)):
         new = record((KINDS[read].write, parameter), value, new, *numbers)
-    return new  # type: ignore[no-any-return]
+    return new
 
 
 @lru_cache(maxsize=4096)

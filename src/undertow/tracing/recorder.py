@@ -97,7 +97,7 @@ class Recorder:
             del frame
         token = self.token
         try:
-            parts = [op]
+            parts: list[Any] = [op]
             for operand in operands:
                 if type(operand) is Value:
                     parts.append(operand.slot if operand.run is token else self.admit(operand))
@@ -196,7 +196,7 @@ def record1(op: Op, x: Value) -> Value:
         key = op, x.slot if x.run is token else recorder.admit(x)
         step = recorder.step.edges.get(key)
         if step is None:
-            return recorder.detour(key, (x,))  # type: ignore[no-any-return]
+            return recorder.detour(key, (x,))
         value = Value()
         value.data = None
         value.run = token
@@ -217,7 +217,7 @@ def record2(op: Op, x: Value, y: Value) -> Value:
         key = op, x.slot if x.run is token else recorder.admit(x), y.slot if y.run is token else recorder.admit(y)
         step = recorder.step.edges.get(key)
         if step is None:
-            return recorder.detour(key, (x, y))  # type: ignore[no-any-return]
+            return recorder.detour(key, (x, y))
         value = Value()
         value.data = None
         value.run = token
@@ -238,7 +238,7 @@ def record_number(op: Op, x: Value, number: Any) -> Value:
         key = op, x.slot if x.run is token else recorder.admit(x), type(number)
         step = recorder.step.edges.get(key)
         if step is None:
-            return recorder.detour(key, (x, number))  # type: ignore[no-any-return]
+            return recorder.detour(key, (x, number))
         value = Value()
         value.data = None
         value.run = token

@@ -127,7 +127,7 @@ def _differentiate(
             if with_value:
                 leaves += taped.result_leaves
             # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
-            taped.outputs = taped.aux_leaves = taped.result_leaves = []
+            taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []
         leaves = trees.exported(leaves, taped.gives_numpy)
         value = leaves.pop() if with_value else None
         gradients: Any = taped.structure.unflatten(leaves[:count])

@@ -1,0 +1,1 @@
+"""From a graph to loop nests: a file for each pass."""
