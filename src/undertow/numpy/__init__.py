@@ -10,6 +10,10 @@ import numpy as _numpy
 
 from undertow.numpy import creation, fallback, namespace, products, reductions, shapes, ufuncs  # noqa: F401
 
+# Importing a submodule makes it an attribute of this package, where it would hide a function of the same name.
+for _name in [name for name in globals() if callable(getattr(_numpy, name, None)) and not name.startswith("_")]:
+    del globals()[_name]
+
 __all__ = [name for name in _numpy.__all__ if not name.startswith("_")]
 
 

@@ -71,6 +71,8 @@ def _power(base: Array, exponent: Any) -> Array:
     kind = type(exponent)
     if (kind is int or kind is float) and base.dtype.kind == "f" and exponent in ops.CONSTANT_POWERS:
         return wrap(record1(ops.CONSTANT_POWERS[exponent], base._value))
+    if kind is int and exponent == 2:
+        return call_ufunc(np.square, (base,))
     return call_ufunc(np.power, (base, exponent)) if _takes_part(exponent) else NotImplemented
 
 

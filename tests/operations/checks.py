@@ -1,0 +1,209 @@
+"""What is checked for one call of one row. NumPy gives the values, and central differences the derivatives."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+import undertow as ut
+from operations.table import Call, Plain, Row
+
+_STEP = 1e-6
+_VALUE_TOLERANCE = {2: 4e-3, 4: 2e-5, 8: 1e-11}
+_SLOPE_TOLERANCE = {4: 2e-3, 8: 2e-6}
+_ERRORS = (IndexError, np.linalg.LinAlgError, ValueError, TypeError, OverflowError, ZeroDivisionError)
+
+
+def _mapped(function: Callable[[Any], Any], thing: Any) -> Any:
+    if isinstance(thing, dict):
+        return {key: _mapped(function, item) for key, item in thing.items()}
+    if isinstance(thing, list | tuple):
+        return (list if isinstance(thing, list) else tuple)(_mapped(function, item) for item in thing)
+    return function(thing)
+
+
+def _leaves(thing: Any) -> list[Any]:
+    found: list[Any] = []
+    _mapped(found.append, thing)
+    return found
+
+
+def arrays_of(sample: Call) -> list[np.ndarray]:
+    return [leaf for leaf in _leaves(sample) if isinstance(leaf, np.ndarray)]
+
+
+def _run(row: Row, sample: Call, arrays: Sequence[Any]) -> list[Any]:
+    """The leaves of the result when `arrays` stand for the sample's own."""
+    given = iter(arrays)
+
+    def replaced(leaf: Any) -> Any:
+        return next(given) if isinstance(leaf, np.ndarray) else leaf.array.copy() if isinstance(leaf, Plain) else leaf
+
+    arguments, keywords = _mapped(replaced, sample)
+    return _leaves(row.function(*arguments, **keywords))
+
+
+def _laid_out(like: np.ndarray, array: Any) -> Any:
+    """A copy of an ndarray or `Array`, with the memory layout of `like`."""
+    if like.flags.c_contiguous:
+        return np.copy(array, order="C")
+    return (
+        array.T.copy().T
+        if like.flags.f_contiguous
+        else np.stack([array, array], -1).reshape(*array.shape[:-1], -1)[..., ::2]
+    )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _precision(*arrays: Any) -> int:
+    """The size in bytes of the least precise real dtype."""
+    return min((np.finfo(x.dtype).dtype.itemsize for x in arrays if x.dtype.kind in "fc"), default=8)
+
+
+def _assert_same(found: Any, expected: Any, precision: int, factor: float) -> None:
+    if not isinstance(expected, np.ndarray | np.generic | float | complex):
+        assert found == expected
+        return
+    found, expected = np.asarray(found), np.asarray(expected)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    if expected.dtype.kind not in "fc":
+        np.testing.assert_array_equal(found, expected)
+        return
+    tolerance = factor * _VALUE_TOLERANCE[min(precision, _precision(expected))]
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def check_value(row: Row, sample: Call, only_first: bool = False, aliasing: bool = True) -> None:
+    """The results, their dtypes, what happens to the arguments, and which results are views of them.
+
+    With `only_first`, the other arrays stay ndarrays.
+    """
+    originals = arrays_of(sample)
+    theirs = [_laid_out(x, x) for x in originals]
+    ours = [_laid_out(x, x if only_first and position else ut.asarray(x)) for position, x in enumerate(originals)]
+    precision = _precision(*originals)
+    with _quietly():
+        try:
+            expected = _run(row, sample, theirs)
+        except _ERRORS as error:
+            try:
+                _run(row, sample, ours)
+            except tuple(kind for kind in _ERRORS if isinstance(error, kind)) as own:
+                assert not isinstance(own, ut.GradientError)
+                return
+            raise AssertionError(f"NumPy raises {error!r}") from None
+        found = _run(row, sample, ours)
+    for mine, reference in zip(found + ours, expected + theirs, strict=True):
+        _assert_same(mine, reference, precision, row.tolerance)
+    if aliasing and not only_first:
+        for mine, reference in zip(found, expected):
+            if isinstance(reference, np.ndarray) and reference.flags.writeable and reference.dtype.kind in "biufc":
+                mine[...] = reference[...] = 1
+        for mine, reference in zip(ours, theirs):
+            _assert_same(mine, reference, precision, row.tolerance)
+
+
+def _is_inexact(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray | np.generic | ut.Array) and thing.dtype.kind in "fc"
+
+
+def _random_like(random: np.random.Generator, array: Any) -> np.ndarray:
+    real, imaginary = random.uniform(-1, 1, (2, *array.shape))
+    return np.asarray(real + 1j * imaginary if array.dtype.kind == "c" else real)
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.promote_types(array.dtype, np.float64))
+
+
+def _pairing(x: Any, y: Any) -> Any:
+    return np.sum(np.real(x * y))
+
+
+class Loss:
+    """A real scalar function of a call's inexact arrays, which depends on all that the call returns or writes.
+
+    It is quadratic in the results, so that the cotangents depend on the arguments too.
+    """
+
+    def __init__(self, row: Row, sample: Call) -> None:
+        self._row, self._sample, self._originals = row, sample, arrays_of(sample)
+        self.point = [np.array(x, order="C") for x in self._originals if _is_inexact(x)]
+        self.random = np.random.default_rng(0)
+        try:
+            with _quietly():
+                results = self._results(self.point)
+        except _ERRORS:
+            results = []
+        self.precision = _precision(*self.point, *results)
+        self.is_checkable = bool(self.point and results) and self.precision > 2
+        self._weights = [_random_like(self.random, result) for result in results]
+        self._finite = [np.isfinite(result) for result in results]
+
+    def _results(self, point: Sequence[Any]) -> list[Any]:
+        given = iter(point)
+        lifted = ut.asarray if any(isinstance(x, ut.Array) for x in point) else np.asarray
+        arrays = [_laid_out(x, next(given) if _is_inexact(x) else lifted(x)) for x in self._originals]
+        return list(filter(_is_inexact, _run(self._row, self._sample, arrays) + arrays))
+
+    def __call__(self, point: Sequence[Any]) -> Any:
+        total = 0.0
+        with _quietly():
+            for result, weight, finite in zip(self._results(point), self._weights, self._finite, strict=True):
+                y = result if finite.all() else np.where(finite, result, 0)
+                total = total + _pairing(y * (1 + 0.1 * y), weight)
+        return total
+
+    def assert_slope(self, found: Any, above: Any, below: Any) -> None:
+        tolerance = self._row.tolerance * _SLOPE_TOLERANCE[self.precision]
+        rounding = 1e-15 * abs(above) / _STEP
+        expected = (above - below) / (2 * self.step)
+        assert np.isfinite(expected)
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance + rounding)
+
+    @property
+    def step(self) -> float:
+        # Arguments are widened for the differences. A result that is narrow even then needs a longer step.
+        return _STEP if self.precision == 8 or _precision(*self.point) == 4 else 1e-3
+
+
+def check_gradient(row: Row, sample: Call) -> None:
+    """The gradient's shape and dtype, and its value along a random direction in each argument."""
+    loss = Loss(row, sample)
+    if row.order < 1 or not loss.is_checkable:
+        return
+    gradients = ut.grad(loss)(loss.point)
+    for position, (gradient, x) in enumerate(zip(gradients, loss.point, strict=True)):
+        assert (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
+        direction = _random_like(loss.random, x)
+        above, below = (
+            loss([_widened(y) + h * direction if i == position else _widened(y) for i, y in enumerate(loss.point)])
+            for h in (loss.step, -loss.step)
+        )
+        loss.assert_slope(_pairing(gradient, direction), above, below)
+
+
+def check_second_derivative(row: Row, sample: Call) -> None:
+    """The Hessian between two random directions, against differences of the gradient that `check_gradient` checks."""
+    loss = Loss(row, sample)
+    if row.order < 2 or not loss.is_checkable or loss.precision < 8:
+        return
+    first, second = ([_random_like(loss.random, x) for x in loss.point] for _ in range(2))
+
+    def slope(point: Sequence[Any]) -> Any:
+        return sum(map(_pairing, ut.grad(loss)(point), first))
+
+    found = sum(map(_pairing, ut.grad(slope)(loss.point), second))
+    with ut.config(compile="off"):
+        above, below = (slope([np.asarray(x + h * v) for x, v in zip(loss.point, second)]) for h in (_STEP, -_STEP))
+    loss.assert_slope(found, above, below)

@@ -1,0 +1,66 @@
+"""Every row of the table, interpreted on all its calls and compiled on the first.
+
+With `OPERATIONS_EXHAUSTIVE=1`, every call is compiled too. That takes far longer than the rest of the suite.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import undertow as ut
+from operations import checks
+from operations.table import call, discover, reals, row
+
+ROWS = discover()
+EXHAUSTIVE = bool(os.environ.get("OPERATIONS_EXHAUSTIVE"))
+
+
+def on_each(check, entry, samples, **options):
+    for number, sample in enumerate(samples):
+        try:
+            check(entry, sample, **options)
+        except Exception as error:
+            described = [f"{x.dtype}{list(x.shape)}" for x in checks.arrays_of(sample)]
+            error.add_note(f"In call {number} of {entry.name}, on {described} with {list(sample.keywords)}.")
+            raise
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_interpreted(name):
+    entry = ROWS[name]
+    with ut.config(compile="off"):
+        on_each(checks.check_value, entry, entry.calls)
+        on_each(checks.check_value, entry, [c for c in entry.calls if len(checks.arrays_of(c)) > 1], only_first=True)
+        on_each(checks.check_gradient, entry, entry.calls)
+        on_each(checks.check_second_derivative, entry, entry.calls)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_compiled(name):
+    entry = ROWS[name]
+    samples = entry.calls if EXHAUSTIVE else entry.calls[:1]
+    with ut.config(compile="now"):
+        on_each(checks.check_value, entry, samples, aliasing=False)
+        on_each(checks.check_gradient, entry, samples)
+        on_each(checks.check_second_derivative, entry, samples)
+
+
+def _differing(for_array):
+    """A row that computes `x * x` on ndarrays, and something else on `Array`s."""
+    return row(lambda x: for_array(x) if isinstance(x, ut.Array) else x * x, name="wrong")
+
+
+@pytest.mark.parametrize(
+    ("check", "wrong"),
+    [
+        (checks.check_value, lambda x: x * x + 1e-8),
+        (checks.check_value, lambda x: (x * x).astype(np.float32)),
+        (checks.check_value, lambda x: np.multiply(x, x, out=x)),
+        (checks.check_gradient, lambda x: x * ut.stop_gradient(x)),
+        (checks.check_second_derivative, lambda x: ut.stop_gradient(x) * (2 * x - ut.stop_gradient(x))),
+    ],
+)
+def test_the_checks_reject_a_wrong_operation(check, wrong):
+    with ut.config(compile="off"), pytest.raises(AssertionError):
+        check(_differing(wrong), call(reals(5)))
