@@ -3,24 +3,36 @@
 from undertow import numpy
 from undertow.configuration import config
 from undertow.counters import Stats, stats
-from undertow.errors import CompileWarning, FailedRunError, GradientError
+from undertow.errors import BatchingError, CompileWarning, FailedRunError, GradientError
 from undertow.tracing.array import Array, asarray
 from undertow.transforms.checking import check_grads
+from undertow.transforms.custom import checkpoint, custom_vjp
+from undertow.transforms.forward import hvp, jvp
+from undertow.transforms.jacobians import hessian, jacobian
+from undertow.transforms.mapping import vmap
 from undertow.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
 __all__ = [
     "Array",
+    "BatchingError",
     "CompileWarning",
     "FailedRunError",
     "GradientError",
     "Stats",
     "asarray",
     "check_grads",
+    "checkpoint",
     "config",
+    "custom_vjp",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
     "numpy",
     "stats",
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

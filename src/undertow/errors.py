@@ -11,3 +11,7 @@ class FailedRunError(RuntimeError):
 
 class CompileWarning(RuntimeWarning):
     """A block could not be compiled and is interpreted instead. Its results are not affected."""
+
+
+class BatchingError(TypeError):
+    """One value was asked for where `vmap` has one for each example."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 from undertow.primitives.elementwise import stop_gradient
 from undertow.runtime.queue import LOCK
-from undertow.tracing import borrowing, tape
+from undertow.tracing import borrowing, segments, tape
+from undertow.tracing.batches import Pullback
 from undertow.tracing.recorder import ACTIVE_LEVELS, THREAD, live_levels, read, record, record1
 from undertow.tracing.trie import Ending, with_levels
 from undertow.tracing.values import Value, concrete, next_token
-
-MAX_DEPTH = 32
 
 
 class Level:
@@ -21,39 +21,47 @@ class Level:
     Attributes:
         bit: No other active level, in any thread, has the same.
         start: Every value that depends on this level has a later token.
+        transposed: The tape is for a `jvp`, so only the transpose of each pullback counts.
+        opaque: The tape has a Python pullback.
+        repeatable: Inside a checkpoint, the tokens of the runs that it can repeat.
     """
 
-    def __init__(self) -> None:
+    opaque = _has_segments = False
+    repeatable: set[int] | None = None
+
+    def __init__(self, transposed: bool = False) -> None:
         self.bit = 0
         self.start = 0
-        self.tape: list[tape.Entry] = []
+        self.transposed = transposed
+        self.tape: list[Any] = []
 
     def __enter__(self) -> Self:
         recorder = THREAD.recorder
-        if len(recorder.levels) >= MAX_DEPTH:
-            raise RecursionError(f"Transforms nest at most {MAX_DEPTH} deep. Check for one that calls itself.")
         recorder.close()
         with LOCK:
             taken = sum(ACTIVE_LEVELS)
             self.bit, self.start = ~taken & (taken + 1), next_token()
-            recorder.token = next_token()
+            recorder.enter(self)
             ACTIVE_LEVELS[self.bit] = self
-        recorder.set_levels((*recorder.levels, self))
         return self
 
     def __exit__(self, *error: object) -> None:
-        recorder = THREAD.recorder
         try:
-            recorder.close()
+            THREAD.recorder.leave()
         finally:
-            recorder.set_levels(recorder.levels[:-1])
             del ACTIVE_LEVELS[self.bit]
 
     def track(self, values: Sequence[Value]) -> Sequence[Value]:
         """Copies of `values`, which are inexact, that depend on this level as well as on their own."""
-        if any(map(live_levels, values)):
+        if values and (THREAD.recorder.batching or any(map(live_levels, values))):
             return _marked(values, self.bit)
         return [borrowing.share(value, concrete(read(value), self.bit)) for value in values]
+
+    def untrack(self, values: Sequence[Value]) -> Sequence[Value]:
+        """Copies of `values` that depend on their other levels alone."""
+        if any(live_levels(value) & ~self.bit for value in values):
+            return _marked(values, 0, self.bit)
+        return [record1(stop_gradient, value) for value in values]
 
     def tracks(self, value: Value) -> bool:
         """Whether `value`, which was made before this level ended, depends on it."""
@@ -65,35 +73,109 @@ class Level:
             rule = ending.rules[self.bit]
         except KeyError:
             rule = ending.rules[self.bit] = tape.rule_for(ending, self.bit)
-        if rule is not None:
-            origins = tuple(map(tape.origin, rule.pick_tracked(inputs)))
+        if rule is None:
+            return
+        origins = tuple(map(tape.origin, rule.pick_tracked(inputs)))
+        if self.repeatable is not None and (graph := segments.repeatable_graph(ending)):
+            held = [tape.origin(value) if value.run in self.repeatable else value for value in inputs]
+            self.tape.append(segments.Repeatable(graph, held, rule, token, origins, scalars))
+            self.repeatable.add(token)
+        else:
             self.tape.append((rule, token, origins, rule.pick_saved(inputs + results), scalars))
 
+    def entries(self, last_use: bool = False) -> Iterable[tape.Entry]:
+        """The tape, last entry first. On its `last_use` it frees saved values as it goes."""
+        entries = tape.used_up(self.tape) if last_use else reversed(self.tape)
+        return segments.unfolded(entries) if self._has_segments else entries
 
-def _marked(values: Sequence[Value], levels: int) -> Sequence[Value]:
-    """`values` as the only results of one run, and dependent on `levels`."""
-    THREAD.recorder.close()
-    marked: Sequence[Value] = record((with_levels, levels), *values)
-    THREAD.recorder.close()
+    @contextmanager
+    def segment(self) -> Iterator[None]:
+        """A context whose runs save nothing, and are repeated on the way back."""
+        recorder = THREAD.recorder
+        recorder.close()
+        whole, outer = self.tape, self.repeatable
+        self.tape, self.repeatable, self._has_segments = [], set() if outer is None else outer, True
+        whole.append(segments.Segment(self.tape, {}))
+        try:
+            yield
+        finally:
+            try:
+                recorder.close()
+            finally:
+                self.tape, self.repeatable = whole, outer
+
+    def attach(
+        self, operands: Sequence[Value], results: Sequence[Value], pullback: Pullback, used: Sequence[Value]
+    ) -> Sequence[Value]:
+        """As the function `attach`, for this level alone. The results keep every dependence that they have already.
+
+        `used` has the other values that `pullback` reads.
+        """
+        if not any(map(self.tracks, results)):
+            return _opaque([self], operands, results, pullback, used)
+        return _opaque([self], [*operands, *results], results, lambda seeds: [*pullback(seeds), *seeds], used)
+
+
+def active() -> list[Level]:
+    """This thread's levels of differentiation, outermost first."""
+    return [level for level in THREAD.recorder.levels if level.bit]
+
+
+def innermost(values: Iterable[Value]) -> Level | None:
+    """The innermost level that any of `values` depends on."""
+    bits = 0
+    for value in values:
+        bits |= live_levels(value)
+    return next((level for level in reversed(THREAD.recorder.levels) if level.bit & bits), None) if bits else None
+
+
+def _marked(values: Sequence[Value], added: int, removed: int = 0) -> Sequence[Value]:
+    """`values` as the only results of one run, with their levels changed."""
+    recorder = THREAD.recorder
+    recorder.close()
+    marked: Sequence[Value] = record((with_levels, added, removed), *values)
+    recorder.close()
+    for level in recorder.levels:
+        # A repeat of the run would not change the levels.
+        if level.bit and level.repeatable:
+            level.repeatable.discard(marked[0].run)
     return marked
 
 
-def attach(
-    operands: Sequence[Value],
-    results: Sequence[Value],
-    pullback: Callable[[list[Value | None]], Sequence[Value | None]],
-) -> Sequence[Value]:
+def attach(operands: Sequence[Value], results: Sequence[Value], pullback: Pullback) -> Sequence[Value]:
     """Copies of `results` that depend on `operands` through a Python function, and on nothing else.
 
     `pullback` takes a cotangent or None for each result, and gives one or None for each operand, with that operand's
     shape and dtype. It may record.
     """
     results = [record1(stop_gradient, value) if live_levels(value) else value for value in results]
-    levels = [level for level in THREAD.recorder.levels if any(map(level.tracks, operands))]
-    if not levels or not results:
+    levels = [level for level in active() if any(map(level.tracks, operands))]
+    return _opaque(levels, operands, results, pullback, ()) if levels else results
+
+
+def _opaque(
+    levels: Sequence[Level],
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    pullback: Pullback,
+    used: Sequence[Value],
+) -> Sequence[Value]:
+    if not results:
         return results
+    recorder = THREAD.recorder
+    recorder.close()
+    crossed = recorder.levels[recorder.levels.index(levels[0]) :]
+    # The rule needs each example's own cotangent, even for a result that is the same for all.
+    batching = [level for level in crossed if not level.bit and any(map(level.maps, (*operands, *results, *used)))]
+    for level in batching:
+        results = list(map(level.tied, results))
     results = _marked(results, sum(level.bit for level in levels))
-    for level in levels:
-        origins = tuple(tape.origin(value) if level.tracks(value) else None for value in operands)
-        level.tape.append((tape.Opaque(pullback, len(results)), results[0].run, origins, (), []))
+    for level in reversed(crossed):
+        if level in batching:
+            pullback = level.lifted(pullback, operands)
+        elif level in levels:
+            # This follows any entry of the marking run, so it is the one that takes the cotangents.
+            origins = tuple(tape.origin(value) if level.tracks(value) else None for value in operands)
+            level.tape.append((tape.Opaque(pullback, len(results)), results[0].run, origins, (), []))
+            level.opaque = True
     return results

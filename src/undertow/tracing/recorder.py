@@ -19,11 +19,14 @@ from undertow.runtime import queue
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing import trie
 from undertow.tracing.callsites import user_frame
-from undertow.tracing.trie import ROOTS, Ending, Key, Op, Step
+from undertow.tracing.trie import ROOTS, Key, Op, Step
 from undertow.tracing.values import Signature, Value, next_token, signature_of
 
 if TYPE_CHECKING:
+    from undertow.tracing.batches import Batching
     from undertow.tracing.levels import Level
+
+MAX_DEPTH = 32
 
 # Where a recorder stands between blocks. It never has an edge, so the first operation looks for its root.
 _BETWEEN = Step()
@@ -39,9 +42,21 @@ class Recorder:
         inputs: The values from outside the block, each with its key.
         newest_start: The first token of the innermost level. The level bits of a later value need no checking.
         foreign_bits: All the bits but those of this thread's levels.
+        batching: One of the levels is a `vmap`'s, which has no bit.
     """
 
-    __slots__ = ("foreign_bits", "inputs", "levels", "newest_start", "results", "scalars", "step", "thread", "token")
+    __slots__ = (
+        "batching",
+        "foreign_bits",
+        "inputs",
+        "levels",
+        "newest_start",
+        "results",
+        "scalars",
+        "step",
+        "thread",
+        "token",
+    )
 
     def __init__(self) -> None:
         self.thread = threading.current_thread()
@@ -52,10 +67,25 @@ class Recorder:
         self.results: list[Value] = []
         self.set_levels(())
 
-    def set_levels(self, levels: tuple[Level, ...]) -> None:
+    def set_levels(self, levels: tuple[Any, ...]) -> None:
+        bits = [level.bit for level in levels]
         self.levels = levels
         self.newest_start = levels[-1].start if levels else math.inf
-        self.foreign_bits = ~sum(level.bit for level in levels)
+        self.foreign_bits = ~sum(bits)
+        self.batching = 0 in bits
+
+    def enter(self, level: Level | Batching) -> None:
+        if len(self.levels) >= MAX_DEPTH:
+            raise RecursionError(f"Transforms nest at most {MAX_DEPTH} deep. Check for one that calls itself.")
+        self.close()
+        self.token = next_token()
+        self.set_levels((*self.levels, level))
+
+    def leave(self) -> None:
+        try:
+            self.close()
+        finally:
+            self.set_levels(self.levels[:-1])
 
     def admit(self, value: Value) -> int | Signature:
         """The key of an operand from outside the block."""
@@ -133,13 +163,16 @@ class Recorder:
             return
         inputs, scalars, token, fresh = list(self.inputs), self.scalars, self.token, next_token()
         with LOCK:
-            ending = step.ending or _end(step)
+            ending = step.ending or trie.end(step)
             if len(_RECORDERS) > 1:
                 self.queue_others(inputs)
             self.step, self.token, self.inputs, self.scalars, self.results = _BETWEEN, fresh, {}, [], []
+            for level in reversed(self.levels):
+                if level.bit:
+                    level.note(ending, token, inputs, scalars, results)
+                else:
+                    ending, inputs, results = level.rewritten(ending, inputs, results)
             PENDING.append([ending.block, inputs, scalars, results, None])
-        for level in self.levels:
-            level.note(ending, token, inputs, scalars, results)
         if len(PENDING) > MAX_RUNS:
             del inputs, results
             queue.flush()
@@ -151,18 +184,13 @@ class Recorder:
         """
         tokens = {value.run for value in values if value.data is None}
         for other in _RECORDERS:
-            if other is not self and other.token in tokens:
+            if other is not self and other.token in tokens and not other.batching:
                 step = other.step
                 inputs = list(other.inputs)[: step.input_count]
                 other.queue_others([value for value in inputs if value.run != self.token])
                 results = other.results[: step.slot + len(step.results)]
-                ending = step.ending or _end(step)
+                ending = step.ending or trie.end(step)
                 PENDING.append([ending.block, inputs, other.scalars[: step.scalar_count], results, None])
-
-
-def _end(step: Step) -> Ending:
-    step.ending = Ending(step)
-    return step.ending
 
 
 _RECORDERS: list[Recorder] = []
@@ -258,7 +286,11 @@ def live_levels(value: Value) -> int:
     levels = value.signature.levels
     if not levels:
         return 0
-    return sum(bit for bit, level in list(ACTIVE_LEVELS.items()) if levels & bit and value.run >= level.start)
+    live = 0
+    for bit, level in ACTIVE_LEVELS.copy().items():
+        if levels & bit and value.run >= level.start:
+            live |= bit
+    return live
 
 
 def flush() -> None:
@@ -277,7 +309,7 @@ def read(value: Value) -> np.ndarray:
                 recorder.queue_others([value])
         queue.flush()
     if type(value.data) is not np.ndarray:
-        raise queue.failure(value.data)
+        raise value.data.refusal() if hasattr(value.data, "refusal") else queue.failure(value.data)
     return value.data
 
 

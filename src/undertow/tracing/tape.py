@@ -157,8 +157,8 @@ def pull_back(
         key = (*cotangents, *map(type, carried))
         plan = rule.plans.get(key) or rule.plans.setdefault(key, rule.plan(tuple(cotangents), carried))
         inputs = list(plan.pick([*saved, *cotangents.values(), *carried]))
-        if recorder.levels and any(map(live_levels, inputs)):
-            # An outer level is to differentiate this run, so it is recorded like any other.
+        if recorder.levels and (recorder.batching or any(map(live_levels, inputs))):
+            # An outer level is to differentiate or batch this run, so it is recorded like any other.
             totals = record((whole_graph, plan.graph()), *inputs, *scalars) if plan.results else ()
             recorder.close()
             for (tracked, _), total in zip(plan.results, totals):

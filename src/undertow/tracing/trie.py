@@ -42,8 +42,8 @@ class Weak(Var):
     __slots__ = ()
 
 
-def with_levels(levels: int, *operands: Var) -> tuple[Var, ...]:
-    """The op that starts a dependence: its inexact results belong to `levels` as well as to their operands' levels."""
+def with_levels(added: int, removed: int, *operands: Var) -> tuple[Var, ...]:
+    """The op that starts or ends a dependence: its inexact results have their operands' levels, with these changes."""
     return tuple(map(identity, operands))
 
 
@@ -100,18 +100,26 @@ class Ending:
     Attributes:
         input_levels: The levels that each input belongs to.
         rules: For the bit of each level, how the block is taped.
+        derived: What `vmap` and `checkpoint` have made of the block.
     """
 
-    __slots__ = ("block", "input_levels", "rules")
+    __slots__ = ("block", "derived", "input_levels", "rules")
 
-    def __init__(self, step: Step) -> None:
-        path = step.path()
-        inputs = [typed for step in path for typed in step.inputs]
-        scalars = [var for step in path for var in step.scalars]
-        results = [var for step in path for var, _ in step.results]
-        self.block: Block = block_of(Graph.of([var for var, _ in inputs], scalars, results))
-        self.input_levels = [signature.levels for _, signature in inputs]
+    def __init__(self, block: Block, input_levels: list[int]) -> None:
+        self.block = block
+        self.input_levels = input_levels
         self.rules: dict[int, Any] = {}
+        self.derived: dict[Hashable, Any] = {}
+
+
+def end(step: Step) -> Ending:
+    path = step.path()
+    inputs = [typed for step in path for typed in step.inputs]
+    scalars = [var for step in path for var in step.scalars]
+    results = [var for step in path for var, _ in step.results]
+    block = block_of(Graph.of([var for var, _ in inputs], scalars, results))
+    step.ending = Ending(block, [signature.levels for _, signature in inputs])
+    return step.ending
 
 
 # Each block starts from the root for the user's call site, so that one program does not inherit another's cuts.
@@ -138,9 +146,9 @@ def extend(step: Step, key: Key) -> Step | None:
         results = [identity(var) if isinstance(var, Weak) else var for var in made]
 
     levels = _levels(operands, results)
-    added = parameters[0] if build is with_levels else 0
+    added, removed = parameters if build is with_levels else (0, 0)
     for var in results:
-        belongs = levels.get(var, 0) | added if var.dtype.kind in "fc" else 0
+        belongs = levels.get(var, 0) & ~removed | added if var.dtype.kind in "fc" else 0
         new.results.append((var, signature_of(var.shape, var.dtype, belongs)))
     new.signature = new.results[0][1] if isinstance(built, Var) else None
 

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from undertow.errors import GradientError
-from undertow.ir import DType, Var
-from undertow.primitives import elementwise, views
-from undertow.tracing import ops, tape
-from undertow.tracing.array import Array, cell, wrap
+from undertow.errors import BatchingError, GradientError
+from undertow.primitives import elementwise
+from undertow.tracing import tape
+from undertow.tracing.array import Array
 from undertow.tracing.borrowing import Loans
 from undertow.tracing.levels import Level
-from undertow.tracing.recorder import live_levels, record, record1
+from undertow.tracing.recorder import live_levels, record1
 from undertow.tracing.values import Value, concrete
 from undertow.transforms import trees
-
-
-def _zeros(shape: tuple[int, ...], dtype: DType) -> Var:
-    return views.full(shape, 0, dtype)
 
 
 class Taped:
@@ -29,18 +24,26 @@ class Taped:
 
     Attributes:
         gives_numpy: None of the differentiated leaves was an `Array`.
+        sources: The origin and signature of each differentiated leaf.
         outputs: The leaves of the function's result, as values.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], primals: tuple[Any, ...], has_aux: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        primals: tuple[Any, ...],
+        has_aux: bool = False,
+        transposed: bool = False,
+    ) -> None:
         leaves, self.structure = trees.flatten(primals)
         self.gives_numpy = not trees.has_array(leaves)
-        self._scalars = list(map(trees.is_scalar, leaves))
+        self._makers = list(map(trees.maker, leaves))
         values = [trees.inexact_value(name, leaf) for leaf in leaves]
-        with Level() as self.level:
+        with Level(transposed) as self.level:
             tracked = self.level.track(values)
-            self._sources = [(tape.origin(value), value.signature) for value in tracked]
-            result = _call(function, self.structure.unflatten(map(trees.array_like, leaves, tracked)))
+            self.sources = [(tape.origin(value), value.signature) for value in tracked]
+            result = call(function, self.structure.unflatten(map(trees.array_like, leaves, tracked)))
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError(
                     f"{name}: with has_aux=True, expected a pair (value, aux), got {type(result).__name__}."
@@ -53,22 +56,26 @@ class Taped:
             aux_leaves, self.aux_structure = trees.flatten(aux)
             self.aux_leaves = [leaf.copy() if isinstance(leaf, Array) else leaf for leaf in aux_leaves]
 
-    def pull_back(self, entries: Iterable[tape.Entry], cotangents: Sequence[Value]) -> list[Array]:
+    def totals(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
+        """The cotangent, if any, of each differentiated leaf."""
+        tracks = self.level.tracks
+        seeds = [(tape.origin(out), seed) for out, seed in zip(self.outputs, cotangents) if seed and tracks(out)]
+        return tape.pull_back(self.level.entries(last_use), seeds, [origin for origin, _ in self.sources])
+
+    def pull_back(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Array]:
         """The gradient for each differentiated leaf."""
-        seeds = [(tape.origin(out), seed) for out, seed in zip(self.outputs, cotangents) if self.level.tracks(out)]
-        totals = tape.pull_back(entries, seeds, [origin for origin, _ in self._sources])
         return [
-            (wrap if scalar else cell)(total or record((_zeros, signature.shape, signature.dtype)))
-            for total, (_, signature), scalar in zip(totals, self._sources, self._scalars)
+            make(total or trees.zeros(signature))
+            for total, (_, signature), make in zip(self.totals(cotangents, last_use), self.sources, self._makers)
         ]
 
 
-def _call(function: Callable[..., Any], arguments: Any) -> Any:
+def call(function: Callable[..., Any], arguments: Any) -> Any:
     try:
         return function(*arguments)
     except ValueError as error:
         # NumPy answers a failed `ndarray[i] = x` with an error of its own, which hides the reason and the remedy.
-        if isinstance(error.__cause__, GradientError):
+        if isinstance(error.__cause__, GradientError | BatchingError):
             raise error.__cause__.with_traceback(error.__traceback__) from None
         raise
 
@@ -110,18 +117,24 @@ def _scalar_loss(name: str, taped: Taped) -> Value:
     return loss
 
 
+def check_function(name: str, function: Any) -> None:
+    if not callable(function):
+        raise TypeError(
+            f"{name}: expected a function, got {type(function).__name__}. Pass the function, not its result."
+        )
+
+
 def _differentiate(
     name: str, function: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, with_value: bool
 ) -> Callable[..., Any]:
-    if not callable(function):
-        raise TypeError(f"{name}: expected a function, got {type(function).__name__}. Write {name}(f)(x).")
+    check_function(name, function)
 
     @wraps(function)
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
         with Loans():
             taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
             seed = concrete(np.ones((), _scalar_loss(name, taped).signature.dtype))
-            leaves: list[Any] = taped.pull_back(tape.used_up(taped.level.tape), [seed])
+            leaves: list[Any] = taped.pull_back([seed], last_use=True)
             count = len(leaves)
             leaves += taped.aux_leaves
             if with_value:
@@ -163,16 +176,6 @@ def value_and_grad(
     return _differentiate("value_and_grad", function, argnums, has_aux, with_value=True)
 
 
-def _cotangent_for(output: Value, leaf: Any) -> Value:
-    value = trees.numeric_value("vjp, in the cotangent", leaf)
-    shape, dtype = output.signature.shape, output.signature.dtype
-    if value.signature.shape != shape:
-        raise ValueError(
-            f"vjp: expected a cotangent of shape {shape}, as the function's result has, got {value.signature.shape}."
-        )
-    return value if value.signature.dtype == dtype else record1((ops.astype, dtype), value)
-
-
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Call `function(*primals)` and return `(result, pullback)`, or `(result, pullback, aux)` with `has_aux`.
 
@@ -186,11 +189,11 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> t
     taped = Taped("vjp", function, primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
-        try:
-            leaves = taped.result_structure.flatten_up_to(cotangent)
-        except ValueError as error:
-            raise ValueError(f"vjp: the cotangent must have the structure of the function's result. {error}") from None
-        gradients = taped.pull_back(reversed(taped.level.tape), list(map(_cotangent_for, taped.outputs, leaves)))
+        demand = "the cotangent must have the structure of the function's result"
+        leaves = trees.matched("vjp", demand, taped.result_structure, cotangent)
+        gradients = taped.pull_back(
+            [trees.conformed("vjp", "cotangent", leaf, out.signature) for leaf, out in zip(leaves, taped.outputs)]
+        )
         return taped.structure.unflatten(trees.exported(gradients, taped.gives_numpy and not trees.has_array(leaves)))
 
     leaves, count = taped.result_leaves + taped.aux_leaves, len(taped.result_leaves)

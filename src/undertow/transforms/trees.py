@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import optree
 
 from undertow.backends.interpreter import is_unshared
+from undertow.ir import DType, Var
+from undertow.primitives import views
 from undertow.tracing import borrowing, ops
 from undertow.tracing.array import Array, cell, operand, wrap
-from undertow.tracing.recorder import live_levels, read, record1
-from undertow.tracing.values import Value
+from undertow.tracing.batches import is_batched
+from undertow.tracing.recorder import THREAD, live_levels, read, record, record1
+from undertow.tracing.values import Signature, Value
 
 NAMESPACE = "undertow"
 _FLOAT64 = np.dtype(np.float64)
@@ -50,8 +53,51 @@ def is_scalar(leaf: Any) -> bool:
     return not leaf.shape and type(leaf) is Array if isinstance(leaf, Array) else not isinstance(leaf, np.ndarray)
 
 
+def maker(leaf: Any) -> Callable[[Value], Array]:
+    """What makes an `Array` that is a scalar exactly if `leaf` is."""
+    return wrap if is_scalar(leaf) else cell
+
+
 def array_like(leaf: Any, value: Value) -> Array:
     return wrap(value) if is_scalar(leaf) else cell(value)
+
+
+def is_traced(leaf: Any) -> bool:
+    """Whether a leaf depends on a transform that is under way."""
+    return isinstance(leaf, Array) and bool(live_levels(leaf._value) or is_batched(leaf._value))
+
+
+def _zeros(shape: tuple[int, ...], dtype: DType) -> Var:
+    return views.full(shape, 0, dtype)
+
+
+def gradient_dtype(signature: Signature) -> DType:
+    return signature.dtype if signature.inexact else _FLOAT64
+
+
+def zeros(signature: Signature) -> Value:
+    """The derivative that goes with a value on which nothing depends."""
+    return record((_zeros, signature.shape, gradient_dtype(signature)))
+
+
+def conformed(name: str, what: str, leaf: Any, signature: Signature) -> Value:
+    """A tangent or cotangent from the user, checked against and cast to the value that it goes with."""
+    value = numeric_value(f"{name}, in the {what}", leaf)
+    if value.signature.shape != signature.shape:
+        raise ValueError(
+            f"{name}: expected a {what} of shape {signature.shape}, like the value that it goes with, "
+            f"got {value.signature.shape}."
+        )
+    dtype = gradient_dtype(signature)
+    return value if value.signature.dtype == dtype else record1((ops.astype, dtype), value)
+
+
+def matched(name: str, what: str, structure: optree.PyTreeSpec, tree: Any) -> list[Any]:
+    """What `tree` has in the place of each leaf of `structure`."""
+    try:
+        return structure.flatten_up_to(tree)
+    except ValueError as error:
+        raise ValueError(f"{name}: {what}. {error}") from None
 
 
 def exported(leaves: list[Any], as_numpy: bool) -> list[Any]:
@@ -60,7 +106,7 @@ def exported(leaves: list[Any], as_numpy: bool) -> list[Any]:
     They stay `Array`s while an outer transform depends on any of them. `leaves` is used up, so that an array which
     nothing else can see need not be copied.
     """
-    if not as_numpy or any(isinstance(leaf, Array) and live_levels(leaf._value) for leaf in leaves):
+    if not as_numpy or (THREAD.recorder.levels and any(map(is_traced, leaves))):
         return leaves
     positions = [position for position, leaf in enumerate(leaves) if isinstance(leaf, Array)]
     scalars = {position for position in positions if is_scalar(leaves[position])}

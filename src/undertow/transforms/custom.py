@@ -1,0 +1,185 @@
+"""Changing how a function is differentiated: `custom_vjp` and `checkpoint`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import update_wrapper, wraps
+from typing import Any
+
+import numpy as np
+
+from undertow.errors import GradientError
+from undertow.tracing import levels
+from undertow.tracing.array import Array
+from undertow.tracing.levels import Level
+from undertow.tracing.values import Signature, Value
+from undertow.transforms import trees
+from undertow.transforms.reverse import call, check_function
+
+
+class Peeled:
+    """The arguments of a call that has a rule of its own, freed from the innermost level that they depend on.
+
+    The rule serves that level. Outer levels differentiate what the rule does, which may be to make the call again.
+
+    Attributes:
+        level: None if no argument is being differentiated.
+        positions: Which of the leaves depend on it.
+        operands: Their values, which still do.
+    """
+
+    def __init__(self, arguments: Any) -> None:
+        leaves, self.structure = trees.flatten(arguments)
+        values = {position: leaf._value for position, leaf in enumerate(leaves) if isinstance(leaf, Array)}
+        self.level: Level | None = levels.innermost(values.values())
+        self.arguments = arguments
+        if self.level is None:
+            return
+        self.positions = [position for position, value in values.items() if self.level.tracks(value)]
+        self.operands = [values[position] for position in self.positions]
+        values.update(zip(self.positions, self.level.untrack(self.operands)))
+        for position, value in values.items():
+            leaves[position] = trees.array_like(leaves[position], value)
+        self.arguments = self.structure.unflatten(leaves)
+
+    def attached(self, name: str, result: Any, rule: Callable[[Any], Sequence[Value | None]], residuals: Any) -> Any:
+        """`result`, depending on the operands through `rule`, which takes a cotangent like it in `Array`s."""
+        assert self.level is not None
+        leaves, structure = trees.flatten(result)
+        values = [trees.numeric_value(f"{name}, in the result", leaf) for leaf in leaves]
+        closed_over = levels.innermost(values)
+        if closed_over is not None and closed_over.start > self.level.start:
+            raise GradientError(
+                f"{name} closes over a value that an inner transform is differentiating, while an outer one "
+                "differentiates its arguments, so the mixed derivative would be lost. Pass that value as an argument."
+            )
+        signatures, makers = [value.signature for value in values], list(map(trees.maker, leaves))
+
+        def pullback(cotangents: list[Value | None]) -> Sequence[Value | None]:
+            arrays = [make(g or trees.zeros(x)) for make, g, x in zip(makers, cotangents, signatures)]
+            return rule(structure.unflatten(arrays))
+
+        used = [leaf._value for leaf in trees.flatten(residuals)[0] if isinstance(leaf, Array)]
+        values = list(self.level.attach(self.operands, values, pullback, used))
+        return structure.unflatten([make(value) for make, value in zip(makers, values)])
+
+
+def frozen(tree: Any) -> Any:
+    """`tree` with copies of its arrays, which later writes to the originals do not reach."""
+    leaves, structure = trees.flatten(tree)
+    return structure.unflatten([leaf.copy() if isinstance(leaf, Array | np.ndarray) else leaf for leaf in leaves])
+
+
+def leaf_cotangents(name: str, structure: Any, tree: Any) -> list[Any]:
+    """The cotangent of each leaf of `structure`. None in `tree` stands for zeros at any depth."""
+    if tree is None or structure.is_leaf():
+        return [tree] * structure.num_leaves
+    demand = "the rule must give cotangents with the structure of the arguments"
+    children = trees.matched(name, demand, structure.one_level(), tree)
+    return [leaf for pair in zip(structure.children(), children) for leaf in leaf_cotangents(name, *pair)]
+
+
+class custom_vjp:
+    """A function with a gradient rule of its own, which `defvjp` gives it.
+
+    A value that the function closes over, or gets in one of `nondiff_argnums`, is not the rule's concern: its gradient
+    comes from differentiating `forward` as usual. Where a higher derivative cannot, it raises `GradientError`.
+
+    >>> @custom_vjp
+    ... def clip_gradient(x):
+    ...     return x
+    >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+    >>> ut.grad(lambda x: 5 * clip_gradient(x))(2.0)
+    np.float64(1.0)
+    """
+
+    def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        check_function("custom_vjp", function)
+        update_wrapper(self, function)
+        self._function = function
+        self._name = f"custom_vjp({getattr(function, '__name__', type(function).__name__)})"
+        self._fixed = sorted(nondiff_argnums)
+        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        """Give the rule.
+
+        Args:
+            forward: Takes the function's arguments and returns `(result, residuals)`.
+            backward: Takes the arguments in `nondiff_argnums`, the residuals and the result's cotangent. Returns a
+                tuple with the cotangent of each other argument, or None for zeros.
+        """
+        self._rules = forward, backward
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        name = self._name
+        if self._rules is None:
+            raise TypeError(f"{name}: it has no rule yet. Call .defvjp(forward, backward) on it first.")
+        forward, backward = self._rules
+        arguments = self._by_position(arguments, keywords)
+        free = [position for position in range(len(arguments)) if position not in self._fixed]
+        peeled = Peeled(tuple(arguments[position] for position in free))
+        if peeled.level is None:
+            return self._function(*arguments)
+
+        fixed = frozen([arguments[position] for position in self._fixed])
+        given = dict(enumerate(arguments)) | dict(zip(free, peeled.arguments))
+        pair = call(forward, given.values())
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise TypeError(f"{name}: forward must return a pair (result, residuals), got {type(pair).__name__}.")
+        residuals, structure = frozen(pair[1]), peeled.structure
+        wanted: dict[int, Signature] = dict(zip(peeled.positions, (value.signature for value in peeled.operands)))
+
+        def rule(cotangent: Any) -> list[Value | None]:
+            parts = call(backward, (*fixed, frozen(residuals), cotangent))
+            if not (isinstance(parts, tuple | list) and len(parts) == len(free)):
+                came = f"{len(parts)}" if isinstance(parts, tuple | list) else type(parts).__name__
+                raise TypeError(
+                    f"{name}: backward must return a tuple of {len(free)} cotangents, one for each argument that is "
+                    f"not in nondiff_argnums, got {came}."
+                )
+            leaves = leaf_cotangents(name, structure, tuple(parts))
+            return [
+                None if leaves[position] is None else trees.conformed(name, "cotangent", leaves[position], signature)
+                for position, signature in wanted.items()
+            ]
+
+        return peeled.attached(name, pair[0], rule, (fixed, residuals))
+
+    def _by_position(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        if keywords or getattr(self._function, "__defaults__", None):
+            bound = inspect.signature(self._function).bind(*arguments, **keywords)
+            bound.apply_defaults()
+            if keywords.keys() & bound.kwargs.keys():
+                raise TypeError(
+                    f"{self._name}: the rule takes arguments by position, and {list(bound.kwargs)} have none."
+                )
+            arguments = bound.args
+        if not all(0 <= position < len(arguments) for position in self._fixed):
+            raise TypeError(
+                f"{self._name}: nondiff_argnums={self._fixed} must name positions from 0, and the call has "
+                f"{len(arguments)} arguments."
+            )
+        return arguments
+
+
+def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with its intermediate values computed again for a gradient instead of kept until then.
+
+    The operations are repeated, not the Python, so the function may branch, draw random numbers and close over values.
+
+    >>> ut.grad(checkpoint(lambda x: np.sin(np.sin(x))))(0.0)
+    np.float64(1.0)
+    """
+    check_function("checkpoint", function)
+
+    @wraps(function)
+    def checkpointed(*arguments: Any, **keywords: Any) -> Any:
+        with ExitStack() as stack:
+            for level in levels.active():
+                stack.enter_context(level.segment())
+            return function(*arguments, **keywords)
+
+    return checkpointed

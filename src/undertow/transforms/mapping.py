@@ -1,0 +1,126 @@
+"""`vmap`: a function of one example, applied to many. See `tracing.batches` for how."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import optree
+
+from undertow.tracing import lenses
+from undertow.tracing.array import Array, cell, wrap
+from undertow.tracing.batches import Batching
+from undertow.tracing.recorder import record1
+from undertow.tracing.values import Value
+from undertow.transforms import trees
+from undertow.transforms.reverse import call, check_function
+
+
+def _is_none(thing: Any) -> bool:
+    return thing is None
+
+
+def _parts(what: str, axes: Any, tree: Any) -> tuple[list[tuple[Any, Any]], optree.PyTreeSpec]:
+    """Each axis in `axes`, with the part of `tree` that it stands for."""
+    leaves, structure = optree.tree_flatten(axes, is_leaf=_is_none, namespace=trees.NAMESPACE)
+    if not all(axis is None or (hasattr(axis, "__index__") and not isinstance(axis, bool)) for axis in leaves):
+        raise TypeError(f"vmap: expected integers and None in {what}, got {axes!r}.")
+    demand = f"{what}={axes!r} must have the outer structure of the {'arguments' if what == 'in_axes' else 'result'}"
+    return list(zip(leaves, trees.matched("vmap", demand, structure, tree))), structure
+
+
+def _moved(what: str, value: Value, axis: int, to_front: bool) -> Value:
+    shape = value.signature.shape
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(
+            f"vmap: {what} names axis {axis} of a value of shape {shape}. Use None for what all examples share."
+        )
+    axis %= len(shape)
+    if not axis:
+        return value
+    rest = range(axis + 1, len(shape))
+    order = (axis, *range(axis), *rest) if to_front else (*range(1, axis + 1), 0, *rest)
+    return record1((lenses.transpose, order), value)
+
+
+def _count(values: list[Value], axis_size: int | None) -> int:
+    counts = dict.fromkeys([value.signature.shape[0] for value in values] + [axis_size] * (axis_size is not None))
+    if not counts:
+        raise ValueError(
+            "vmap: no argument is mapped. Give an axis in in_axes, or the number of examples in axis_size."
+        )
+    count, *others = counts
+    if others or count is None or count < 0:
+        raise ValueError(
+            f"vmap: the mapped axes, and axis_size if given, must have one length, got {list(counts)}. "
+            "Check in_axes, and use None there for what is the same in all examples."
+        )
+    return count
+
+
+def vmap(
+    function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
+    """`function`, mapped over an axis of its arguments. It is called once, on values with one example's shapes.
+
+    Reading a value that differs between examples (`if`, `.item()`, a mask) raises `BatchingError`.
+
+    Args:
+        in_axes: The axis to map, or None to pass an argument as it is: one for all the arguments, or a tuple with
+            one for each, which may be a nest like its argument. Keyword arguments are mapped along axis 0.
+        out_axes: Likewise, where the examples go in the result. None is for a result that is the same for all.
+        axis_size: The number of examples, if no argument is mapped.
+
+    >>> vmap(np.dot, in_axes=(0, None))(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 10.0]))
+    array([21., 43.])
+    """
+    check_function("vmap", function)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    @wraps(function)
+    def mapped(*arguments: Any, **keywords: Any) -> Any:
+        parts, structure = _parts("in_axes", in_axes, arguments)
+        parts.append((0, keywords))
+        flat = [(axis, *trees.flatten(part)) for axis, part in parts]
+        as_numpy = not any(trees.has_array(leaves) for _, leaves, _ in flat)
+        twins = [
+            _moved("in_axes", trees.numeric_value("vmap, in a mapped argument", leaf), axis, to_front=True)
+            for axis, leaves, _ in flat
+            for leaf in (() if axis is None else leaves)
+        ]
+        level = Batching(_count(twins, axis_size))
+        examples = iter([wrap(level.split(twin)) for twin in twins])
+        *given, named = (
+            _shared(part, leaves, inner) if axis is None else inner.unflatten([next(examples) for _ in leaves])
+            for (_, part), (axis, leaves, inner) in zip(parts, flat)
+        )
+        results, structure = _run(level, partial(function, **named), structure.unflatten(given), out_axes)
+        return structure.unflatten(trees.exported(results, as_numpy))
+
+    return mapped
+
+
+def _run(level: Batching, function: Any, arguments: Any, out_axes: Any) -> tuple[list[Array], optree.PyTreeSpec]:
+    with level:
+        result = call(function, arguments)
+        axes = [axis for axis, part in _parts("out_axes", out_axes, result)[0] for _ in trees.flatten(part)[0]]
+        leaves, structure = trees.flatten(result)
+        # A view derives itself when it is used, which has to happen while the level is active.
+        values = [trees.numeric_value("vmap, in the function's result", leaf) for leaf in leaves]
+    return [_result(level, *output) for output in zip(axes, leaves, values)], structure
+
+
+def _shared(part: Any, leaves: list[Any], structure: optree.PyTreeSpec) -> Any:
+    """An argument that is not mapped. Its `Array`s are copied, so that a write to one stays inside the function."""
+    if not trees.has_array(leaves):
+        return part
+    return structure.unflatten([leaf.copy() if isinstance(leaf, Array) else leaf for leaf in leaves])
+
+
+def _result(level: Batching, axis: int | None, leaf: Any, value: Value) -> Array:
+    if axis is not None:
+        return cell(_moved("out_axes", level.joined(value), axis, to_front=False))
+    if level.maps(value):
+        raise ValueError("vmap: out_axes is None for a result that differs between examples. Give it an axis.")
+    return trees.array_like(leaf, value)
