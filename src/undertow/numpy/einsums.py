@@ -1,0 +1,174 @@
+"""`einsum`, as a sequence of matrix products."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from undertow.ir import DType, Var
+from undertow.ir.sizes import product
+from undertow.numpy.outputs import deliver
+from undertow.primitives.elementwise import cast
+from undertow.primitives.reductions import reduce_sum
+from undertow.primitives.views import reshaped, transposed
+from undertow.tracing.array import Array, apply, as_array
+from undertow.tracing.dispatch import implements
+
+# A label for each axis. A letter is its place in `_LETTERS`, and the axes of an ellipsis count back from -1.
+Labels: TypeAlias = tuple[int, ...]
+
+_LETTERS = ascii_uppercase + ascii_lowercase
+
+
+def _summed(x: Var, labels: Labels, wanted: set[int]) -> tuple[Var, Labels]:
+    """`x` without the axes that are not `wanted`, and without those of length 1, which may stand for any length."""
+    axes = tuple(axis for axis, label in enumerate(labels) if label not in wanted and x.shape[axis] != 1)
+    x = reduce_sum(x, axes=axes) if axes else x
+    kept = [axis for axis in range(x.ndim) if x.shape[axis] != 1]
+    return reshaped(x, [x.shape[axis] for axis in kept]), tuple(labels[axis] for axis in kept)
+
+
+def _arranged(x: Var, labels: Sequence[int], *groups: Sequence[int]) -> Var:
+    """`x` with one axis for each group of labels. A label that it lacks has length 1."""
+    lengths = dict(zip(labels, x.shape))
+    x = transposed(x, [labels.index(label) for group in groups for label in group if label in lengths])
+    return reshaped(x, [product(lengths.get(label, 1) for label in group) for group in groups])
+
+
+def _each(labels: Sequence[int]) -> list[list[int]]:
+    return [[label] for label in labels]
+
+
+def _reduce(labels: Labels, result: Labels, dtype: DType, x: Var) -> Var:
+    return _arranged(*_summed(cast(x, dtype), labels, set(result)), *_each(result))
+
+
+def contract(left: Labels, right: Labels, result: Labels, dtype: DType, a: Var, b: Var) -> Var:
+    """The op for `einsum` of two operands, neither of which repeats a label."""
+    needed = {label for label, dim in zip(right, b.shape) if dim != 1}
+    a, left = _summed(cast(a, dtype), left, {*result, *needed})
+    b, right = _summed(cast(b, dtype), right, {*result, *left})
+    inner = [label for label in left if label not in result]
+    rows, columns = [label for label in left if label not in right], [label for label in right if label not in left]
+    if not inner:
+        return _arranged(a, left, *_each(result)) * _arranged(b, right, *_each(result))
+    if not rows and not columns:
+        return _reduce(left, result, dtype, a * _arranged(b, right, *_each(left)))
+    batch = [label for label in left if label in right and label in result]
+    lengths = dict(zip(left + right, a.shape + b.shape))
+    matrices = _arranged(a, left, *_each(batch), rows, inner) @ _arranged(b, right, *_each(batch), inner, columns)
+    labels = batch + rows + columns
+    return _arranged(reshaped(matrices, [lengths[label] for label in labels]), labels, *_each(result))
+
+
+def _labels(term: str, ndim: int | None, spanned: int = 0) -> Labels:
+    """The labels of an operand with `ndim` axes, or of the output, whose ellipsis stands for `spanned` axes."""
+    before, ellipsis, after = term.partition("...")
+    if not set(before + after) <= set(_LETTERS):
+        raise ValueError(f"einsum: subscripts must be letters and at most one '...', got {term!r}.")
+    if ndim is not None:
+        spanned = ndim - len(before + after)
+    if spanned < 0 or (spanned and not ellipsis):
+        what = "the output, which the operands' '...' adds axes to" if ndim is None else f"an operand with {ndim} axes"
+        raise ValueError(f"einsum: the subscripts {term!r} do not fit {what}. Give each axis a letter, or use '...'.")
+    return (*map(_LETTERS.index, before), *range(-spanned, 0), *map(_LETTERS.index, after))
+
+
+@lru_cache(maxsize=1024)
+def _parsed(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[tuple[Labels, ...], Labels]:
+    given, arrow, output = subscripts.replace(" ", "").partition("->")
+    terms = given.split(",")
+    if len(terms) != len(shapes):
+        raise ValueError(f"einsum: {subscripts!r} has subscripts for {len(terms)} operands, got {len(shapes)}.")
+    inputs = tuple(_labels(term, len(shape)) for term, shape in zip(terms, shapes))
+    lengths: dict[int, set[int]] = {}
+    for labels, shape in zip(inputs, shapes):
+        own: dict[int, int] = {}
+        for label, dim in zip(labels, shape):
+            lengths.setdefault(label, {1}).add(dim)
+            if own.setdefault(label, dim) != dim or len(lengths[label]) > 2:
+                raise ValueError(
+                    f"einsum: in {subscripts!r} on shapes {shapes}, the axes named "
+                    f"{_LETTERS[label] if label >= 0 else '...'!r} differ in length. Check the order of the subscripts."
+                )
+    counts = Counter(label for labels in inputs for label in labels)
+    if not arrow:
+        return inputs, tuple(sorted(label for label in counts if label < 0 or counts[label] == 1))
+    result = _labels(output, None, sum(label < 0 for label in counts))
+    if len(set(result)) < len(result) or not set(result) <= set(counts):
+        raise ValueError(f"einsum: each output subscript must appear once, and also in an input, got {subscripts!r}.")
+    return inputs, result
+
+
+@lru_cache(maxsize=1024)
+def _order(inputs: tuple[Labels, ...], result: Labels, shapes: tuple[tuple[int, ...], ...]) -> list[tuple[int, ...]]:
+    """Which operands to take out at each step. Their product joins the end of the list."""
+    if len(inputs) == 2:
+        return [(0, 1)]
+    import opt_einsum
+
+    names = {label: opt_einsum.get_symbol(index) for index, label in enumerate(sorted(set().union(*inputs)))}
+    *terms, output = ("".join(names[label] for label in labels) for labels in (*inputs, result))
+    return list(opt_einsum.contract_path(f"{','.join(terms)}->{output}", *shapes, shapes=True)[0])
+
+
+def _without_repeats(x: Any, labels: Labels) -> tuple[Array, Labels]:
+    for second, label in enumerate(labels):
+        first = labels.index(label)
+        if first < second:
+            rest = labels[:first] + labels[first + 1 : second] + labels[second + 1 :]
+            return _without_repeats(np.diagonal(x, 0, first, second), (*rest, label))
+    return x, labels
+
+
+def _spelled(sublist: Any) -> str:
+    labels = [label if label is ... else operator.index(label) for label in sublist]
+    if not all(label is ... or 0 <= label < len(_LETTERS) for label in labels):
+        raise ValueError(f"einsum: subscripts must be in the range [0, {len(_LETTERS)}), got {labels}.")
+    return "".join("..." if label is ... else _LETTERS[label] for label in labels)
+
+
+@implements(np.einsum)
+def einsum(
+    *operands: Any, out: Any = None, dtype: Any = None, order: Any = "K", casting: Any = "safe", optimize: Any = False
+) -> Any:
+    if isinstance(operands[0], str):
+        subscripts, operands = operands[0], operands[1:]
+    else:
+        subscripts = ",".join(map(_spelled, operands[1::2]))
+        if len(operands) % 2:
+            subscripts += "->" + _spelled(operands[-1])
+        operands = operands[:-1:2]
+    arrays = list(map(as_array, operands))
+    inputs, result = _parsed(subscripts, tuple(x.shape for x in arrays))
+    dtype = np.result_type(*(x.dtype for x in arrays)) if dtype is None else np.dtype(dtype)
+    for x in arrays:
+        if x.dtype != dtype and not np.can_cast(x.dtype, dtype, casting):
+            raise TypeError(f"einsum: cannot cast from {x.dtype} to {dtype} according to the rule {casting!r}.")
+
+    terms = list(map(_without_repeats, arrays, inputs))
+    if len(terms) == 1:
+        x, labels = terms[0]
+        if len(labels) == len(result) and x.dtype == dtype:  # NumPy gives a view
+            return deliver("einsum", x.transpose([labels.index(label) for label in result]), out)
+        return deliver("einsum", apply((_reduce, labels, result, dtype), x), out)
+    for step in _order(tuple(labels for _, labels in terms), result, tuple(x.shape for x, _ in terms)):
+        chosen = [terms.pop(position) for position in sorted(step, reverse=True)]
+        while len(chosen) > 1:
+            (a, left), (b, right) = chosen.pop(), chosen.pop()
+            later = set(result).union(*(labels for _, labels in terms + chosen))
+            kept = tuple(label for label in dict.fromkeys(left + right) if label in later) if terms + chosen else result
+            chosen.append((apply((contract, left, right, kept, dtype), a, b), kept))
+        terms += chosen
+    return deliver("einsum", terms[0][0], out)
+
+
+@implements(np.einsum_path)
+def einsum_path(*operands: Any, **keywords: Any) -> Any:
+    return np.einsum_path(*(np.broadcast_to(0.0, x.shape) if isinstance(x, Array) else x for x in operands), **keywords)

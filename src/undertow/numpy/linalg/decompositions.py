@@ -1,0 +1,99 @@
+"""Cholesky, QR, eigenvalues and singular values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, known, matrices
+from undertow.primitives import factorisations
+from undertow.primitives.library import mirrored
+from undertow.tracing.array import Array, apply
+from undertow.tracing.dispatch import TABLE, implements
+
+# NumPy does not export the classes of its named results.
+from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult  # isort: skip
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, *, upper: bool = False) -> Array:
+    (a,) = matrices("cholesky", a, square=True)
+    a = hermitian_transpose(a) if upper else a
+    factor = checked(call(factorisations.cholesky, a)[0], np.linalg.cholesky, a)
+    return hermitian_transpose(factor) if upper else factor
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        return TABLE.without_rule(np.linalg.qr, (a, mode), {})
+    (a,) = matrices("qr", a)
+    m, n = a.shape[-2:]
+    q, r = call(factorisations.qr, a[..., :m] if n > m else a)
+    if n > m:
+        r = np.concatenate([r, hermitian_transpose(q) @ a[..., m:]], -1)
+    elif m > n and mode == "complete":
+        (q,) = call(factorisations.completed, q, a, source="qr")
+        r = np.concatenate([r, np.zeros_like(r, shape=(*a.shape[:-2], m - n, n))], -2)
+    return r if mode == "r" else QRResult(q, r)
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError(f"eigh: UPLO argument must be 'L' or 'U', got {UPLO!r}.")
+    lower = UPLO.upper() == "L"
+    a = apply((mirrored, lower), *matrices("eigh", a, square=True))
+    w, v = call(factorisations.eigh, a, lower=lower)
+    return EighResult(checked(w, np.linalg.eigh, a), v)
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Array:
+    return eigh(a, UPLO).eigenvalues
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    (a,) = matrices("eig", a, square=True)
+    w, v = call(factorisations.eig, a)
+    values = known(checked(w, np.linalg.eig, a))
+    if a.dtype.kind != "c" and values is not None and not values.imag.any():
+        w, v = w.real, v.real
+    return EigResult(w, v)
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Array:
+    return eig(a).eigenvalues
+
+
+def _hermitian_svd(a: Any) -> tuple[Any, Any, Any]:
+    w, v = eigh(a)
+    order = np.argsort(abs(w))[..., ::-1]
+    w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, order[..., None, :], -1)
+    return u, abs(w), hermitian_transpose(np.where(w[..., None, :] < 0, -u, u))
+
+
+@implements(np.linalg.svd)
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    (a,) = matrices("svd", a)
+    m, n = a.shape[-2:]
+    if hermitian:
+        u, s, vh = _hermitian_svd(a)
+    else:
+        u, s, vh = call(factorisations.svd, a, form="tall" if m > n else "wide" if m < n else "square")
+        checked(s, np.linalg.svdvals, a)
+    if not compute_uv:
+        return s
+    if full_matrices and m > n:
+        (u,) = call(factorisations.completed, u, a, source="columns")
+    elif full_matrices and m < n:
+        vh = hermitian_transpose(*call(factorisations.completed, hermitian_transpose(vh), a, source="rows"))
+    return SVDResult(u, s, vh)
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any) -> Any:
+    return svd(x, compute_uv=False)

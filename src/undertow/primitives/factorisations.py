@@ -1,0 +1,229 @@
+"""Factorisations of stacks of matrices. Operands have one of LAPACK's four dtypes.
+
+The rules are written for conjugated cotangents, as in the literature: Murray (2016) for Cholesky, Seeger et al. (2017)
+for QR, and Giles (2008) for the spectral ones.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from undertow.ir import Type, Var
+from undertow.primitives import elementwise as e
+from undertow.primitives.contraction import swapped
+from undertow.primitives.library import (
+    adjoint,
+    as_column,
+    as_row,
+    batch_of,
+    column_sums,
+    conj,
+    matrix_call,
+    mirrored,
+    offsets,
+    real_dtype,
+    same_length,
+    square_type,
+    with_adjoints,
+)
+from undertow.primitives.reductions import reduce_max, reduce_sum
+from undertow.primitives.rules import each
+from undertow.primitives.solvers import solve, solve_triangular
+from undertow.primitives.sources import iota, length
+from undertow.primitives.views import full, narrowed
+
+Cotangents: TypeAlias = tuple[Var | None, ...]
+
+# Eigenvalues that agree to this many units of rounding, relative to the largest, may be one repeated eigenvalue.
+_TIE = 64
+
+
+def _or_zeros(g: Var | None, like: Var) -> Var:
+    return full(like.shape, 0, like.dtype) if g is None else g
+
+
+def _epsilon(x: Var) -> float:
+    return float(np.finfo(x.dtype).eps)
+
+
+def _largest(x: Var) -> Var:
+    return reduce_max(e.absolute(x), axes=(x.ndim - 2, x.ndim - 1))
+
+
+def _diagonal_matrix(values: Var, like: Var) -> Var:
+    return e.where(e.equal(offsets(like), 0), as_row(e.cast(values, like.dtype)), 0)
+
+
+def _cholesky_rule(g: Var, factor: Var, a: Var) -> Var:
+    upper = adjoint(factor)
+    half = solve_triangular(upper, mirrored(True, upper @ g) * 0.5, lower=False)
+    return solve_triangular(upper, adjoint(half), lower=False)
+
+
+# Reads the lower triangle. As in autograd, the gradient is shared equally between an element and its mirror image.
+cholesky = matrix_call("cholesky", np.linalg.cholesky, square_type, each(with_adjoints(_cholesky_rule)))
+
+
+def _qr_rule(g: Cotangents, results: tuple[Var, Var], a: Var) -> Var:
+    q, r = results
+    gq, gr = map(_or_zeros, g, results)
+    pulled = gq + q @ mirrored(False, gr @ adjoint(r) - adjoint(q) @ gq)
+    return adjoint(solve_triangular(r, adjoint(pulled), lower=False))
+
+
+def _qr_type(a: Type) -> list[Type]:
+    return [a, Type((*a.shape[:-2], a.shape[-1], a.shape[-1]), a.dtype)]
+
+
+# For matrices that are no wider than high.
+qr = matrix_call("qr", np.linalg.qr, _qr_type, each(with_adjoints(_qr_rule)))
+
+
+def _over_gaps(mixing: Var, values: Var, g_values: Var | None, sizes: Var) -> Var:
+    """`mixing[i, j] / (values[j] - values[i])` off the diagonal and 0 on it.
+
+    Inside a repeated value the quotient is 0 / 0. It is 0 if the function leaves those vectors alone or sees only the
+    space that they span. If it weighs them by their values, the limit needs a second derivative that no cotangent
+    carries, and the result is NaN rather than wrong.
+
+    Args:
+        sizes: A row with the size of each vector's cotangent.
+    """
+    gaps, off_diagonal = as_row(values) - as_column(values), e.not_equal(offsets(mixing), 0)
+    tied = e.absolute(gaps) <= _largest(as_row(values)) * (_TIE * _epsilon(values))
+    noise = tied & (e.absolute(mixing) <= _largest(sizes) * _epsilon(values) ** 0.5)
+    if g_values is not None:
+        counts, moves = e.not_equal(as_row(g_values), 0), e.not_equal(sizes, 0)
+        weighed = (counts | swapped(counts)) & (moves | swapped(moves))
+        noise = noise & ~weighed
+        mixing = mixing + e.where(weighed & e.equal(gaps, 0), full((), np.nan, mixing.dtype), 0)
+    # Subtracting keeps the quotient linear in the cotangent, which forward mode relies on.
+    mixing = mixing - e.stop_gradient(e.where(noise, mixing, 0))
+    return e.scale(mixing, e.cast(e.where(off_diagonal, 1 / gaps, 0), mixing.dtype))
+
+
+def _with_phase_fixed(g: Var, vectors: Var, anchors: Var) -> Var:
+    """The cotangent of vectors that never turn in phase, from that of LAPACK's, which are real at `anchors`."""
+    turn = e.imag(column_sums(conj(vectors) * g))
+    usable = anchors & (e.absolute(vectors) > _epsilon(vectors) ** 0.5)
+    return g - e.cast(e.where(usable, turn / e.real(vectors), 0), g.dtype) * 1j
+
+
+def _eigh_rule(g: Cotangents, results: tuple[Var, Var], a: Var, lower: bool) -> Var | None:
+    (gw, gv), (w, v) = g, results
+    if a.shape[-1] == 0:
+        return None
+    if gv is None:
+        return (v * as_row(e.cast(_or_zeros(gw, w), v.dtype))) @ adjoint(v)
+    sizes = column_sums(e.absolute(gv))
+    if v.dtype.kind == "c":
+        n = v.shape[-1]
+        gv = _with_phase_fixed(gv, v, e.equal(iota(shape=(n, 1)), 0 if lower else length(n) - 1))
+    turned = adjoint(v) @ gv
+    inner = _over_gaps((turned - adjoint(turned)) * 0.5, w, gw, sizes)
+    return v @ (inner if gw is None else inner + _diagonal_matrix(gw, inner)) @ adjoint(v)
+
+
+# The operand is Hermitian. `lower` chooses LAPACK's route, and with it the signs of the vectors.
+eigh = matrix_call(
+    "eigh",
+    lambda a, lower: np.linalg.eigh(a, "L" if lower else "U"),
+    lambda a, lower: [Type(square_type(a).shape[:-1], real_dtype(a.dtype)), square_type(a)],
+    each(with_adjoints(_eigh_rule)),
+)
+
+
+def _eig_type(a: Type) -> list[Type]:
+    shape, dtype = square_type(a).shape, np.promote_types(a.dtype, np.complex64)
+    return [Type(shape[:-1], dtype), Type(shape, dtype)]
+
+
+def _eig(a: Any) -> tuple[Any, ...]:
+    return tuple(part.astype(np.promote_types(a.dtype, np.complex64), copy=False) for part in np.linalg.eig(a))
+
+
+def _eig_rule(g: Cotangents, results: tuple[Var, Var], a: Var) -> Var | None:
+    (gw, gv), (w, v) = g, results
+    if a.shape[-1] == 0:
+        return None
+    inner = _diagonal_matrix(_or_zeros(gw, w), v)
+    if gv is not None:
+        sizes = column_sums(e.absolute(gv))
+        # The anchor is the largest real element, the last of them if there are several.
+        heights, rows = e.where(e.equal(e.imag(v), 0), e.absolute(v), 0), iota(shape=(v.shape[-1], 1))
+        candidates = e.where(e.equal(heights, reduce_max(heights, axes=(v.ndim - 2,))), rows, -1)
+        gv = _with_phase_fixed(gv, v, e.equal(rows, reduce_max(candidates, axes=(v.ndim - 2,))))
+        gv = gv - v * e.cast(e.real(column_sums(conj(v) * gv)), v.dtype)  # the vectors keep unit length
+        inner = inner + _over_gaps(adjoint(v) @ gv, conj(w), gw, sizes)
+    return solve(adjoint(v), inner @ adjoint(v))
+
+
+# The results are always complex.
+eig = matrix_call("eig", _eig, _eig_type, each(with_adjoints(_eig_rule)))
+
+
+def _svd_type(a: Type, form: str) -> list[Type]:
+    *batch, m, n = a.shape
+    k = same_length("svd", m, n) if form == "square" else n if form == "tall" else m
+    return [Type((*batch, m, k), a.dtype), Type((*batch, k), real_dtype(a.dtype)), Type((*batch, k, n), a.dtype)]
+
+
+def _svd_rule(g: Cotangents, results: tuple[Var, Var, Var], a: Var, form: str) -> Var | None:
+    u, s, vh = results
+    if s.shape[-1] == 0:
+        return None
+    if g[0] is None and g[2] is None:
+        return (u * as_row(e.cast(_or_zeros(g[1], s), u.dtype))) @ vh
+    gu, gv, v = _or_zeros(g[0], u), adjoint(_or_zeros(g[2], vh)), adjoint(vh)
+    on_u, on_v = adjoint(u) @ gu, vh @ gv
+    skew_u, skew_v = (on_u - adjoint(on_u)) * 0.5, (on_v - adjoint(on_v)) * 0.5
+    # Turning both bases together is resisted by the differences of the values, and turning them apart by their sums.
+    inner = _over_gaps(skew_u + skew_v, s, g[1], column_sums(e.absolute(gu)) + column_sums(e.absolute(gv)))
+    sums = 1 / (as_row(s) + as_column(s))
+    sums = e.cast(sums, a.dtype) if a.dtype.kind == "c" else e.where(e.equal(offsets(sums), 0), 0, sums)
+    inner = inner + e.scale(skew_u - skew_v, sums)
+    if g[1] is not None:
+        inner = inner + _diagonal_matrix(g[1], inner)
+    reciprocals = as_row(e.cast(1 / s, a.dtype))
+    if form == "wide":
+        return u @ (inner @ vh + adjoint(e.scale(gv - v @ on_v, reciprocals)))
+    return (u @ inner + e.scale(gu - u @ on_u, reciprocals) if form == "tall" else u @ inner) @ vh
+
+
+# The thin decomposition. `form` is "tall", "square" or "wide", which symbolic lengths could not tell.
+svd = matrix_call(
+    "svd", lambda a, form: np.linalg.svd(a, full_matrices=False), _svd_type, each(with_adjoints(_svd_rule))
+)
+
+
+def _completed_type(thin: Type, a: Type, source: str) -> Type:
+    m = same_length("basis", thin.shape[-2], a.shape[-1 if source == "rows" else -2])
+    return Type((*batch_of("basis", thin, a), m, m), thin.dtype)
+
+
+def _completed(thin: Any, a: Any, source: str) -> Any:
+    if source == "qr":
+        whole = np.linalg.qr(a, "complete").Q
+    else:
+        whole = np.linalg.svd(a).Vh.conj().mT if source == "rows" else np.linalg.svd(a).U
+    whole = np.broadcast_to(whole, np.broadcast_shapes(thin.shape[:-2], a.shape[:-2]) + whole.shape[-2:]).copy()
+    whole[..., : thin.shape[-1]] = thin
+    return whole
+
+
+def _completed_rule(g: Var, whole: Var, thin: Var, a: Var, source: str) -> Var:
+    m, k = thin.shape[-2:]
+    added = iota(shape=(1, m)) >= length(k)
+    g_added, basis = e.where(added, g, 0), e.where(added, whole, 0)
+    # Which basis of the complement LAPACK picks has no derivative that we know. A function that cares, as seen on one
+    # irregular vector, gets NaN.
+    probe = e.cast(e.cos(e.square(e.cast(iota(shape=(m, 1)), np.dtype(float)))), g.dtype)
+    twist = adjoint(basis) @ (g_added @ probe) - adjoint(g_added) @ (basis @ probe)
+    size = reduce_sum(e.absolute(g), axes=(g.ndim - 2, g.ndim - 1))
+    poison = e.where(_largest(twist) > size * _epsilon(g) ** 0.5, full((), np.nan, g.dtype), 0)
+    return narrowed(g, g.ndim - 1, 0, k) - basis @ (adjoint(g_added) @ thin) + poison
+
+
+# The orthonormal columns of the first operand, then those that NumPy's full decomposition of the second adds to them.
+# `source` is "qr", or "columns" or "rows" for the two sides of the SVD.
+completed = matrix_call("completed", _completed, _completed_type, each(with_adjoints(_completed_rule)))
