@@ -1,16 +1,13 @@
 """Factorisations of stacks of matrices. Operands have one of LAPACK's four dtypes.
 
-The rules are written for conjugated cotangents, as in the literature: Murray (2016) for Cholesky, Seeger et al. (2017)
-for QR, and Giles (2008) for the spectral ones.
+The rules are written for conjugated cotangents, in which they take their usual form with adjoints.
 """
 
 from typing import Any, TypeAlias
 
 import numpy as np
-
 from undertow.ir import Type, Var
 from undertow.primitives import elementwise as e
-from undertow.primitives.contraction import swapped
 from undertow.primitives.library import (
     adjoint,
     as_column,
@@ -82,19 +79,18 @@ qr = matrix_call("qr", np.linalg.qr, _qr_type, each(with_adjoints(_qr_rule)))
 def _over_gaps(mixing: Var, values: Var, g_values: Var | None, sizes: Var) -> Var:
     """`mixing[i, j] / (values[j] - values[i])` off the diagonal and 0 on it.
 
-    Inside a repeated value the quotient is 0 / 0. It is 0 if the function leaves those vectors alone or sees only the
-    space that they span. If it weighs them by their values, the limit needs a second derivative that no cotangent
+    Inside a repeated value the quotient is 0 / 0. It is 0 if the function sees at most the space that those vectors
+    span. If it sees their value too, it may weigh them by it; the limit then needs a derivative that no cotangent
     carries, and the result is NaN rather than wrong.
 
     Args:
-        sizes: A row with the size of each vector's cotangent.
+        sizes: A row with the size of each vector's cotangent, which sets the level of rounding noise.
     """
     gaps, off_diagonal = as_row(values) - as_column(values), e.not_equal(offsets(mixing), 0)
     tied = e.absolute(gaps) <= _largest(as_row(values)) * (_TIE * _epsilon(values))
     noise = tied & (e.absolute(mixing) <= _largest(sizes) * _epsilon(values) ** 0.5)
     if g_values is not None:
-        counts, moves = e.not_equal(as_row(g_values), 0), e.not_equal(sizes, 0)
-        weighed = (counts | swapped(counts)) & (moves | swapped(moves))
+        weighed = e.not_equal(as_row(g_values), 0) | e.not_equal(as_column(g_values), 0)
         noise = noise & ~weighed
         mixing = mixing + e.where(weighed & e.equal(gaps, 0), full((), np.nan, mixing.dtype), 0)
     # Subtracting keeps the quotient linear in the cotangent, which forward mode relies on.

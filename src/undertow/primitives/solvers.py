@@ -6,7 +6,6 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-
 from undertow.ir import Primitive, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.contraction import swapped

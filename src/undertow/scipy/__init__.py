@@ -1,0 +1,16 @@
+"""SciPy's functions for `Array`s. Given no `Array`, each is SciPy's own, and so is every name that has no rule here.
+
+SciPy's ufuncs, such as `scipy.special.expit`, work on `Array`s without this package. Each module is imported, together
+with its part of SciPy, on first use.
+"""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+__all__ = ["fft", "linalg", "signal", "sparse", "special", "stats"]
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}; it has {', '.join(__all__)}.")
+    return _importlib.import_module(f"{__name__}.{name}")

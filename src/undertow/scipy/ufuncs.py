@@ -1,0 +1,129 @@
+"""Enters SciPy's ufuncs in the dispatch table. Those that lose no accuracy by it are composed, so that they compile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import scipy.special as sp
+
+import numpy as np
+from undertow.ir import DType, Var
+from undertow.primitives import elementwise as e
+from undertow.primitives import incomplete  # noqa: F401
+from undertow.primitives.special import SPECIAL, Special
+from undertow.primitives.views import full
+from undertow.tracing.array import Array, operand, wrap
+from undertow.tracing.dispatch import TABLE
+from undertow.tracing.recorder import live_levels, record
+from undertow.tracing.values import Value
+
+_SERIES_TERMS = 18  # of exprel, below 1/2
+
+
+def _composed(ufunc: np.ufunc) -> Callable[[Callable[..., Var]], Callable[..., Var]]:
+    return lambda build: SPECIAL.setdefault(ufunc, Special(build)).build
+
+
+def _decay(x: Var) -> Var:
+    """`exp(-abs(x))`, with the slope of the right side at 0."""
+    return e.exp(e.where(x < 0, x, -x))
+
+
+@_composed(sp.expit)
+def _expit(x: Var) -> Var:
+    decay = _decay(x)
+    return e.where(x < 0, decay, 1) / (decay + 1)
+
+
+@_composed(sp.log_expit)
+def _log_expit(x: Var) -> Var:
+    return e.where(x < 0, x, 0) - e.log1p(_decay(x))
+
+
+@_composed(sp.logit)
+def _logit(p: Var) -> Var:
+    return e.where((p > 0.3) & (p < 0.7), e.arctanh(p * 2 - 1) * 2, e.log(p) - e.log1p(-p))
+
+
+def _nan_with(x: Var, y: Var, result: Var) -> Var:
+    """`result`, but NaN where an operand is, which a product with 0 would have hidden."""
+    return e.where(e.isnan(x) | e.isnan(y), x * y, result)
+
+
+@_composed(sp.xlogy)
+def _xlogy(x: Var, y: Var) -> Var:
+    return _nan_with(x, y, e.scale(x, e.log(y)))
+
+
+@_composed(sp.xlog1py)
+def _xlog1py(x: Var, y: Var) -> Var:
+    return _nan_with(x, y, e.scale(x, e.log1p(y)))
+
+
+@_composed(sp.entr)
+def _entr(x: Var) -> Var:
+    return e.where(x < 0, -math.inf, -_xlogy(x, x))
+
+
+@_composed(sp.rel_entr)
+def _rel_entr(x: Var, y: Var) -> Var:
+    close = (x > y * 0.5) & (x < y * 2)
+    value = e.scale(x, e.where(close, e.log1p((x - y) / y), e.log(x) - e.log(y)))
+    return _nan_with(x, y, e.where((x < 0) | (y < 0), math.inf, value))
+
+
+@_composed(sp.kl_div)
+def _kl_div(x: Var, y: Var) -> Var:
+    return _rel_entr(x, y) + (y - x)
+
+
+def _expm1_over(rate: Var, time: Var) -> Var:
+    """`expm1(rate * time) / rate`, which is smooth through a rate of 0."""
+    x = e.scale(rate, time)
+    series = x / _SERIES_TERMS + 1
+    for k in range(_SERIES_TERMS - 1, 1, -1):
+        series = series * x / k + 1
+    return _nan_with(rate, time, e.where(e.absolute(x) < 0.5, series * time, e.expm1(x) / rate))
+
+
+@_composed(sp.exprel)
+def _exprel(x: Var) -> Var:
+    return e.where(e.equal(x, math.inf), x, _expm1_over(x, full((), 1, x.dtype)))
+
+
+@_composed(sp.huber)
+def _huber(delta: Var, r: Var) -> Var:
+    value = e.where(e.absolute(r) <= delta, e.square(r) * 0.5, delta * (e.absolute(r) - delta * 0.5))
+    return e.where(delta < 0, math.inf, value)
+
+
+SPECIAL[sp.boxcox] = Special(lambda x, power: _expm1_over(power, e.log(x)))
+SPECIAL[sp.boxcox1p] = Special(lambda x, power: _expm1_over(power, e.log1p(x)))
+SPECIAL[sp.log1p] = Special(e.log1p)
+SPECIAL[sp.expm1] = Special(e.expm1)
+
+
+@cache
+def _result_dtype(ufunc: np.ufunc, *kinds: Any) -> DType:
+    """Asks the ufunc itself, given the dtypes of arrays and the classes of numbers."""
+    return ufunc(*(np.empty(0, kind) if isinstance(kind, np.dtype) else kind(1) for kind in kinds)).dtype
+
+
+def _special(build: Callable[..., Var], dtype: DType, *operands: Var) -> Var:
+    return build(*(e.cast(x, dtype) for x in operands))
+
+
+def call_special(ufunc: Any, *inputs: Any, **keywords: Any) -> Array:
+    operands, special = list(map(operand, inputs)), SPECIAL[ufunc]
+    kinds: list[Any] = [x.signature.dtype if type(x) is Value else type(x) for x in operands]
+    dtype = _result_dtype(ufunc, *kinds)
+    varying_order = any(type(x) is Value and live_levels(x) for x in operands[: special.orders])
+    if keywords or varying_order or (dtype.kind == "c" and not special.holomorphic):
+        return TABLE.without_rule(ufunc, inputs, keywords)
+    return wrap(record((_special, special.build, dtype), *operands))
+
+
+TABLE.functions.update({ufunc: partial(call_special, ufunc) for ufunc in SPECIAL})

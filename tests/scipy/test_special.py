@@ -1,0 +1,141 @@
+"""Special functions in their tails and at their awkward points, against mpmath or a derivation."""
+
+import subprocess
+import sys
+
+import mpmath
+import pytest
+import scipy.special as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+import numpy as np
+import undertow as ut
+from undertow.scipy import special, stats
+
+
+def partial(function, orders):
+    """An elementwise partial derivative, of one order for each argument."""
+    for position, order in enumerate(orders):
+        for _ in range(order):
+            function = ut.grad(lambda *xs, inner=function: np.sum(inner(*xs)), position)
+    return function
+
+
+def assert_derivatives(function, reference, points, all_orders, rtol, digits=30):
+    columns = np.array(points, float).reshape(len(points), -1).T
+    for orders in all_orders:
+        with mpmath.workdps(digits):
+            expected = [float(mpmath.diff(reference, tuple(map(mpmath.mpf, point)), orders)) for point in columns.T]
+        with ut.config(compile="off"):
+            assert_allclose(partial(function, orders)(*columns), expected, rtol, atol=1e-300, err_msg=str(orders))
+
+
+def test_scipy_is_imported_only_by_its_user_and_its_ufuncs_then_dispatch():
+    program = """
+import sys, undertow as ut
+assert "scipy" not in sys.modules and "opt_einsum" not in sys.modules
+from scipy.special import expit
+assert ut.grad(expit)(0.0) == 0.25
+assert "scipy.stats" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_incomplete_gamma():
+    orders = [(1, 0), (0, 1), (2, 0), (1, 1), (0, 2), (3, 0)]
+    near_the_left = [(0.01, 0.3), (1, 1e-8), (2, 2.999), (2, 3), (1, 2), (30, 2), (400, 390), (5000, 5100)]
+    assert_derivatives(
+        sp.gammainc, lambda a, x: mpmath.gammainc(a, 0, x, regularized=True), near_the_left, orders, rtol=1e-9
+    )
+    assert_derivatives(
+        sp.gammaincc, lambda a, x: mpmath.gammainc(a, x, regularized=True), [(0.05, 9), (3.5, 300)], orders, rtol=1e-11
+    )
+
+
+def test_incomplete_beta():
+    orders = [
+        (1, 0, 0),
+        (0, 1, 0),
+        (0, 0, 1),
+        (2, 0, 0),
+        (0, 2, 0),
+        (0, 0, 2),
+        (1, 1, 0),
+        (1, 0, 1),
+        (0, 1, 1),
+        (2, 1, 1),
+    ]
+    points = [(0.02, 0.5, 0.3), (2, 3, 0.42), (2, 3, 0.43), (1.5, 1, 1e-9), (4, 0.1, 0.999), (300, 200, 0.58)]
+    assert_derivatives(sp.betainc, lambda a, b, x: mpmath.betainc(a, b, 0, x, regularized=True), points, orders, 1e-9)
+
+
+def test_incomplete_functions_are_flat_in_their_parameters_at_the_ends():
+    assert_array_equal(partial(sp.gammainc, (1, 0))(np.full(2, 2.5), np.array([0, np.inf])), 0)
+    assert_array_equal(partial(sp.gammainc, (0, 1))(np.array([1, 2.5, 2.5]), np.array([0, 0, np.inf])), [1, 0, 0])
+    assert_array_equal(partial(sp.betainc, (1, 1, 0))(np.full(2, 2.5), np.full(2, 0.5), np.array([0.0, 1.0])), 0)
+    assert np.isnan(partial(sp.gammainc, (1, 0))(-1.0, 1.0))
+
+
+def test_student_distribution_function_near_its_centre():
+    def reference(df, t):
+        return 0.5 + t * mpmath.hyp2f1(0.5, (df + 1) / 2, 1.5, -t * t / df) / mpmath.sqrt(df) / mpmath.beta(df / 2, 0.5)
+
+    points = [(3, 0), (3, 1e-9), (0.7, -2), (40, -6)]
+    assert_derivatives(sp.stdtr, reference, points, [(1, 0), (0, 1), (2, 0), (1, 1)], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "points"),
+    [
+        (sp.log_ndtr, lambda x: mpmath.log(mpmath.ncdf(x)), [-1e6, -300, -20.001, -19.999, 0, 8]),
+        (sp.erfcx, lambda x: mpmath.exp(x * x) * mpmath.erfc(x), [-5, 0, 14.1, 14.2, 1e5]),
+        (sp.expit, lambda x: 1 / (1 + mpmath.exp(-x)), [-600, -1, 0.5, 40]),
+        (sp.log_expit, lambda x: -mpmath.log1p(mpmath.exp(-x)), [-40, 0, 600]),
+        (sp.rgamma, mpmath.rgamma, [-3, -1, 0, 0.49, 0.5, 6]),
+        (sp.exprel, lambda x: mpmath.hyp1f1(1, 2, x), [0, 1e-9, 0.499, 0.5, -30]),
+    ],
+    ids=lambda thing: thing.__name__ if isinstance(thing, np.ufunc) else "",
+)
+def test_two_derivatives_in_the_tails(function, reference, points):
+    assert_derivatives(function, reference, points, [(1,), (2,)], rtol=1e-10, digits=60)
+
+
+def test_xlogy_at_a_zero_factor(mode):
+    by_x, by_y = ut.grad(lambda x, y: sp.xlogy(x, y).sum(), (0, 1))(np.zeros(2), np.array([np.e, 0]))
+    assert_array_equal(by_x, [1, -np.inf])
+    assert_array_equal(by_y, 0)
+    assert partial(sp.xlogy, (1, 1))(0.0, 4.0) == 0.25
+
+
+def test_logsumexp_keeps_small_terms_and_ignores_absent_ones(mode):
+    x = np.array([[0, -50, -np.inf], [-np.inf, -np.inf, -np.inf]])
+    assert_allclose(special.logsumexp(ut.asarray(x), 1), [np.exp(-50), -np.inf], rtol=1e-14)
+    assert_allclose(ut.grad(lambda x: special.logsumexp(x, 1).sum())(x), [[1, np.exp(-50), 0], [0, 0, 0]], rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda v: sp.jv(v, 1.0), lambda n: special.polygamma(n, 1.0), lambda x: abs(sp.gamma(x + 1j)), sp.spence],
+    ids=["order", "polygamma", "complex", "unknown"],
+)
+def test_what_has_no_rule_raises(function):
+    with pytest.raises(ut.GradientError, match="no gradient rule"):
+        ut.grad(function)(2.0)
+
+
+def test_points_outside_the_support_add_nothing_to_a_gradient(mode):
+    times = np.array([-1.0, 0.0, 2.0, np.inf])
+    # Only t = 2 counts: d/ds (1 - exp(-(t/s)^c)) = -c (t/s)^c exp(-(t/s)^c) / s, and the slope in c is 0 at t = s.
+    gradient = ut.grad(lambda p: stats.weibull_min.cdf(times, p[0], scale=p[1]).sum())(np.array([0.5, 2.0]))
+    assert_allclose(gradient, [0, -0.25 / np.e], atol=1e-16)
+    assert_array_equal(stats.gamma.logpdf(ut.asarray([-np.inf, np.inf]), 2.0), -np.inf)
+
+
+def test_the_hazard_of_the_normal_far_out():
+    assert ut.grad(stats.norm.logsf)(1e4) == pytest.approx(-(1e4 + 1e-4), rel=1e-14)
+
+
+def test_without_arrays_the_distributions_are_scipys():
+    assert type(stats.norm.logpdf(np.zeros(2))) is np.ndarray
+    assert stats.gamma(3.0, scale=2.0).mean() == 6
+    assert stats.norm.rvs(size=3, random_state=0).shape == (3,)
