@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-
 import undertow as ut
 from operations.table import Call, Plain, Row
 
@@ -96,6 +95,7 @@ def check_value(row: Row, sample: Call, only_first: bool = False, aliasing: bool
         try:
             expected = _run(row, sample, theirs)
         except _ERRORS as error:
+            assert sample is not row.calls[0], "A row's first call must be one that NumPy accepts."
             try:
                 _run(row, sample, ours)
             except tuple(kind for kind in _ERRORS if isinstance(error, kind)) as own:

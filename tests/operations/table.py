@@ -118,6 +118,14 @@ def assorted(*shape: int, low: float = -2.0, high: float = 2.0, kinds: str = "fc
     return [array for array in arrays if array.dtype.kind in kinds]
 
 
+def each(function: Callable[..., Any], *variants: Any, shape: tuple[int, ...] = (3, 5), **options: Any) -> Row:
+    """A row with each variant of the other arguments on one array, then the first on arrays of every kind."""
+    calls = [v if isinstance(v, Call) else call(v) for v in variants] or [call()]
+    arrays = [*assorted(*shape)[1:], transposed(reals(*shape)), reals(0, *shape[1:]), reals(), reals(7)]
+    pairs = [*((reals(*shape), variant) for variant in calls), *((x, calls[0]) for x in arrays)]
+    return row(function, *(call(x, *v.arguments, **v.keywords) for x, v in pairs), **options)
+
+
 def discover() -> dict[str, Row]:
     """Every row, by `family.name`."""
     global _random

@@ -1,25 +1,56 @@
 """`import undertow.numpy as np` replaces `import numpy as np`, for code that NumPy cannot dispatch.
 
-Creation functions return `Array`s, and lists of `Array`s are accepted wherever an array is. A function that is given
-no `Array` is NumPy's own, and so is whatever needs no gradient, such as `random` and `pi`.
+Creation functions return `Array`s, and lists of `Array`s are accepted wherever an array is. Any other function that is
+given no `Array` is NumPy's own, and so is whatever needs no gradient, such as `random` and `pi`. This is also the Array
+API namespace of `Array`.
 """
 
 from typing import Any as _Any
 
 import numpy as _numpy
+from undertow.numpy import (  # noqa: F401
+    assigning,
+    calculus,
+    counting,
+    creation,
+    diagonals,
+    einsums,
+    elementwise,
+    fallback,
+    fft,
+    inspection,
+    joining,
+    linalg,
+    mapping,
+    moments,
+    namespace,
+    nans,
+    padding,
+    polynomials,
+    products,
+    quantiles,
+    ranges,
+    rearranging,
+    reductions,
+    scans,
+    selecting,
+    sets,
+    shapes,
+    signal,
+    sorting,
+    ufuncs,
+)
+from undertow.tracing.methods import API_VERSIONS as _API_VERSIONS
 
-from undertow.numpy import creation, fallback, namespace, products, reductions, shapes, ufuncs  # noqa: F401
+__array_api_version__ = _API_VERSIONS[-1]
+__array_namespace_info__ = _numpy.__array_namespace_info__
 
 # Importing a submodule makes it an attribute of this package, where it would hide a function of the same name.
-for _name in [name for name in globals() if callable(getattr(_numpy, name, None)) and not name.startswith("_")]:
+for _name in [name for name in globals() if callable(vars(_numpy).get(name)) and not name.startswith("_")]:
     del globals()[_name]
 
-__all__ = [name for name in _numpy.__all__ if not name.startswith("_")]
+_attribute, __dir__, __all__ = namespace.mirror(_numpy)
 
 
 def __getattr__(name: str) -> _Any:
-    return globals().setdefault(name, namespace.counterpart(getattr(_numpy, name)))
-
-
-def __dir__() -> list[str]:
-    return __all__
+    return globals().setdefault(name, _attribute(name))

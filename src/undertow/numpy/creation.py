@@ -1,24 +1,28 @@
-"""Making arrays. In `undertow.numpy` these always give an `Array`; plain NumPy reaches them through `like=`."""
+"""Making arrays. In `undertow.numpy` these always give an `Array`; plain NumPy reaches them through `like=`.
+
+What an `Array` cannot hold, such as strings, dates and objects, is left to NumPy.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
-
 from undertow.ir import DType, Var
 from undertow.numpy.shapes import as_shape
 from undertow.primitives import views
 from undertow.tracing import array as arrays
 from undertow.tracing.array import Array, as_array, cell, holds_array, operand
-from undertow.tracing.borrowing import check_dtype
+from undertow.tracing.borrowing import copied
 from undertow.tracing.dispatch import implements
+from undertow.tracing.methods import check_device
 from undertow.tracing.ops import fitted
 from undertow.tracing.recorder import record
 
 
 def _checked(shape: tuple[int, ...], dtype: DType) -> None:
-    check_dtype(dtype)
     np.broadcast_to(np.empty((), dtype), shape)  # NumPy refuses negative lengths and impossible sizes
 
 
@@ -27,28 +31,46 @@ def _constant(shape: tuple[int, ...], dtype: DType, number: int) -> Var:
     return views.full(shape, number, dtype)
 
 
-def _filled(shape: tuple[int, ...], dtype: DType | None, fill: Var) -> Var:
-    dtype = fill.dtype if dtype is None else dtype
+def _filled(shape: tuple[int, ...], dtype: DType, fill: Var) -> Var:
     _checked(shape, dtype)
     return fitted(shape, dtype, fill)
 
 
-@implements(np.zeros, np.empty)
-def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None) -> Array:
-    return cell(record((_constant, as_shape(shape), np.dtype(dtype), 0)))
+def _made(op: Any, shape: Any, dtype: Any, order: Any, device: Any, *fill: Any) -> Any:
+    shape = as_shape(shape)
+    if device is not None:
+        check_device(device)
+    made = cell(record((op[0], shape, dtype, *op[1:]), *fill))
+    return made.copy("F") if order == "F" else made
 
 
-@implements(np.ones)
-def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None) -> Array:
-    return cell(record((_constant, as_shape(shape), np.dtype(dtype), 1)))
+def _is_numeric(dtype: DType) -> bool:
+    return dtype.kind in "biufc" and dtype.isnative
+
+
+def _uniform(function: Any, number: int) -> Callable[..., Any]:
+    @implements(function)
+    def uniform(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None) -> Any:
+        dtype = np.dtype(dtype)
+        if not _is_numeric(dtype):
+            return function(shape, dtype, order)
+        return _made((_constant, number), shape, dtype, order, device)
+
+    return uniform
+
+
+zeros, ones, empty = _uniform(np.zeros, 0), _uniform(np.ones, 1), _uniform(np.empty, 0)
 
 
 @implements(np.full)
 def full(
-    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None
-) -> Array:
-    fill = operand(fill_value if holds_array(fill_value) else np.asarray(fill_value, dtype))
-    return cell(record((_filled, as_shape(shape), None if dtype is None else np.dtype(dtype)), fill))
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
+) -> Any:
+    fill = as_array(fill_value) if holds_array(fill_value) else np.asarray(fill_value, dtype)
+    dtype = fill.dtype if dtype is None else np.dtype(dtype)
+    if not _is_numeric(dtype):
+        return np.full(shape, np.asarray(fill), dtype, order)
+    return _made((_filled,), shape, dtype, order, device, operand(fill))
 
 
 def _like(prototype: Any, shape: Any, dtype: Any) -> tuple[Any, Any]:
@@ -56,18 +78,17 @@ def _like(prototype: Any, shape: Any, dtype: Any) -> tuple[Any, Any]:
     return x.shape if shape is None else shape, x.dtype if dtype is None else dtype
 
 
-@implements(np.zeros_like, np.empty_like)
-def zeros_like(
-    a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
-) -> Array:
-    return zeros(*_like(a, shape, dtype))
+def _uniform_like(function: Any, make: Callable[..., Any]) -> None:
+    @implements(function)
+    def uniform_like(
+        a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+    ) -> Any:
+        return make(*_like(a, shape, dtype), "F" if order == "F" else "C", device=device)
 
 
-@implements(np.ones_like)
-def ones_like(
-    a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
-) -> Array:
-    return ones(*_like(a, shape, dtype))
+_uniform_like(np.zeros_like, zeros)
+_uniform_like(np.ones_like, ones)
+_uniform_like(np.empty_like, empty)
 
 
 @implements(np.full_like)
@@ -75,24 +96,43 @@ def full_like(
     a: Any,
     fill_value: Any,
     dtype: Any = None,
-    order: str = "K",
+    order: Any = "K",
     subok: bool = True,
     shape: Any = None,
     *,
     device: Any = None,
-) -> Array:
+) -> Any:
     shape, dtype = _like(a, shape, dtype)
-    return full(shape, fill_value, dtype)
+    return full(shape, fill_value, dtype, "F" if order == "F" else "C", device=device)
 
 
-@implements(np.asarray, np.asanyarray)
+@implements(np.asarray)
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: bool | None = None, like: Any = None
-) -> Array:
-    result = arrays.asarray(a, dtype)
+) -> Any:
+    check_device(device)
+    if type(a) is np.ndarray and a.dtype == object and dtype is not None and a.size:
+        a = a.tolist()
+    if holds_array(a):
+        result = arrays.asarray(a, dtype)
+    else:
+        plain = np.asarray(a, dtype)
+        if plain.dtype.kind not in "biufc":
+            return np.asarray(a, dtype, order, copy=copy)
+        result = cell(copied(plain))
+    if not isinstance(result, Array):
+        return result
+    if order in ("C", "F") and not result.flags[order]:
+        result = result.copy(order)
     if copy is False and result is not a:
         raise ValueError("asarray: unable to avoid a copy. Only an Array of the right dtype can be used as it is.")
-    return cell(result._value) if copy and result is a else result
+    return cell(result._value) if (copy and result is a) or result._is_scalar else result
+
+
+@implements(np.asanyarray)
+def asanyarray(a: Any, dtype: Any = None, order: Any = None, **keywords: Any) -> Any:
+    is_subclass = isinstance(a, np.ndarray) and type(a) is not np.ndarray
+    return (np.asanyarray if is_subclass else asarray)(a, dtype, order, **keywords)
 
 
 @implements(np.array)
@@ -105,16 +145,58 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
     like: Any = None,
-) -> Array:
-    result = asarray(object, dtype, copy=copy)
+) -> Any:
+    result = (asanyarray if subok else asarray)(object, dtype, order, copy=copy)
     return result.reshape((1,) * (ndmin - result.ndim) + result.shape) if ndmin > result.ndim else result
 
 
 @implements(np.copy)
-def copy(a: Any, order: Any = "K", subok: bool = False) -> Array:
-    return array(a)
+def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return array(a, order=order, subok=subok)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+    wanted = {requirement[0].upper() for requirement in requirements or ()} - {"E"}
+    x = asarray(a, dtype, "F" if "F" in wanted else "C" if "C" in wanted else None)
+    return x if all(x.flags[flag] for flag in wanted) else x.copy("F" if "F" in wanted else "C")
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    check_device(device)
+    return as_array(x).astype(dtype, copy=copy)
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
+    items = list(iter if count < 0 else islice(iter, count))
+    return asarray(items if holds_array(items) and len(items) >= count else np.fromiter(items, dtype, count), dtype)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+    """An `Array` with the contents of any array that speaks DLPack. Only another `Array` is not copied."""
+    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), device=device, copy=copy)
+
+
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    """As `numpy.asarray_chkfinite`."""
+    x = asarray(a, dtype, order)
+    if x.dtype.kind in "fc" and not np.isfinite(x).all():
+        raise ValueError("array must not contain infs or NaNs")
+    return x
 
 
 # What `undertow.numpy` offers even when no argument is an `Array`.
 CREATORS = {np.zeros, np.empty, np.ones, np.full, np.zeros_like, np.empty_like, np.ones_like, np.full_like}
-CREATORS |= {np.asarray, np.asanyarray, np.array, np.copy}
+CREATORS |= {np.asarray, np.asanyarray, np.array, np.copy, np.ascontiguousarray, np.asfortranarray, np.fromiter}

@@ -2,48 +2,86 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-
 from undertow.errors import GradientError
 from undertow.tracing import borrowing, levels
 from undertow.tracing.array import Array, cell, wrap
+from undertow.tracing.batches import for_each_example, is_batched
 from undertow.tracing.callsites import user_line
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.recorder import live_levels, read
 from undertow.tracing.values import Value
 
+# What a function may return beside `Array`s without taking a differentiable number out of sight.
+_DISCRETE = (int, str, np.dtype, type, slice)
 
-def _map_leaves(function: Any, thing: Any) -> Any:
+
+def map_leaves(function: Callable[[Any], Any], thing: Any) -> Any:
     if isinstance(thing, dict):
-        return {key: _map_leaves(function, item) for key, item in thing.items()}
-    if not isinstance(thing, list | tuple):
+        return {key: map_leaves(function, item) for key, item in thing.items()}
+    if not isinstance(thing, (list, tuple)):
         return function(thing)
-    items = [_map_leaves(function, item) for item in thing]
+    items = [map_leaves(function, item) for item in thing]
     return type(thing)(*items) if hasattr(thing, "_fields") else type(thing)(items)
+
+
+def is_numeric(thing: Any) -> bool:
+    return (type(thing) is np.ndarray and thing.dtype.kind in "biufc") or isinstance(thing, (np.number, np.bool))
+
+
+def _leaves(wanted: Callable[[Any], bool], thing: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, thing)
+    return list(filter(wanted, found))
+
+
+def _is_array(thing: Any) -> bool:
+    return isinstance(thing, Array)
+
+
+def values_in(thing: Any) -> list[Value]:
+    return [array._value for array in _leaves(_is_array, thing)]
+
+
+def _replaced(wanted: Callable[[Any], bool], thing: Any, make: Callable[[Any, Any], Any], new: Any) -> Any:
+    remaining = iter(new)
+    return map_leaves(lambda leaf: make(leaf, next(remaining)) if wanted(leaf) else leaf, thing)
+
+
+def _snapshot(array: Array, data: np.ndarray) -> Any:
+    view = data.view()
+    view.flags.writeable = False
+    return view[()] if array._is_scalar else view
 
 
 def eagerly(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, list[Value]]:
     """Call a NumPy function on read-only snapshots. Returns its result in `Array`s, and its operands' values."""
-    operands: list[Value] = []
+    operands = values_in((arguments, keywords))
+    # An `Array` in a container of another kind would be dispatched on again, without end.
+    function = getattr(function, "_implementation", function)
+    result = None
 
-    def snapshot(thing: Any) -> Any:
-        if not isinstance(thing, Array):
-            return thing
-        operands.append(thing._value)
-        data = read(operands[-1]).view()
-        data.flags.writeable = False
-        return data
+    def numeric_results(*arrays: np.ndarray) -> list[Any]:
+        nonlocal result
+        positional, named = _replaced(_is_array, (arguments, keywords), _snapshot, arrays)
+        with np.errstate(all="ignore"):
+            result = function(*positional, **named)
+        return _leaves(is_numeric, result)
 
-    def recorded(thing: Any) -> Any:
-        if not isinstance(thing, np.ndarray | np.generic) or thing.dtype.kind not in "biufc":
-            return thing
-        return (cell if isinstance(thing, np.ndarray) else wrap)(borrowing.copied(np.asarray(thing)))
+    if any(map(is_batched, operands)):
+        values = for_each_example(numeric_results, operands)
+        if not values:
+            read(next(filter(is_batched, operands)))  # raises: the answer differs between examples
+    else:
+        values = [borrowing.copied(np.asarray(part)) for part in numeric_results(*map(read, operands))]
+    return _replaced(is_numeric, result, _as_array, values), operands
 
-    arguments, keywords = _map_leaves(snapshot, (arguments, keywords))
-    with np.errstate(all="ignore"):
-        return _map_leaves(recorded, function(*arguments, **keywords)), operands
+
+def _as_array(original: Any, value: Value) -> Array:
+    return cell(value) if isinstance(original, np.ndarray) else wrap(value)
 
 
 def without_rule(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -59,16 +97,16 @@ def without_rule(function: Any, arguments: tuple[Any, ...], keywords: dict[str, 
         )
 
     def guarded(thing: Any) -> Any:
-        # What comes back in any other form, or is written into an ndarray, would carry the values off unwatched.
-        if isinstance(thing, Array):
-            thing._value = levels.attach(operands, [thing._value], refuse)[0]
-        elif isinstance(thing, float | complex | np.ndarray):
+        # What comes back in any other form, or is written elsewhere, would carry the values off unwatched.
+        if not isinstance(thing, (Array, *_DISCRETE)):
             refuse()
+        if isinstance(thing, Array) and thing._value.signature.inexact:
+            thing._value = levels.attach(operands, [thing._value], refuse)[0]
         return thing
 
-    if result is None or keywords.get("out") is not None:
+    if keywords.get("out") is not None:
         refuse()
-    return _map_leaves(guarded, result)
+    return map_leaves(guarded, result)
 
 
 TABLE.without_rule = without_rule

@@ -1,48 +1,47 @@
-"""Changes of shape, which give views where NumPy's do, and joining."""
+"""Changes of shape, which give views where NumPy's do."""
 
 from __future__ import annotations
 
+import inspect
 import operator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
-from undertow.ir import Var
-from undertow.numpy.outputs import deliver
-from undertow.primitives.elementwise import cast
-from undertow.primitives.views import joined, reshaped
+import numpy as np
 from undertow.tracing import lenses
-from undertow.tracing.array import Array, apply, as_array, cell, viewed
+from undertow.tracing.array import Array, as_array, cell, viewed
 from undertow.tracing.dispatch import implements
 from undertow.tracing.recorder import record1
+from undertow.tracing.values import Signature
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    if type(shape) is int:
+        return (shape,)
+    return tuple(map(operator.index, shape)) if type(shape) is tuple or np.iterable(shape) else (operator.index(shape),)
 
 
-@implements(np.shape)
-def shape(a: Any) -> tuple[int, ...]:
-    return as_array(a).shape
+def at_least(name: str, a: Any, axes: int) -> Array:
+    x = as_array(a)
+    if x.ndim < axes:
+        raise ValueError(f"{name}: expected an array with at least {axes} axes, got shape {x.shape}.")
+    return x
 
 
-@implements(np.ndim)
-def ndim(a: Any) -> int:
-    return as_array(a).ndim
-
-
-@implements(np.size)
-def size(a: Any, axis: Any = None) -> int:
-    return np.size(as_array(a)._skeleton(), axis)
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """An index for one axis, which is not negative."""
+    return (*[slice(None)] * axis, index)
 
 
 @lru_cache(maxsize=4096)
-def _reshaping(base: tuple[int, ...], ops: tuple[Any, ...], new: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
+def _reshaping(base: Signature, ops: tuple[Any, ...], new: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
     """The new shape with -1 filled in, and whether NumPy would give a view."""
-    skeleton = lenses.skeleton(base, 1, ops)
-    new = lenses.skeleton(skeleton.shape, 1, ()).reshape(new).shape
+    skeleton = lenses.skeleton(base.shape, base.dtype, ops)
+    new = lenses.skeleton(skeleton.shape, np.dtype(bool), ()).reshape(new).shape
     try:
         skeleton.reshape(new, copy=False)
     except ValueError:
@@ -53,9 +52,11 @@ def _reshaping(base: tuple[int, ...], ops: tuple[Any, ...], new: tuple[int, ...]
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     x = as_array(a)
+    if order not in ("C", "F", "A", None):
+        raise ValueError(f"reshape: expected the order 'C', 'F' or 'A', got {order!r}.")
     if order == "F" or (order == "A" and np.isfortran(x._skeleton())):
         return transpose(reshape(transpose(x), as_shape(shape)[::-1], copy=copy))
-    new, aliases = _reshaping(x._base.shape, tuple(op for op, _ in x._lenses), as_shape(shape))
+    new, aliases = _reshaping(x._base._value.signature, tuple([op for op, _ in x._lenses]), as_shape(shape))
     if aliases and not copy:
         return viewed(x, lenses.reshape, new)
     if copy is False:
@@ -75,7 +76,7 @@ def ravel(a: Any, order: str = "C") -> Array:
 @implements(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Array:
     x = as_array(a)
-    axes = tuple(reversed(range(x.ndim))) if axes is None else normalize_axis_tuple(axes, x.ndim)
+    axes = tuple(range(x.ndim - 1, -1, -1)) if axes is None else normalize_axis_tuple(as_shape(axes), x.ndim)
     if len(axes) != x.ndim:
         raise ValueError(f"transpose: axes don't match array: expected {x.ndim} of them, got {axes}.")
     return viewed(x, lenses.transpose, axes)
@@ -92,16 +93,25 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
 
 @implements(np.matrix_transpose)
 def matrix_transpose(x: Any) -> Array:
-    if ndim(x) < 2:
-        raise ValueError(f"matrix_transpose: expected at least two axes, got shape {shape(x)}.")
+    x = at_least("matrix_transpose", x, 2)
     return swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     x = as_array(a)
-    # NumPy moves the axes of an empty array whose lengths name them.
-    return transpose(x, np.moveaxis(np.empty(range(x.ndim)), source, destination).shape)
+    return transpose(x, np.moveaxis(_axis_names(x), source, destination).shape)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    x = as_array(a)
+    return transpose(x, np.rollaxis(_axis_names(x), axis, start).shape)
+
+
+def _axis_names(x: Array) -> np.ndarray:
+    """An empty array whose lengths name the axes of `x`, to see where NumPy moves them."""
+    return np.empty(range(x.ndim))
 
 
 @implements(np.expand_dims)
@@ -122,40 +132,73 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
     return viewed(x, lenses.broadcast, np.broadcast_to(x._skeleton(), as_shape(shape)).shape)
 
 
-def _concatenate(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
-    first = parts[0]
-    if not first.ndim:
-        raise ValueError("concatenate: zero-dimensional arrays cannot be concatenated. Use np.stack.")
-    axis = normalize_axis_index(axis, first.ndim)
-    dtype = np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype
-    for part in parts:
-        if part.ndim != first.ndim or any(a != b for i, (a, b) in enumerate(zip(part.shape, first.shape)) if i != axis):
-            raise ValueError(
-                f"concatenate: shapes must match except along axis {axis}, got {first.shape} and {part.shape}. "
-                "Reshape the parts, or choose another axis."
-            )
-        if not np.can_cast(part.dtype, dtype, casting):
-            raise TypeError(f"concatenate: cannot cast from {part.dtype} to {dtype} according to the rule {casting!r}.")
-    return joined([cast(part, dtype) for part in parts], axis)
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
+    arrays = list(map(as_array, args))
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
 
 
-def _stack(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
-    first = parts[0].shape
-    if any(part.shape != first for part in parts):
-        shapes = ", ".join(map(str, dict.fromkeys(part.shape for part in parts)))
-        raise ValueError(f"stack: all input arrays must have the same shape, got {shapes}. Pad or concatenate them.")
-    axis = normalize_axis_index(axis, len(first) + 1)
-    return _concatenate(axis, dtype, casting, *(reshaped(x, (*first[:axis], 1, *first[axis:])) for x in parts))
+def _raising(function: Any) -> Callable[..., Any]:
+    def raised(a: Any) -> Array:
+        x = as_array(a)
+        shape = function(x._skeleton()).shape
+        return x if shape == x.shape else viewed(x, lenses.reshape, shape)
+
+    return implements(function)(lambda *arys: raised(*arys) if len(arys) == 1 else tuple(map(raised, arys)))
 
 
-@implements(np.concatenate)
-def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
-    if axis is None:
-        arrays, axis = map(ravel, arrays), 0
-    op = _concatenate, axis, None if dtype is None else np.dtype(dtype), casting
-    return deliver("concatenate", apply(op, *arrays), out)
+atleast_1d, atleast_2d, atleast_3d = map(_raising, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
 
 
-@implements(np.stack)
-def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
-    return deliver("stack", apply((_stack, axis, None if dtype is None else np.dtype(dtype), casting), *arrays), out)
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Array:
+    x = as_array(m)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim))]
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Array:
+    return at_least("flipud", m, 1)[::-1]
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Array:
+    return at_least("fliplr", m, 2)[:, ::-1]
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
+    x = as_array(m)
+    first, second = normalize_axis_tuple(axes, x.ndim)
+    turned = flip(x, ((), second, (first, second), first)[k % 4])
+    return swapaxes(turned, first, second) if k % 2 else turned
+
+
+@implements(sliding_window_view)
+def windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False) -> Array:
+    if writeable:
+        raise TypeError("sliding_window_view: writeable=True is not supported. Assign to slices of the array itself.")
+    x = as_array(x)
+    sliding_window_view(x._skeleton(), window_shape, axis)  # NumPy checks the arguments
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    for window in zip(as_shape(window_shape), axes):
+        x = viewed(x, lenses.windows, window)
+    return x
+
+
+@implements(np.ndarray.view)
+def view(a: Array, dtype: Any = None, type: Any = None) -> Array:
+    is_class = inspect.isclass(dtype) and issubclass(dtype, np.ndarray)
+    if dtype is None or is_class or np.dtype(dtype) == a.dtype:
+        return a[...]
+    old, new = a.dtype, a._skeleton().view(dtype).dtype
+    if {old.kind, new.kind} == {"f", "c"} and np.finfo(old).dtype == np.finfo(new).dtype:
+        return viewed(a, lenses.paired, new)
+    if old.itemsize == new.itemsize and new.kind in "biuf" and not {old.kind, new.kind}.isdisjoint("biu"):
+        return viewed(a, lenses.bits, new)
+    raise TypeError(
+        f"view: an Array of {old} cannot be seen as {new}. Only complex numbers as pairs of reals, and integers of "
+        "the same size, can. Use np.asarray(x).view(dtype)."
+    )

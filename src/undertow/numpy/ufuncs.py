@@ -1,75 +1,93 @@
-"""Ufuncs with keywords, their methods, and the elementwise functions that are not ufuncs."""
+"""Ufuncs called with keywords."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-
-from undertow.ir import Var
 from undertow.numpy import outputs
-from undertow.primitives import elementwise as e
-from undertow.tracing.array import Array, apply, as_array, call_ufunc
-from undertow.tracing.dispatch import TABLE, implements
-from undertow.tracing.ops import promoted
-from undertow.tracing.recorder import live_levels
+from undertow.numpy.reductions import as_mask
+from undertow.numpy.shapes import moveaxis
+from undertow.numpy.ufunc_methods import METHODS
+from undertow.tracing.array import Array, as_array, asarray, call_ufunc
+from undertow.tracing.dispatch import TABLE
+
+_NUMBERS = (int, float, complex)
 
 
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if method != "__call__" or keywords.keys() - {"out"} or ufunc.nout != 1:
-        return TABLE.without_rule(getattr(ufunc, method), inputs, keywords)
-    rebindable = outputs.can_rebind(keywords["out"])
-    (out,) = keywords["out"]
-    result = call_ufunc(ufunc, inputs)
-    if rebindable and live_levels(result._value):
-        return outputs.rebound(ufunc.__name__, result, out)
-    return outputs.deliver(ufunc.__name__, result, out)
+    if method != "__call__":
+        return METHODS[method](ufunc, *inputs, **keywords)
+    if keywords.keys() == {"out"} and outputs.can_rebind(keywords["out"]):
+        return _in_place(ufunc, inputs, *keywords["out"])
+    return call(ufunc, *inputs, **keywords)
 
 
 TABLE.ufunc_call = ufunc_call
 
 
-def _where(condition: Var, x: Var, y: Var) -> Var:
-    return e.where(e.cast(condition, np.dtype(bool)), *promoted(x, y))
+def _in_place(ufunc: np.ufunc, inputs: tuple[Any, ...], target: np.ndarray) -> Any:
+    """An in-place operator on an ndarray that nothing else can see. An `Array` takes its place if one has to."""
+    replacement = asarray(target)
+    call(ufunc, *(replacement if x is target else x for x in inputs), out=(replacement,))
+    if outputs.needs_array(replacement._value):
+        return replacement
+    return outputs.deliver(ufunc.__name__, replacement, target)
 
 
-@implements(np.where)
-def where(condition: Any, *choices: Any) -> Any:
-    if not choices:
-        return np.nonzero(as_array(condition))
-    if len(choices) != 2:
-        raise ValueError("where: either both or neither of x and y should be given.")
-    return apply(_where, condition, *choices)
+def _in_loop_dtypes(ufunc: np.ufunc, inputs: tuple[Any, ...], signature: Any, casting: Any) -> tuple[Any, ...]:
+    given = [x if type(x) in _NUMBERS else as_array(x) for x in inputs]
+    kinds = (*(type(x) if type(x) in _NUMBERS else x.dtype for x in given), *[None] * ufunc.nout)
+    options = {} if signature is None else {"signature": signature}
+    dtypes = ufunc.resolve_dtypes(kinds, casting=casting, **options)
+    return tuple(map(asarray, given, dtypes))
 
 
-def _clip_below(x: Var, low: Var) -> Var:
-    x, low = promoted(x, low)
-    return e.where((x > low) | e.isnan(x), x, low)
+def call(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    signature: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
+    **core: Any,
+) -> Any:
+    name = ufunc.__name__
+    outs = out or (None,) * ufunc.nout
+    # A large ndarray that is an operand is read-only while a gradient is taken, so a target is read from a copy.
+    plain = [target for target in outs if isinstance(target, np.ndarray)]
+    inputs = tuple(asarray(x) if _overlaps(x, plain) else x for x in inputs) if plain else inputs
+    if dtype is not None:
+        signature = (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)
+    if signature is not None or casting != "same_kind":
+        inputs = _in_loop_dtypes(ufunc, inputs, signature, casting)
+    results = _with_core_axes(ufunc, inputs, core) if core else call_ufunc(ufunc, inputs)
+
+    def finished(result: Any, target: Any) -> Any:
+        shape = np.broadcast_shapes(result.shape, np.shape(where), () if target is None else np.shape(target))
+        if target is not None:
+            outputs.check_cast(name, result.dtype, target.dtype, casting)
+        if where is not True:
+            kept = np.zeros_like(result) if target is None else asarray(target)
+            result = np.where(as_mask(where, shape), result.astype(kept.dtype), kept)
+        return outputs.deliver(name, result if result.shape == shape else np.broadcast_to(result, shape), target)
+
+    return finished(results, outs[0]) if ufunc.nout == 1 else tuple(map(finished, results, outs))
 
 
-def _clip_above(x: Var, high: Var) -> Var:
-    x, high = promoted(x, high)
-    return e.where((x < high) | e.isnan(x), x, high)
+def _overlaps(operand: Any, targets: list[np.ndarray]) -> bool:
+    return isinstance(operand, np.ndarray) and any(np.may_share_memory(operand, target) for target in targets)
 
 
-@implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    result = as_array(a).copy()
-    for op, bound in (_clip_below, a_min if min is None else min), (_clip_above, a_max if max is None else max):
-        if type(bound) is int and result.dtype.kind in "iu":
-            limits = np.iinfo(result.dtype)
-            bound = sorted((limits.min, bound, limits.max))[1]
-        if bound is not None:
-            result = apply(op, result, bound)
-    return outputs.deliver("clip", result, out)
-
-
-@implements(np.real)
-def real(val: Any) -> Array:
-    x = as_array(val)
-    return apply(e.real, x) if x.dtype.kind == "c" else x
-
-
-@implements(np.imag)
-def imag(val: Any) -> Array:
-    return apply(e.imag, val)
+def _with_core_axes(ufunc: np.ufunc, inputs: tuple[Any, ...], core: dict[str, Any]) -> Array:
+    """A generalised ufunc that is told which axes to work on."""
+    if "axes" not in core:
+        return TABLE.call(ufunc, inputs, core)
+    axes = [(item,) if isinstance(item, int) else tuple(item) for item in core.pop("axes")]
+    moved = tuple(moveaxis(x, given, range(-len(given), 0)) for x, given in zip(inputs, axes))
+    result: Any = TABLE.call(ufunc, moved, core) if core else call_ufunc(ufunc, moved)
+    last = axes[ufunc.nin] if len(axes) > ufunc.nin else ()
+    return moveaxis(result, range(-len(last), 0), last).copy()

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-
 from undertow.ir import DType, Kind, Operand, Primitive, Type, Var
 from undertow.primitives.rules import broadcast_shapes, each
 
@@ -98,6 +97,12 @@ def _power_base(out: Var, x: Var, y: Var) -> Var:
     return scale(y, power(x, y - 1))
 
 
+def _make_complex(real: Any, imag: Any) -> Any:
+    z = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
+    z.real, z.imag = real, imag
+    return z
+
+
 def _real_dtype(dtype: DType) -> DType:
     return np.empty(0, dtype).real.dtype
 
@@ -124,6 +129,15 @@ real = elementwise("real", np.real, _real_dtype, _passed)
 imag = elementwise(
     "imag", np.imag, _real_dtype, lambda g, _, z: cast(g, z.dtype) * -1j if z.dtype.kind == "c" else None
 )
+# `real + 1j * imag` would turn an infinite imaginary part into a NaN real part.
+make_complex = elementwise(
+    "complex",
+    _make_complex,
+    lambda *parts: np.promote_types(_same(*parts), np.complex64),
+    lambda g, *_: real(g),
+    lambda g, *_: -imag(g),
+)
+bitcast = elementwise("bitcast", lambda x, dtype: x.view(dtype), lambda _, dtype: dtype, cost=0)
 conjugate: Primitive = ufunc(np.conjugate, lambda g, *_: conjugate(g))
 
 add = ufunc(np.add, _passed, _passed)
@@ -149,6 +163,9 @@ fmax = ufunc(np.fmax, *_share(lambda x, y: (x > y) | isnan(y)))
 fmin = ufunc(np.fmin, *_share(lambda x, y: (x < y) | isnan(y)))
 floor, ceil, trunc = map(ufunc, (np.floor, np.ceil, np.trunc))
 rint: Primitive = ufunc(np.rint)
+ldexp: Primitive = ufunc(np.ldexp, lambda g, _, x, n: ldexp(g, n), cost=SLOW)
+nextafter = ufunc(np.nextafter, _passed, cost=SLOW)
+spacing = ufunc(np.spacing, cost=SLOW)
 
 sqrt = smooth(np.sqrt, lambda out, x: 0.5 / out, cost=5)
 cbrt = smooth(np.cbrt, lambda out, x: (1 / 3) / (out * out))
@@ -178,8 +195,9 @@ logaddexp2 = smooth(np.logaddexp2, *_weights(exp2), cost=2 * SLOW)
 sin = smooth(np.sin, lambda _, x: cos(x))
 cos: Primitive = smooth(np.cos, lambda _, x: -sin(x))
 tan = smooth(np.tan, lambda out, x: out * out + 1)
-arcsin = smooth(np.arcsin, lambda _, x: 1 / sqrt((1 - x) * (1 + x)))
-arccos = smooth(np.arccos, lambda _, x: -1 / sqrt((1 - x) * (1 + x)))
+# On a branch cut, only the result tells which side a complex operand lies on.
+arcsin = smooth(np.arcsin, lambda out, x: 1 / (cos(out) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))))
+arccos = smooth(np.arccos, lambda out, x: -1 / (sin(out) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))))
 arctan = smooth(np.arctan, lambda _, x: 1 / (x * x + 1))
 arctan2 = smooth(
     np.arctan2,
@@ -190,7 +208,7 @@ sinh = smooth(np.sinh, lambda _, x: cosh(x))
 cosh: Primitive = smooth(np.cosh, lambda _, x: sinh(x))
 tanh = smooth(np.tanh, lambda out, x: (1 - out) * (1 + out))
 arcsinh = smooth(np.arcsinh, lambda out, x: 1 / cosh(out))
-arccosh = smooth(np.arccosh, lambda _, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+arccosh = smooth(np.arccosh, lambda out, x: 1 / (sinh(out) if x.dtype.kind == "c" else sqrt(x - 1) * sqrt(x + 1)))
 arctanh = smooth(np.arctanh, lambda _, x: 1 / ((1 - x) * (1 + x)))
 
 equal: Primitive = ufunc(np.equal)
@@ -201,4 +219,5 @@ isinf, isfinite, signbit = map(ufunc, (np.isinf, np.isfinite, np.signbit))
 logical_and, logical_or, logical_xor = map(ufunc, (np.logical_and, np.logical_or, np.logical_xor))
 logical_not, invert = map(ufunc, (np.logical_not, np.invert))
 bitwise_and, bitwise_or, bitwise_xor = map(ufunc, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
-left_shift, right_shift = map(ufunc, (np.left_shift, np.right_shift))
+left_shift, right_shift, bitwise_count = map(ufunc, (np.left_shift, np.right_shift, np.bitwise_count))
+gcd, lcm = ufunc(np.gcd, cost=SLOW), ufunc(np.lcm, cost=SLOW)

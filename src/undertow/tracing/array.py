@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-
-from undertow.errors import GradientError
-from undertow.ir import DType
+from undertow.ir import Primitive
 from undertow.primitives.elementwise import identity, where
+from undertow.primitives.indexing import scatter
 from undertow.tracing import borrowing, indexing, lenses, ops
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
+from undertow.tracing.methods import Methods, fixed
 from undertow.tracing.ops import UFUNC_OPS
-from undertow.tracing.recorder import live_levels, read, record, record1, record2, record_number
+from undertow.tracing.recorder import THREAD, record, record1, record2, record_number
 from undertow.tracing.trie import Op
 from undertow.tracing.values import Value
 
 # The numbers that travel as scalar inputs. Others, such as float16, travel as 0-d arrays.
 _SCALARS = frozenset({bool, float, complex} | {np.dtype(code).type for code in "?bhilqBHIfdFD"})
 _INT64_LIMIT = 1 << 63
+_SEQUENCES = (list, tuple)
+_NO_ARRAYS = _SCALARS | {int, np.ndarray}
+_OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple, range)
+_PYTHON_DATA = frozenset({int, float, complex, list, tuple})
+_PLAIN_HANDLER = np.ndarray.__array_ufunc__
 _PICK_FIRST = (lenses.index, (PICK,))
+_WRITE_FIRST = (lenses.KINDS[lenses.index].write, (PICK,))
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any], Array]:
@@ -32,10 +37,12 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any]
         result = Array()
         if isinstance(other, Array):
             result._value = record2(op, self._value, other._value)
-        elif type(other) is float:
+        elif type(other) in _SCALARS:
             result._value = record_number(op, self._value, other)
         elif type(other) is int and self._value.signature.inexact:
             result._value = record_number(op, self._value, float(other))
+        elif type(other) is np.ndarray and other.ndim:
+            result._value = record2(op, self._value, borrowing.borrow(other))
         elif _takes_part(other):
             return call_ufunc(ufunc, (other, self) if reflected else (self, other))
         else:
@@ -46,15 +53,21 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any]
 
 
 def _takes_part(other: Any) -> bool:
-    if isinstance(other, np.ndarray | np.generic | int | float | complex | list | tuple | range):
-        return True
-    return hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
+    return (isinstance(other, _OPERANDS) or hasattr(other, "__array__")) and not _handles_ufuncs(other)
+
+
+def _handles_ufuncs(other: Any) -> bool:
+    """Whether `other` is a container with labels or units, which converting would lose. It may hold an `Array`."""
+    handler = getattr(type(other), "__array_ufunc__", _PLAIN_HANDLER)
+    return handler is not _PLAIN_HANDLER and not isinstance(other, Array) and not hasattr(other, "__pandas_priority__")
 
 
 def _in_place(name: str, operator: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Array]:
     def in_place(self: Array, other: Any) -> Array:
         result = operator(self, other)
         if result is NotImplemented or (type(self) is Array and not self._value.signature.shape):
+            return result
+        if (levels := THREAD.recorder.levels) and levels[-1].rebinding:
             return result
         self._store(name, result._value)
         return self
@@ -87,16 +100,7 @@ def unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
     return operator
 
 
-def _method(function: Any) -> Callable[..., Any]:
-    def method(*arguments: Any, **keywords: Any) -> Any:
-        return TABLE.call(function, arguments, keywords)
-
-    method.__name__ = function.__name__
-    method.__doc__ = f"As `numpy.{function.__name__}`."
-    return method
-
-
-class Array:
+class Array(Methods):
     """An array that records what is done to it. Make one with `undertow.asarray`.
 
     It behaves as an ndarray does. Without axes it behaves as a NumPy scalar does, so `+=` gives a new one.
@@ -104,40 +108,16 @@ class Array:
 
     __slots__ = ("__weakref__", "_value")
     __array_priority__ = 2000  # above pandas' Series, so that it defers to our reflected operators
-    _value: Value
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self._value.signature.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._value.signature.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        return self._skeleton().strides
+    def _is_scalar(self) -> bool:
+        return type(self) is Array and not self._value.signature.shape
 
     def __len__(self) -> int:
-        if not self.shape:
+        shape = self.shape
+        if not shape:
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return shape[0]
 
     def __iter__(self) -> Iterator[Array]:
         if not self.shape:
@@ -165,7 +145,11 @@ class Array:
     __lt__, __le__, __gt__, __ge__ = map(_operator, (np.less, np.less_equal, np.greater, np.greater_equal))
     __eq__, __ne__ = map(_operator, (np.equal, np.not_equal))  # type: ignore[assignment]
     __neg__, __pos__, __abs__, __invert__ = map(unary, (np.negative, np.positive, np.absolute, np.invert))
-    __hash__ = None  # type: ignore[assignment]
+
+    def __hash__(self) -> int:
+        if not self._is_scalar:
+            raise TypeError("unhashable type: 'Array'. Only a scalar can be a key.")
+        return hash(self._constant("Using it as a key").item())
 
     def __rpow__(self, base: Any) -> Array:
         return call_ufunc(np.power, (base, self)) if _takes_part(base) else NotImplemented
@@ -182,6 +166,8 @@ class Array:
     # Dispatch from NumPy
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if len(inputs) > 1 and not _KNOWN.issuperset(map(type, inputs)) and any(map(_handles_ufuncs, inputs)):
+            return NotImplemented
         if keywords or method != "__call__":
             return TABLE.ufunc_call(ufunc, method, inputs, keywords)
         return call_ufunc(ufunc, inputs)
@@ -189,41 +175,24 @@ class Array:
     def __array_function__(self, function: Any, types: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
         return TABLE.call(function, arguments, keywords)
 
-    # Methods
-
-    all, any, argmax, argmin, argsort = map(_method, (np.all, np.any, np.argmax, np.argmin, np.argsort))
-    sum, prod, mean, var, std, max, min = map(_method, (np.sum, np.prod, np.mean, np.var, np.std, np.max, np.min))
-    cumsum, cumprod, clip, round, dot = map(_method, (np.cumsum, np.cumprod, np.clip, np.round, np.dot))
-    ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
-    diagonal, trace, nonzero, searchsorted = map(_method, (np.diagonal, np.trace, np.nonzero, np.searchsorted))
-    conj = conjugate = unary(np.conjugate)
-    T, mT, real, imag = (property(_method(f)) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
-
-    def reshape(self, *shape: Any, **keywords: Any) -> Array:
-        return TABLE.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), keywords)
-
-    def transpose(self, *axes: Any) -> Array:
-        return TABLE.call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
-
-    def flatten(self, order: str = "C") -> Array:
-        return self.ravel(order).copy()
+    # Copies
 
     def copy(self, order: str = "C") -> Array:
+        if order == "F" and self.ndim > 1:
+            return self.T.copy().T
         return wrap(self._value) if type(self) is Array else cell(self._value)
 
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
-    ) -> Array:
+    ) -> Any:
         dtype = np.dtype(dtype).newbyteorder("=")
         if dtype == self.dtype:
-            return self.copy() if copy else self
-        borrowing.check_dtype(dtype)
+            return self.copy(order) if copy else self
+        if dtype.kind not in "biufc":
+            return self._constant(f"Converting to {dtype}").astype(dtype, casting=casting)
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: cannot cast from {self.dtype} to {dtype} according to the rule {casting!r}.")
         return (wrap if type(self) is Array else cell)(record1((ops.astype, dtype), self._value))
-
-    def fill(self, value: Any) -> None:
-        self[...] = value
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -231,70 +200,16 @@ class Array:
     def __deepcopy__(self, memo: Any) -> Array:
         return self.copy()
 
-    # Reading
-
-    def _constant(self, action: str) -> np.ndarray:
-        """The data, for a use that no gradient can follow."""
-        value = self._value
-        if live_levels(value):
-            raise GradientError(
-                f"{action} would lose the gradient of this {self.dtype} array of shape {self.shape}. To store it, "
-                "make the target with np.zeros_like(x) or like=x. For lists of arrays, np.array and the like, use "
-                "`import undertow.numpy as np`; write a @ x for a.dot(x), and np.exp for math.exp. To drop the "
-                "gradient on purpose, use ut.stop_gradient(x) or x.item()."
-            )
-        return read(value)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        snapshot = self._constant("Converting to an ndarray, or storing in one,").view()
-        snapshot.flags.writeable = False
-        return np.array(snapshot, dtype, copy=copy)
-
-    def __float__(self) -> float:
-        return float(self._constant("Converting to float, or storing in an ndarray,")[()])
-
-    def __complex__(self) -> complex:
-        return complex(self._constant("Converting to complex, or storing in an ndarray,")[()])
-
-    def __bool__(self) -> bool:
-        return bool(read(self._value))
-
-    def __int__(self) -> int:
-        return int(read(self._value)[()])
-
-    def __index__(self) -> int:
-        if self.shape or self.dtype.kind not in "iu":
-            raise TypeError(
-                f"only integer scalar arrays can be converted to an index, got {self.dtype}{list(self.shape)}"
-            )
-        return int(self)
-
-    def item(self, *position: Any) -> Any:
-        """One element as a Python number. It has no gradient."""
-        return read(self._value).item(*position)
-
-    def tolist(self) -> Any:
-        return self._constant("tolist()").tolist()
-
     def __reduce__(self) -> tuple[Any, ...]:
         return asarray, (self._constant("Pickling"),)
-
-    def __repr__(self) -> str:
-        body = np.array2string(read(self._value), separator=", ", prefix="Array(")
-        return f"Array({body}, dtype={self.dtype})"
-
-    def __str__(self) -> str:
-        return str(read(self._value))
-
-    def __format__(self, specification: str) -> str:
-        return format(read(self._value), specification)
 
     # Views and writes
 
     def __getitem__(self, index: Any) -> Array:
         value = self._value
         shape = value.signature.shape
-        if type(index) is int and shape and 0 <= index < shape[0]:
+        if type(index) is int and shape and -shape[0] <= index < shape[0]:
+            index %= shape[0]
             derived = record_number(_PICK_FIRST, value, index)
             return self._view((_PICK_FIRST, [index]), derived) if len(shape) > 1 else wrap(derived)
         items = index if type(index) is tuple else (index,)
@@ -305,12 +220,16 @@ class Array:
                 value = lenses.look(value, lens)
             return wrap(indexing.gathered(value, selection))
         derived = lenses.look(value, lens)
-        return self._view(lens, derived) if derived.signature.shape or ... in items else wrap(derived)
+        return self._view(lens, derived) if derived.signature.shape or any(x is ... for x in items) else wrap(derived)
 
     def __setitem__(self, index: Any, new: Any) -> None:
-        shape, dtype = self.shape, self.dtype
-        if type(new) in (int, float, complex) and (dtype.kind != "f" or type(new) is not float):
-            new = np.array(new, dtype)  # NumPy checks that the number fits
+        shape = self.shape
+        if type(index) is int and type(new) is Array is type(self) and shape and -shape[0] <= index < shape[0]:
+            self._value = record(_WRITE_FIRST, self._value, new._value, index % shape[0])
+            return
+        dtype = self.dtype
+        if type(new) in _PYTHON_DATA and (dtype.kind != "f" or type(new) is not float) and not holds_array(new):
+            new = np.array(new, dtype)  # NumPy checks that the numbers fit
         items = index if type(index) is tuple else (index,)
         lens = indexing.basic(items, shape)
         if lens is not None:
@@ -324,12 +243,12 @@ class Array:
         else:
             self._scatter(items, new)
 
-    def _scatter(self, items: tuple[Any, ...], new: Any, add: bool = False) -> None:
+    def _scatter(self, items: tuple[Any, ...], new: Any, primitive: Primitive = scatter) -> None:
         selection = indexing.select(items, self.shape)
         value = self._value
         for lens in selection.lenses:
             value = lenses.look(value, lens)
-        self._write(selection.lenses, indexing.scattered(value, selection, new, add))
+        self._write(selection.lenses, indexing.scattered(value, selection, new, primitive))
 
     def _store(self, name: str, result: Value) -> None:
         """Overwrite the whole array with the result of an operation, as `out=` does."""
@@ -370,7 +289,7 @@ class Array:
         return self
 
     def _skeleton(self) -> np.ndarray:
-        return lenses.skeleton(self._base.shape, self._base.itemsize, tuple(op for op, _ in self._lenses))
+        return lenses.skeleton(self._base.shape, self._base.dtype, tuple(op for op, _ in self._lenses))
 
 
 class ZeroDimensional(Array):
@@ -398,18 +317,16 @@ class View(Array):
             self._derived, self._base_run, self._base_slot = derived, base.run, base.slot
         return self._derived
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._derived.signature.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._derived.signature.dtype
+    shape = fixed("_derived.signature.shape", "x = x.reshape(shape)")
+    dtype = fixed("_derived.signature.dtype", "x = x.view(dtype)")
 
     def _write(self, further: Sequence[Lens], new: Any) -> None:
         if not lenses.is_writable(self._lenses):
             raise ValueError("assignment destination is read-only, as this view is in NumPy. Write to a .copy() of it.")
         self._base._write((*self._lenses, *further), new)
+
+
+_KNOWN = _NO_ARRAYS | {Array, View}
 
 
 def wrap(value: Value) -> Array:
@@ -433,14 +350,13 @@ def viewed(array: Array, read: Any, parameter: Any) -> Array:
 
 
 def _is_mask(index: Any, shape: tuple[int, ...]) -> bool:
-    return isinstance(index, Array | np.ndarray) and index.dtype == bool and index.shape == shape
+    return isinstance(index, (Array, np.ndarray)) and index.dtype == bool and index.shape == shape
 
 
 def holds_array(thing: Any) -> bool:
     """Whether `thing` is an `Array`, or a list or tuple with one at any depth."""
-    if isinstance(thing, list | tuple):
-        kinds = set(map(type, thing))
-        return not kinds <= {float, int} and any(map(holds_array, thing))
+    if isinstance(thing, _SEQUENCES):
+        return not _NO_ARRAYS.issuperset(map(type, thing)) and any(map(holds_array, thing))
     return isinstance(thing, Array)
 
 
@@ -457,6 +373,8 @@ def operand(thing: Any) -> Any:
         return thing if -_INT64_LIMIT <= thing < _INT64_LIMIT else float(thing)
     if holds_array(thing):
         return record(ops.stacked, *map(operand, thing))
+    if kind is np.matrix:
+        raise TypeError("Expected a plain array, got an np.matrix, for which * means @. Convert it with np.asarray.")
     return _converted(thing)
 
 

@@ -1,7 +1,11 @@
 """The table through which NumPy's functions reach their implementations. `undertow.numpy` fills it."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +27,11 @@ class Table:
 
     def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         implementation = self.functions.get(function)
+        if implementation is None:
+            # SciPy is slow to import, so the rules for its ufuncs wait until one could have been called.
+            if "scipy.special" in sys.modules and isinstance(function, np.ufunc):
+                importlib.import_module("undertow.scipy.special")
+            implementation = self.functions.get(function)
         if implementation is None:
             return self.without_rule(function, arguments, keywords)
         return implementation(*arguments, **keywords)

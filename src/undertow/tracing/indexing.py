@@ -7,18 +7,22 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from undertow.ir import Var
+from undertow.ir import Primitive, Var
 from undertow.primitives import indexing as primitives
-from undertow.primitives.views import reshaped, transposed
+from undertow.primitives.elementwise import equal, where
+from undertow.primitives.ordering import scatter_max
+from undertow.primitives.sources import INDEX, iota
+from undertow.primitives.views import full, reshaped, transposed
 from undertow.tracing import lenses
+from undertow.tracing.batches import every_example, is_batched
 from undertow.tracing.borrowing import adopt
 from undertow.tracing.lenses import NEW, PICK, WHOLE, Lens
-from undertow.tracing.ops import fitted
+from undertow.tracing.ops import astype, fitted
 from undertow.tracing.recorder import record
 from undertow.tracing.values import Value
 
 _STENCIL_REACH = 4
+_INTEGERS = (int, np.integer)
 
 
 def out_of_bounds(position: int, axis: int, length: int) -> IndexError:
@@ -34,22 +38,24 @@ def basic(items: tuple[Any, ...], shape: tuple[int, ...]) -> Lens | None:
     """The lens for an index of integers, slices, None and an ellipsis. None if it holds anything else."""
     layout: list[Any] = []
     numbers = []
-    axis = 0
+    axis, rank = 0, len(shape)
     for item in items:
         kind = type(item)
-        if item is None:
-            layout.append(NEW)
-            continue
-        if item is ...:
-            if not all(other is None or other is ... or type(other) is slice or _is_integer(other) for other in items):
+        if kind is not slice and kind is not int:
+            if item is None:
+                layout.append(NEW)
+                continue
+            if item is ...:
+                if not all(x is None or x is ... or type(x) is slice or _is_integer(x) for x in items):
+                    return None
+                skipped = _ellipsis_length(items, shape, sum(other is not None for other in items) - 1)
+                layout += [WHOLE] * skipped
+                axis += skipped
+                continue
+            if not _is_integer(item):
                 return None
-            skipped = _ellipsis_length(items, shape, sum(other is not None for other in items) - 1)
-            layout += [WHOLE] * skipped
-            axis += skipped
-            continue
-        if kind is not slice and kind is not int and not _is_integer(item):
-            return None
-        if axis == len(shape):
+            item = int(item)
+        if axis == rank:
             raise _too_many(shape, sum(other is not None and other is not ... for other in items))
         length = shape[axis]
         if kind is slice:
@@ -59,23 +65,25 @@ def basic(items: tuple[Any, ...], shape: tuple[int, ...]) -> Lens | None:
                 layout.append(WHOLE)
             elif not count:
                 layout.append((0, 1, 0))
-            elif item.start is None or item.stop is None or count > max(_STENCIL_REACH, length - _STENCIL_REACH - 1):
+            elif item.start is None or item.stop is None or _STENCIL_REACH < count >= length - _STENCIL_REACH:
                 # This start says little that the count does not, and knowing it lets a stencil fuse.
                 layout.append((count, step if count > 1 else 1, start))
             else:
                 layout.append((count, step if count > 1 else 1, None))
                 numbers.append(start)
-        else:
-            if not -length <= item < length:
-                raise out_of_bounds(item, axis, length)
+        elif -length <= item < length:
             layout.append(PICK)
-            numbers.append(int(item) % length)
+            numbers.append(item % length)
+        else:
+            raise out_of_bounds(item, axis, length)
         axis += 1
     return (lenses.index, tuple(layout)), numbers
 
 
 def _is_integer(item: Any) -> bool:
-    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+    if isinstance(item, _INTEGERS):
+        return not isinstance(item, bool)
+    return getattr(item, "_is_scalar", False) and item.dtype.kind in "iu" and not is_batched(item._value)
 
 
 def _ellipsis_length(items: Any, shape: tuple[int, ...], used: int) -> int:
@@ -84,6 +92,19 @@ def _ellipsis_length(items: Any, shape: tuple[int, ...], used: int) -> int:
     if used > len(shape):
         raise _too_many(shape, used)
     return len(shape) - used
+
+
+class _PerExample:
+    """An int64 index that differs between the examples of a `vmap`, so that it has no one ndarray."""
+
+    dtype = INDEX
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.shape = value.signature.shape
+
+
+_ARRAYS = (np.ndarray, _PerExample)
 
 
 class Selection(NamedTuple):
@@ -96,13 +117,15 @@ class Selection(NamedTuple):
     """
 
     lenses: tuple[Lens, ...]
-    indices: list[np.ndarray]
+    indices: list[Any]
     position: int
 
 
 def _as_index(item: Any) -> Any:
     if item is None or item is ... or type(item) is slice:
         return item
+    if hasattr(item, "_lenses") and item.dtype.kind in "iu" and is_batched(item._value):
+        return _PerExample(record((astype, INDEX), item._value))
     if hasattr(type(item), "__index__") and not hasattr(item, "dtype") and not isinstance(item, bool):
         item = operator.index(item)
     array = np.asarray(item)
@@ -126,15 +149,15 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Selection:
     items = list(map(_as_index, index))
     skipped = _ellipsis_length(items, shape, sum(map(_axes_used, items)))
     plain: list[Any] = []  # the basic index that goes first, with one item for each axis of its result
-    chosen: dict[int, tuple[np.ndarray, int, int]] = {}  # by axis of that result: index, axis of the array, length
+    chosen: dict[int, tuple[Any, int, int]] = {}  # by axis of that result: index, axis of the array, length
     axis = 0
     for item in items:
         if item is ...:
             plain += [slice(None)] * skipped
             axis += skipped
-        elif not isinstance(item, np.ndarray):
+        elif not isinstance(item, _ARRAYS):
             plain.append(item)
-        elif item.dtype != bool:
+        elif isinstance(item, _PerExample) or item.dtype != bool:
             chosen[len(plain)] = item, axis, shape[axis]
             plain.append(slice(None))
         elif item.ndim == 0:
@@ -157,27 +180,37 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Selection:
     chain: list[Any] = [basic(tuple(plain), shape)] if any(item != slice(None) for item in plain) else []
     if order != tuple(range(rank)):
         chain.append(((lenses.transpose, order), ()))
-    places = [place for place, item in enumerate(items) if isinstance(item, np.ndarray)]
+    places = [place for place, item in enumerate(items) if isinstance(item, _ARRAYS)]
     adjacent = places[-1] - places[0] == len(places) - 1
     return Selection(tuple(chain), indices, order[0] if adjacent else 0)
 
 
-def _checked(chosen: list[tuple[np.ndarray, int, int]]) -> list[np.ndarray]:
+def _checked(chosen: list[tuple[Any, int, int]]) -> list[Any]:
     # The copy is what gets checked, so that another thread cannot change an index afterwards.
-    indices = [np.array(index, order="C") for index, _, _ in chosen]
+    indices = [np.array(index, order="C") if isinstance(index, np.ndarray) else index for index, _, _ in chosen]
     try:
-        shape = np.broadcast_shapes(*(index.shape for index in indices)) if len(indices) > 1 else indices[0].shape
+        shape = _common_shape(indices)
     except ValueError:
         shapes = " ".join(str(index.shape) for index in indices)
         raise IndexError(
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
         ) from None
     for index, (_, axis, length) in zip(indices, chosen):
-        if index.size and (math.prod(shape) or not index.ndim):
-            for extreme in int(index.min()), int(index.max()):
+        data = every_example(index.value) if type(index) is _PerExample else index
+        if data.size and (math.prod(shape) or not index.shape):
+            for extreme in int(data.min()), int(data.max()):
                 if not -length <= extreme < length:
                     raise out_of_bounds(extreme, axis, length)
-    return [index.astype(np.int64, copy=False) for index in indices]
+    return [index if type(index) is _PerExample else index.astype(INDEX, copy=False) for index in indices]
+
+
+def _common_shape(indices: list[Any]) -> tuple[int, ...]:
+    shapes = {index.shape for index in indices}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
+
+
+def _values(indices: list[Any]) -> list[Value]:
+    return [index.value if type(index) is _PerExample else adopt(index) for index in indices]
 
 
 def _placement(position: int, index_axes: int, rank: int) -> list[int]:
@@ -204,21 +237,32 @@ def _scatter_rows(x: Var, part: Var, kept: Var, *indices: Var) -> Var:
     return primitives.scatter(x, primitives.gather(rows, kept), *indices)
 
 
+def _scatter_last(x: Var, part: Var, *indices: Var) -> Var:
+    """A scatter whose indices are not known yet. Each write learns by a scatter of its own whether it is the last."""
+    order = iota(shape=part.shape[: part.ndim - x.ndim + len(indices)])
+    latest = scatter_max(full(x.shape[: len(indices)], 0, INDEX), order, *indices)
+    stays = reshaped(equal(primitives.gather(latest, *indices), order), order.shape + (1,) * (part.ndim - order.ndim))
+    cleared = primitives.scatter(x, full(part.shape, 0, x.dtype), *indices)
+    return primitives.scatter_add(cleared, where(stays, part, 0), *indices)
+
+
 def gathered(x: Value, selection: Selection) -> Value:
     """The selected elements. `x` has been through the selection's lenses."""
-    return record((_gather, selection.position), x, *map(adopt, selection.indices))
+    return record((_gather, selection.position), x, *_values(selection.indices))
 
 
-def scattered(x: Value, selection: Selection, new: Any, add: bool = False) -> Value:
-    """`x` with `new` written or added to the selected elements. Of several writes to one element, the last stays."""
+def scattered(x: Value, selection: Selection, new: Any, scatter: Primitive = primitives.scatter) -> Value:
+    """`x` with `new` scattered to the selected elements. Of several plain writes to one element, the last stays."""
     indices, (whole, dtype) = selection.indices, (x.signature.shape, x.signature.dtype)
-    shape = np.broadcast_shapes(*(index.shape for index in indices))
+    shape = _common_shape(indices)
     part = record((_aligned, selection.position, shape, whole[len(indices) :], dtype), new)
-    if not add and math.prod(shape) > 1:
+    if scatter.combine is None and math.prod(shape) > 1:
+        if _PerExample in map(type, indices):
+            return record(_scatter_last, x, part, *_values(indices))
         flat = np.ravel_multi_index(indices, whole[: len(indices)], mode="wrap").ravel()
         if not (flat[1:] > flat[:-1]).all():
             targets, from_end = np.unique(flat[::-1], return_index=True)
             if len(targets) < len(flat):
                 unique = map(np.array, np.unravel_index(targets, whole[: len(indices)]))
                 return record(_scatter_rows, x, part, adopt(len(flat) - 1 - from_end), *map(adopt, unique))
-    return record(primitives.scatter_add if add else primitives.scatter, x, part, *map(adopt, indices))
+    return record(scatter, x, part, *_values(indices))

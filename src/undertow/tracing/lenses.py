@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from undertow.ir import Var
+import numpy as np
+from undertow.ir import DType, Var
+from undertow.primitives import elementwise as e
 from undertow.primitives import views
-from undertow.primitives.sources import length
+from undertow.primitives.indexing import gather, scatter
+from undertow.primitives.sources import iota, length
 from undertow.tracing.ops import fitted
 from undertow.tracing.recorder import record, record1, record_number
 from undertow.tracing.values import Value
@@ -84,6 +86,56 @@ def broadcast(shape: tuple[int, ...], x: Var) -> Var:
     return views.broadcasted(x, shape)
 
 
+def _diagonal_indices(offset: int, x: Var) -> tuple[Var, Var]:
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = iota(shape=(max(min(x.shape[0] - row, x.shape[1] - column), 0),))  # type: ignore[type-var]
+    return steps + length(row) if row else steps, steps + length(column) if column else steps
+
+
+def diagonal(offset: int, x: Var) -> Var:
+    """A diagonal of the first two axes, as the last axis."""
+    picked = gather(x, *_diagonal_indices(offset, x))
+    return views.transposed(picked, (*range(1, picked.ndim), 0))
+
+
+def writable_diagonal(offset: int, x: Var) -> Var:
+    return diagonal(offset, x)
+
+
+def _write_diagonal(offset: int, x: Var, new: Var) -> Var:
+    return scatter(x, views.transposed(new, (new.ndim - 1, *range(new.ndim - 1))), *_diagonal_indices(offset, x))
+
+
+def windows(window: tuple[int, int], x: Var) -> Var:
+    """All runs of some length along one axis. The elements of a run lie along a new last axis."""
+    count, axis = window
+    moved = views.transposed(x, (axis, *range(axis), *range(axis + 1, x.ndim)))
+    runs = gather(moved, iota(shape=(x.shape[axis] - count + 1, 1)) + iota(shape=(count,)))
+    return views.transposed(runs, (*range(2, axis + 2), 0, *range(axis + 2, runs.ndim), 1))
+
+
+def part(name: str, z: Var) -> Var:
+    return e.real(z) if name == "real" else e.imag(z)
+
+
+def _write_part(name: str, z: Var, new: Var) -> Var:
+    return e.make_complex(new, e.imag(z)) if name == "real" else e.make_complex(e.real(z), new)
+
+
+def paired(dtype: DType, x: Var) -> Var:
+    """Complex numbers as pairs of reals along the last axis, or the other way round."""
+    *leading, count = x.shape
+    if dtype.kind == "c":
+        halves = (views.narrowed(x, x.ndim - 1, start, count // 2, 2) for start in (0, 1))  # type: ignore[operator]
+        return e.make_complex(*halves)
+    column = views.reshaped(x, (*x.shape, 1))
+    return views.reshaped(views.joined([e.real(column), e.imag(column)], x.ndim), (*leading, count * 2))
+
+
+def bits(dtype: DType, x: Var) -> Var:
+    return e.bitcast(x, dtype=dtype)
+
+
 class LensKind(NamedTuple):
     """
     Attributes:
@@ -100,6 +152,13 @@ KINDS: dict[Any, LensKind] = {
     transpose: LensKind(_write_transpose, np.transpose),
     reshape: LensKind(_write_reshape, np.reshape),
     broadcast: LensKind(None, np.broadcast_to),
+    diagonal: LensKind(None, np.diagonal),
+    writable_diagonal: LensKind(_write_diagonal, np.diagonal),
+    windows: LensKind(None, lambda x, window: sliding_window_view(x, *window)),
+    part: LensKind(_write_part, getattr),
+    paired: LensKind(lambda dtype, x, new: paired(x.dtype, new), np.ndarray.view),
+    # A write would take a gradient into integers.
+    bits: LensKind(None, np.ndarray.view),
 }
 
 
@@ -116,6 +175,9 @@ def is_writable(lenses: Sequence[Lens]) -> bool:
 
 def write(base: Value, lenses: Sequence[Lens], new: Any) -> Value:
     """`base` with `new` in place of what `lenses` show of it."""
+    if len(lenses) == 1:
+        (read, parameter), numbers = lenses[0]
+        return record((KINDS[read].write, parameter), base, new, *numbers)
     seen = [base]
     for lens in lenses[:-1]:
         seen.append(look(seen[-1], lens))
@@ -125,10 +187,10 @@ def write(base: Value, lenses: Sequence[Lens], new: Any) -> Value:
 
 
 @lru_cache(maxsize=4096)
-def skeleton(shape: tuple[int, ...], itemsize: int, ops: tuple[tuple[Any, Any], ...]) -> np.ndarray:
-    """An ndarray with the shape and strides that NumPy's view would have. It has no memory: never read it."""
-    strides = np.cumprod((itemsize, *(max(dim, 1) for dim in shape[:0:-1])))[::-1].tolist() if shape else ()
-    array = as_strided(np.empty(1, f"V{itemsize}"), shape, strides, writeable=False)
+def skeleton(shape: tuple[int, ...], dtype: DType, ops: tuple[tuple[Any, Any], ...]) -> np.ndarray:
+    """An ndarray with the shape, dtype and strides of NumPy's view. It has no memory: never read it."""
+    strides = np.cumprod((dtype.itemsize, *(max(dim, 1) for dim in shape[:0:-1])))[::-1].tolist() if shape else ()
+    array = as_strided(np.empty(1, dtype), shape, strides, writeable=False)
     for read, parameter in ops:
         array = KINDS[read].mimic(array, parameter)
     return array

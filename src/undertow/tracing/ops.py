@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.views import broadcasted, joined, reshaped
@@ -58,7 +58,24 @@ class _UfuncOps(dict[np.ufunc, Callable[..., Var]]):
         return self.setdefault(ufunc, partial(_elementwise, ufunc)) if ufunc in e.UFUNC_PRIMITIVES else None
 
 
-UFUNC_OPS: Any = _UfuncOps({np.matmul: matmul})
+def _heaviside(x: Var, at_zero: Var) -> Var:
+    return e.where(e.equal(x, 0), at_zero, e.maximum(e.sign(x), 0))
+
+
+# The ufuncs that need no primitive of their own. Each is given operands of the dtypes of one of its loops.
+_COMPOSED: dict[np.ufunc, Callable[..., Var]] = {
+    **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),
+    np.float_power: e.power,
+    np.heaviside: _heaviside,
+}
+
+
+def _composed(ufunc: np.ufunc, *operands: Var) -> Var:
+    return _COMPOSED[ufunc](*_resolved(ufunc, operands))
+
+
+UFUNC_OPS: Any = _UfuncOps({np.matmul: matmul, **{ufunc: partial(_composed, ufunc) for ufunc in _COMPOSED}})
 
 
 def settled(ufunc: np.ufunc, operands: list[Any]) -> list[Any] | None:
@@ -69,6 +86,8 @@ def settled(ufunc: np.ufunc, operands: list[Any]) -> list[Any] | None:
     """
     others = [x.signature.dtype if type(x) is Value else x for x in operands if type(x) is not int]
     if len(others) == len(operands) and ufunc is not np.power:
+        return operands
+    if ufunc is np.ldexp:  # its exponent stays an integer
         return operands
     dtype = np.result_type(*others, 0)
     if dtype.kind in "fc":

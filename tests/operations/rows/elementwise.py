@@ -3,7 +3,6 @@
 import operator
 
 import numpy as np
-
 from operations.table import assorted, booleans, call, complexes, integers, plain, reals, row, strided, transposed
 
 SPECIAL = np.array([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-310, 1e308, 0.5, -2.5])
@@ -55,22 +54,28 @@ def binary(function, low=-2.0, high=2.0, name=""):
     return row(function, *(call(*pair) for pair in pairs), name=name)
 
 
+def integral(entry):
+    """The row of an operation on integers, with a call on integers first."""
+    operands = [integers(19, low=1) for _ in entry.calls[0].arguments]
+    return entry._replace(calls=[call(*operands), *entry.calls])
+
+
 def named(names):
     return [getattr(np, name) for name in names.split()]
 
 
 ANYWHERE = named(
     "negative positive absolute fabs sign conjugate square reciprocal cbrt exp exp2 expm1 sin cos arctan sinh cosh "
-    "tanh arcsinh floor ceil trunc rint isnan isinf isfinite signbit logical_not invert"
+    "tanh arcsinh floor ceil trunc rint isnan isinf isfinite signbit logical_not"
 )
 POSITIVE = named("sqrt log log2 log10 log1p")
 WITHIN_ONE = named("tan arcsin arccos arctanh")
 BINARY = named(
     "add subtract multiply maximum minimum fmax fmin copysign hypot arctan2 logaddexp logaddexp2 equal not_equal less "
-    "less_equal greater greater_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
+    "less_equal greater greater_equal logical_and logical_or logical_xor"
 )
-BINARY_POSITIVE = named("divide power remainder fmod floor_divide left_shift right_shift")
-OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne iadd isub imul itruediv"
+BINARY_POSITIVE = named("divide power remainder fmod floor_divide")
+OPERATORS = "add sub mul truediv floordiv mod pow lt le gt ge eq ne iadd isub imul itruediv"
 
 ROWS = [
     *map(unary, ANYWHERE),
@@ -78,6 +83,9 @@ ROWS = [
     *(unary(function, -0.9, 0.9) for function in WITHIN_ONE),
     unary(np.arccosh, 1.2, 3),
     *map(binary, BINARY),
+    *(integral(unary(function)) for function in (np.invert, np.bitwise_count)),
+    *(integral(binary(f)) for f in named("bitwise_and bitwise_or bitwise_xor left_shift right_shift gcd lcm")),
+    *(integral(binary(getattr(operator, f), name=f"operator.{f}")) for f in ("and_", "or_", "xor", "lshift", "rshift")),
     *(binary(function, 0.3, 2.5) for function in BINARY_POSITIVE),
     *(binary(getattr(operator, name), 0.3, 2.5, f"operator.{name}") for name in OPERATORS.split()),
     row(
@@ -86,7 +94,7 @@ ROWS = [
         name="constant_powers",
     ),
     row(
-        lambda x: [f(x) for f in (*ANYWHERE, *POSITIVE, *WITHIN_ONE, np.arccosh) if f is not np.invert],
+        lambda x: [f(x) for f in (*ANYWHERE, *POSITIVE, *WITHIN_ONE, np.arccosh)],
         SPECIAL,
         SPECIAL[:7].astype(np.float32),
         name="unary_special_values",

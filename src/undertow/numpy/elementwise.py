@@ -1,0 +1,207 @@
+"""The elementwise functions that are not ufuncs, and the ufuncs with two results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from undertow.ir import Var
+from undertow.numpy.fallback import eagerly
+from undertow.numpy.outputs import deliver
+from undertow.primitives import elementwise as e
+from undertow.tracing import lenses
+from undertow.tracing.array import Array, apply, as_array, viewed
+from undertow.tracing.dispatch import implements
+from undertow.tracing.ops import promoted
+
+
+def _clip_below(x: Var, low: Var) -> Var:
+    x, low = promoted(x, low)
+    return e.where((x > low) | e.isnan(x), x, low)
+
+
+def _clip_above(x: Var, high: Var) -> Var:
+    x, high = promoted(x, high)
+    return e.where((x < high) | e.isnan(x), x, high)
+
+
+@implements(np.clip)
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **kwargs: Any
+) -> Any:
+    result = as_array(a).copy()
+    for op, bound in (_clip_below, a_min if min is None else min), (_clip_above, a_max if max is None else max):
+        if type(bound) is int and result.dtype.kind in "iu":
+            limits = np.iinfo(result.dtype)
+            bound = result.dtype.type(sorted((limits.min, bound, limits.max))[1])
+        if bound is not None:
+            result = apply(op, result, bound)
+    return np.positive(result, out=out, **kwargs) if kwargs or out is not None else result
+
+
+@implements(np.real)
+def real(val: Any) -> Array:
+    x = as_array(val)
+    return _part(x, "real") if x.dtype.kind == "c" else x
+
+
+@implements(np.imag)
+def imag(val: Any) -> Any:
+    x = as_array(val)
+    if x.dtype.kind == "c":
+        return _part(x, "imag")
+    return apply(e.imag, x) if x._is_scalar else np.broadcast_to(np.zeros_like(x), x.shape)  # read-only
+
+
+def _part(z: Array, name: str) -> Array:
+    return apply((lenses.part, name), z) if z._is_scalar else viewed(z, lenses.part, name)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    x = as_array(z)
+    radians = np.arctan2(x.imag if x.dtype.kind == "c" else 0, x.real)
+    return np.degrees(radians) if deg else radians
+
+
+@implements(np.real_if_close)
+def real_if_close(a: Any, tol: float = 100) -> Any:
+    x = as_array(a)
+    is_close = x.dtype.kind == "c" and np.all(abs(x.imag) < (tol * np.finfo(x.dtype).eps if tol > 1 else tol))
+    return x.real if is_close else x
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return imag(x) != 0
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return imag(x) == 0
+
+
+@implements(np.isposinf)
+def isposinf(x: Any, out: Any = None) -> Any:
+    return np.logical_and(np.isinf(x := as_array(x)), ~np.signbit(x), out)
+
+
+@implements(np.isneginf)
+def isneginf(x: Any, out: Any = None) -> Any:
+    return np.logical_and(np.isinf(x := as_array(x)), np.signbit(x), out)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    x, y = (item if type(item) in (int, float, complex) else as_array(item) for item in (a, b))
+    y = y * 1.0
+    close = ((abs(x - y) <= np.add(atol, np.multiply(rtol, abs(y)))) & np.isfinite(y)) | (x == y)
+    return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
+
+
+@implements(np.round, np.around)
+def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    x: Any = as_array(a)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        result = x.copy()
+    elif x.dtype.kind == "c":
+        result = apply(e.make_complex, round(x.real, decimals), round(x.imag, decimals))
+    elif not decimals:
+        result = np.rint(x)
+    else:
+        factor = 10.0 ** abs(decimals)
+        result = (np.rint(x * factor) / factor if decimals > 0 else np.rint(x / factor) * factor).astype(x.dtype)
+    return deliver("round", result, out)
+
+
+@implements(np.fix)
+def fix(x: Any, out: Any = None) -> Any:
+    return np.trunc(as_array(x), out)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    result = as_array(x).copy() if copy else as_array(x)
+    if result.dtype.kind in "fc":
+        limits = np.finfo(result.dtype)
+        high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
+        whole = result[...]
+        for part in (whole.real, whole.imag)[: 1 + (result.dtype.kind == "c")]:
+            infinite = np.where(part > 0, high, low)
+            part[...] = np.where(np.isfinite(part), part, np.where(np.isnan(part), nan, infinite))
+        return result if result.ndim else whole[()]
+    return result
+
+
+# sin(y) / y = sum of (-y^2)^k / (2k + 1)!. Near 0 the quotient's derivatives cancel, and the series' do not.
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))]
+_SINC_REACH = 0.25
+
+
+def _sinc(x: Var) -> Var:
+    y = x * math.pi
+    is_small = e.absolute(y) < _SINC_REACH
+    squared, far = e.square(e.where(is_small, y, 0)), e.where(is_small, 1, y)
+    series = squared * _SINC_SERIES[0] + _SINC_SERIES[1]
+    for coefficient in _SINC_SERIES[2:]:
+        series = series * squared + coefficient
+    return e.where(is_small, series, e.sin(far) / far)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Array:
+    return apply(_sinc, as_array(x) * 1.0)
+
+
+@implements(np.divmod)
+def divmod(x: Any, y: Any) -> tuple[Any, Any]:
+    return np.floor_divide(x, y), np.remainder(x, y)
+
+
+@implements(np.modf)
+def modf(x: Any) -> tuple[Any, Any]:
+    x = as_array(x)
+    x = x.astype(np.modf.resolve_dtypes((x.dtype, None, None))[0])
+    fraction = np.where(np.isinf(x), 0, x - np.trunc(x))
+    return np.where((fraction == 0) & np.signbit(x), -(0 - fraction), fraction), np.trunc(x)
+
+
+@implements(np.frexp)
+def frexp(x: Any) -> tuple[Any, Any]:
+    (mantissa, exponent), _ = eagerly(np.frexp, (x,), {})
+    return np.ldexp(as_array(x).astype(mantissa.dtype), -exponent), exponent
+
+
+def _beyond(x: Any, is_outside: Callable[[Any], Any]) -> Any:
+    """`x`, made complex if a real function would be given an argument outside its domain."""
+    x = as_array(x)
+    if x.dtype.kind == "c" or not np.any(is_outside(x)):
+        return x
+    return x.astype(np.complex64 if x.dtype.char in "bBhHf" else np.complex128)
+
+
+def _is_negative(x: Any) -> Any:
+    return x < 0
+
+
+def _extended(name: str, is_outside: Callable[[Any], Any]) -> None:
+    implements(getattr(np.emath, name))(lambda x: getattr(np, name)(_beyond(x, is_outside)))
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    _extended(_name, _is_negative)
+for _name in ("arcsin", "arccos", "arctanh"):
+    _extended(_name, lambda x: abs(x) > 1)
+
+
+@implements(np.emath.logn)
+def logn(n: Any, x: Any) -> Any:
+    return np.log(_beyond(x, _is_negative)) / np.log(_beyond(n, _is_negative))
+
+
+@implements(np.emath.power)
+def power(x: Any, p: Any) -> Any:
+    p = as_array(p)
+    return np.power(_beyond(x, _is_negative), p * 1.0 if np.any(p < 0) else p)

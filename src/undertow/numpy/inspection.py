@@ -1,0 +1,60 @@
+"""Questions about shapes, dtypes and memory. Only those about memory compute anything."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from undertow.numpy.fallback import map_leaves
+from undertow.tracing import lenses
+from undertow.tracing.array import Array, as_array, holds_array, value_of
+from undertow.tracing.dispatch import implements
+from undertow.tracing.recorder import read
+
+
+def _skeleton(thing: Any) -> Any:
+    return as_array(thing)._skeleton() if holds_array(thing) else thing
+
+
+def _of_skeletons(function: Any) -> None:
+    @implements(function)
+    def answer(*arguments: Any, **keywords: Any) -> Any:
+        return function(*map(_skeleton, arguments), **map_leaves(_skeleton, keywords))
+
+
+_function: Any
+for _function in (np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj):
+    _of_skeletons(_function)
+for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
+    _of_skeletons(_function)
+
+
+@implements(np.shape)
+def shape(a: Any) -> tuple[int, ...]:
+    return as_array(a).shape
+
+
+@implements(np.ndim)
+def ndim(a: Any) -> int:
+    return as_array(a).ndim
+
+
+def _places(x: Array) -> np.ndarray:
+    """Numbers for the real and imaginary parts that `x` shows of its base. None is 0."""
+    base = x._base
+    numbers = np.arange(1.0, 2 * base.size + 1).view(complex).reshape(base.shape)
+    value = value_of(numbers if base.dtype.kind == "c" else numbers.real.copy())
+    for lens in x._lenses:
+        (kind, parameter), _ = lens
+        if kind is lenses.paired:
+            lens = (kind, np.promote_types(parameter, np.float64)), ()
+        if kind is not lenses.bits:
+            value = lenses.look(value, lens)
+    return read(value).ravel().view(np.float64)
+
+
+@implements(np.shares_memory, np.may_share_memory)
+def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    if not (isinstance(a, Array) and isinstance(b, Array) and a._base is b._base):
+        return False
+    return bool(np.isin(_places(a), _places(b)).any())

@@ -1,0 +1,157 @@
+"""Joining arrays, and splitting them into views."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from operator import index
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+import numpy as np
+from undertow.ir import Var
+from undertow.numpy.outputs import deliver
+from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis, ravel
+from undertow.primitives.elementwise import cast
+from undertow.primitives.views import joined, reshaped
+from undertow.tracing.array import Array, apply, as_array
+from undertow.tracing.dispatch import implements
+
+
+def _concatenate(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
+    first = parts[0]
+    if not first.ndim:
+        raise ValueError("concatenate: zero-dimensional arrays cannot be concatenated. Use np.stack.")
+    axis = normalize_axis_index(axis, first.ndim)
+    dtype = np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype
+    for part in parts:
+        if part.ndim != first.ndim or any(a != b for i, (a, b) in enumerate(zip(part.shape, first.shape)) if i != axis):
+            raise ValueError(
+                f"concatenate: shapes must match except along axis {axis}, got {first.shape} and {part.shape}. "
+                "Reshape the parts, or choose another axis."
+            )
+        if not np.can_cast(part.dtype, dtype, casting):
+            raise TypeError(f"concatenate: cannot cast from {part.dtype} to {dtype} according to the rule {casting!r}.")
+    return joined([cast(part, dtype) for part in parts], axis)
+
+
+def _stack(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
+    first = parts[0].shape
+    if any(part.shape != first for part in parts):
+        shapes = ", ".join(map(str, dict.fromkeys(part.shape for part in parts)))
+        raise ValueError(f"stack: all input arrays must have the same shape, got {shapes}. Pad or concatenate them.")
+    axis = normalize_axis_index(axis, len(first) + 1)
+    return _concatenate(axis, dtype, casting, *(reshaped(x, (*first[:axis], 1, *first[axis:])) for x in parts))
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    if axis is None:
+        arrays, axis = map(ravel, arrays), 0
+    op = _concatenate, index(axis), None if dtype is None else np.dtype(dtype), casting
+    return deliver("concatenate", apply(op, *arrays), out, casting)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    op = _stack, index(axis), None if dtype is None else np.dtype(dtype), casting
+    return deliver("stack", apply(op, *arrays), out, casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    parts = list(map(atleast_1d, tup))
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+    return concatenate(map(atleast_2d, tup), dtype=dtype, casting=casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Array:
+    return concatenate(map(atleast_3d, tup), 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    return concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in map(as_array, tup)], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Array:
+    return concatenate((arr, values), axis)
+
+
+def _depth_and_rank(nest: Any) -> tuple[int, int]:
+    if isinstance(nest, tuple):
+        raise TypeError("block: expected lists to arrange the blocks, got a tuple. Write it as a list.")
+    if not isinstance(nest, list):
+        return 0, np.ndim(nest)
+    if not nest:
+        raise ValueError("block: a list of blocks cannot be empty.")
+    depths, ranks = zip(*map(_depth_and_rank, nest))
+    if len(set(depths)) > 1:
+        raise ValueError(f"block: all blocks must lie equally deep in lists, got depths {depths}.")
+    return depths[0] + 1, max(ranks)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Array:
+    depth, rank = _depth_and_rank(arrays)
+
+    def assembled(nest: Any, axis: int) -> Array:
+        if axis:
+            return concatenate([assembled(item, axis + 1) for item in nest], axis)
+        x = as_array(nest)
+        return x.reshape((1,) * (max(depth, rank) - x.ndim) + x.shape)
+
+    return assembled(arrays, -depth).copy()
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    x = as_array(ary)
+    axis = normalize_axis_index(axis, x.ndim)
+    if np.ndim(indices_or_sections):
+        bounds = [0, *np.asarray(indices_or_sections).tolist(), None]
+    else:
+        sections = int(indices_or_sections)
+        if sections <= 0:
+            raise ValueError(f"array_split: expected a positive number of sections, got {sections}.")
+        each, extra = divmod(x.shape[axis], sections)
+        bounds = [section * each + min(section, extra) for section in range(sections + 1)]
+    return [x[along(axis, slice(*pair))] for pair in pairwise(bounds)]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    x = as_array(ary)
+    if not np.ndim(indices_or_sections) and x.shape[axis] % indices_or_sections:
+        raise ValueError(
+            f"split: array split does not result in an equal division: {x.shape[axis]} elements into "
+            f"{indices_or_sections} parts. Use np.array_split."
+        )
+    return array_split(x, indices_or_sections, axis)
+
+
+@implements(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    x = at_least("hsplit", ary, 1)
+    return split(x, indices_or_sections, min(x.ndim - 1, 1))
+
+
+@implements(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return split(at_least("vsplit", ary, 2), indices_or_sections)
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return split(at_least("dsplit", ary, 3), indices_or_sections, 2)
+
+
+@implements(np.unstack)
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(moveaxis(at_least("unstack", x, 1), axis, 0))

@@ -1,0 +1,54 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+import numpy as np
+from undertow.ir import DType, Primitive, Var
+from undertow.numpy.outputs import deliver
+from undertow.numpy.reductions import accumulated
+from undertow.numpy.sorting import on_last_axis
+from undertow.primitives import scans
+from undertow.primitives.elementwise import identity
+from undertow.primitives.views import full, joined
+from undertow.tracing.array import apply, as_array
+from undertow.tracing.dispatch import implements
+
+
+def _scan(primitive: Primitive, axis: int, dtype: DType | None, include_initial: bool, x: Var) -> Var:
+    axis, is_sum = normalize_axis_index(axis, x.ndim), primitive is scans.cumsum
+    x = accumulated(x, dtype)
+    params = {"reverse": False} if is_sum else {}
+    result = identity(x) if x.shape[axis] in (0, 1) else on_last_axis(primitive, axis, x, **params)
+    if not include_initial:
+        return result
+    return joined([full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), not is_sum, x.dtype), result], axis)
+
+
+def _running(primitive: Primitive, classic: Any, standard: Any) -> None:
+    def scanned(x: Any, axis: Any, dtype: Any, include_initial: bool) -> Any:
+        x = as_array(x)
+        if axis is None or not x.ndim:
+            x, axis = x.reshape(-1), axis or 0
+        dtype = None if dtype is None else np.dtype(dtype)
+        return apply((_scan, primitive, operator.index(axis), dtype, bool(include_initial)), x)
+
+    @implements(classic)
+    def flattening(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        return deliver(classic.__name__, scanned(a, axis, dtype, False), out)
+
+    @implements(standard)
+    def strict(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
+    ) -> Any:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError(f"{standard.__name__}: an array of shape {np.shape(x)} needs axis=.")
+        return deliver(standard.__name__, scanned(x, axis, dtype, include_initial), out)
+
+
+_running(scans.cumsum, np.cumsum, np.cumulative_sum)
+_running(scans.cumprod, np.cumprod, np.cumulative_prod)

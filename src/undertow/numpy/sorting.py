@@ -1,0 +1,96 @@
+"""Sorting and searching. Among equal elements, the gradient follows a stable sort."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+import numpy as np
+from undertow.ir import Primitive, Var
+from undertow.primitives import ordering
+from undertow.primitives.elementwise import cast
+from undertow.primitives.indexing import gather
+from undertow.primitives.views import inverse_permutation, transposed
+from undertow.tracing.array import Array, apply, as_array
+from undertow.tracing.dispatch import implements
+
+
+def on_last_axis(primitive: Primitive, axis: int, x: Var, **params: Any) -> Var:
+    """Apply along `axis` a primitive that works along the last."""
+    axis = normalize_axis_index(axis, x.ndim)
+    order = (*range(axis), *range(axis + 1, x.ndim), axis)
+    return transposed(primitive(transposed(x, order), **params), inverse_permutation(order))
+
+
+def _picked(axis: int, x: Var, index: Var) -> Var:
+    return gather(x, *(index if other == axis else ordering.positions(x, other) for other in range(x.ndim)))
+
+
+def picked(x: Any, index: Any, axis: int) -> Any:
+    """`take_along_axis` for int64 indices that are in range by construction, so that they need not be read."""
+    return apply((_picked, axis), x, index)
+
+
+def _sort(axis: int, x: Var) -> Var:
+    return on_last_axis(ordering.sort, axis, x)
+
+
+def _argsort(axis: int, kind: Any, x: Var) -> Var:
+    return on_last_axis(ordering.argsort, axis, x, kind=kind)
+
+
+def _kind(kind: Any, order: Any, stable: Any) -> Any:
+    if kind is not None or order is not None:
+        np.sort([0], kind=kind, order=order, stable=stable)  # NumPy checks the arguments
+    return "stable" if stable else kind
+
+
+def _lanes(a: Any, axis: Any) -> tuple[Array, int]:
+    return (as_array(a).ravel(), 0) if axis is None else (as_array(a), operator.index(axis))
+
+
+@implements(np.sort)
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: bool = False
+) -> Any:
+    _kind(kind, order, stable)
+    x, axis = _lanes(a, axis)
+    result = apply((_sort, axis), x)
+    return np.flip(result, axis).copy() if descending else result
+
+
+@implements(np.argsort)
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: bool = False
+) -> Any:
+    x, axis = _lanes(np.atleast_1d(as_array(a)), axis)
+    if descending:
+        # Reversing on the way in and out keeps equal elements in their order.
+        return x.shape[axis] - 1 - np.flip(argsort(np.flip(x, axis), axis, stable=True), axis)
+    return apply((_argsort, axis, _kind(kind, order, stable)), x)
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Any:
+    x = as_array(a)
+    return sort(x).astype(np.sort_complex(np.zeros(1, x.dtype)).dtype)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+    x, axis = _lanes(a, axis)
+    return picked(x, np.argpartition(x, kth, axis, kind, order), normalize_axis_index(axis, x.ndim))
+
+
+def _searchsorted(side: str, ordered: Var, x: Var) -> Var:
+    if ordered.ndim != 1 or side not in ("left", "right"):
+        raise ValueError(f"searchsorted: expected one axis and 'left' or 'right', got {ordered.shape} and {side!r}.")
+    dtype = np.result_type(ordered.dtype, x.dtype)
+    return ordering.searchsorted(cast(ordered, dtype), cast(x, dtype), side=side)
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+    return apply((_searchsorted, side), a if sorter is None else as_array(a)[sorter], v)

@@ -1,0 +1,104 @@
+"""The ways in which an `Array`'s elements leave it. All but `item`, `bool`, `int` and printing refuse a gradient."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from typing import Any
+
+import numpy as np
+from undertow.errors import GradientError
+from undertow.tracing.recorder import live_levels, read
+from undertow.tracing.values import Value
+
+_DLPACK_CPU = (1, 0)
+
+
+class Readable:
+    __slots__ = ()
+    _value: Value
+
+    def _constant(self, action: str) -> np.ndarray:
+        """A read-only snapshot, for a use that no gradient can follow."""
+        value = self._value
+        if live_levels(value):
+            raise GradientError(
+                f"{action} would lose the gradient of this {value.signature.dtype} array of shape "
+                f"{value.signature.shape}. To store it, make the target with np.zeros_like(x) or like=x. For lists of "
+                "arrays, np.array and the like, use `import undertow.numpy as np`; write a @ x for a.dot(x), np.exp "
+                "for math.exp and x.astype(float) for float(x). To drop the gradient on purpose, use "
+                "ut.stop_gradient(x) or x.item()."
+            )
+        # Unlike a view, this cannot be made writable again.
+        return np.asarray(read(value).data.toreadonly())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._constant("Converting to an ndarray, or storing in one,"), dtype, copy=copy)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        # Some consumers ignore the read-only flag, so the memory is shared only with one that insists.
+        snapshot = self._constant("Exporting through DLPack")
+        return (snapshot if copy is False else snapshot.copy()).__dlpack__(copy=copy, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __float__(self) -> float:
+        return float(self._constant("Converting to float, or storing in an ndarray,")[()])
+
+    def __complex__(self) -> complex:
+        return complex(self._constant("Converting to complex, or storing in an ndarray,")[()])
+
+    def __bool__(self) -> bool:
+        return bool(read(self._value))
+
+    def __int__(self) -> int:
+        return int(read(self._value)[()])
+
+    __trunc__ = __int__
+
+    def __floor__(self) -> int:
+        return math.floor(self.item())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self.item())
+
+    def __index__(self) -> int:
+        shape, dtype = self._value.signature.shape, self._value.signature.dtype
+        if shape or dtype.kind not in "iu":
+            raise TypeError(f"only integer scalar arrays can be converted to an index, got {dtype}{list(shape)}")
+        return int(self)
+
+    def item(self, *position: Any) -> Any:
+        """One element as a Python number. It has no gradient."""
+        return read(self._value).item(*position)
+
+    def tolist(self) -> Any:
+        return self._constant("tolist()").tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self._constant("tobytes()").tobytes(order)
+
+    def tofile(self, *arguments: Any, **keywords: Any) -> None:
+        self._constant("tofile()").tofile(*arguments, **keywords)
+
+    def dump(self, file: Any) -> None:
+        self._constant("Pickling").dump(file)
+
+    def dumps(self) -> bytes:
+        return pickle.dumps(self)
+
+    @property
+    def data(self) -> memoryview:
+        """The bytes of a read-only snapshot."""
+        return self._constant("Reading .data").data
+
+    def __repr__(self) -> str:
+        data = read(self._value)
+        return f"Array({np.array2string(data, separator=', ', prefix='Array(')}, dtype={data.dtype})"
+
+    def __str__(self) -> str:
+        return str(read(self._value))
+
+    def __format__(self, specification: str) -> str:
+        return format(read(self._value), specification)
