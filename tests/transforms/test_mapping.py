@@ -2,9 +2,9 @@
 
 import itertools
 
-import numpy as np
 import pytest
 
+import numpy as np
 import undertow as ut
 from undertow.autodiff.batching import batch
 from undertow.ir import Graph, Kind, Primitive, Type, Var
@@ -46,6 +46,8 @@ FUNCTIONS = {
     "gather": lambda a, b: a[INDEX] * b[INDEX, INDEX[0]][..., None],
     "window": lambda a, b: written(a, b, np.s_[1:, ::2]),
     "scatter": lambda a, b: written(a, b, INDEX),
+    "library": lambda a, b: np.linalg.solve(a[:, :3], np.cumsum(b, axis=0)) * np.linalg.det(b[:, 1:]),
+    "computed_index": lambda a, b: np.sort(a, axis=0)[np.argmax(b[:, 0])] * b[np.argsort(a[:, 0])],
     "masked_write": lambda a, b: np.where(a > 0, b, 0) + written(a, b, np.eye(3, 4, dtype=bool)),
 }
 
@@ -79,8 +81,39 @@ def test_all_kinds_in_one_block(mode):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_no_examples(name):
-    empty, example = np.zeros((0, 3, 4)), np.ones((3, 4))
+    empty, example = np.zeros((0, 3, 4)), np.eye(3, 4)
     assert ut.vmap(FUNCTIONS[name])(empty, empty).shape == (0, *FUNCTIONS[name](example, example).shape)
+
+
+def test_each_example_has_its_own_index():
+    def function(x, table, index):
+        x[index] = table[index] * np.array([1.0, 10.0])
+        return x * x[index[0]]
+
+    x, table, index = RANDOM.normal(size=(3, 4)), RANDOM.normal(size=4), np.array([[0, 3], [-1, 1], [2, 2]])
+    mapped = ut.vmap(lambda x, table, index: function(x, ut.asarray(table), index), (0, None, 0))
+    np.testing.assert_allclose(mapped(x, table, index), looped(function, (0, None, 0), x, table, index))
+    ut.check_grads(lambda x, table: mapped(x, table, index), (x, table), order=2)
+    with pytest.raises(IndexError, match="index 4 is out of bounds"):
+        mapped(x, table, index + 1)
+
+
+def test_one_failing_example_raises_at_its_line():
+    def function(matrix):
+        with pytest.raises(np.linalg.LinAlgError):
+            np.linalg.cholesky(matrix)
+        return matrix
+
+    ut.vmap(function)(np.stack([np.eye(2), -np.eye(2)]))
+
+
+def test_a_plain_total_can_be_added_to():
+    def function(x):
+        total = np.zeros(2)
+        total += x
+        return total
+
+    assert ut.vmap(function)(np.eye(2)).tolist() == [[1, 0], [0, 1]]
 
 
 def test_the_function_runs_once_on_one_example():

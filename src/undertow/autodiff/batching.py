@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-
 from undertow.ir import Dim, Graph, Kind, Node, Primitive, Type, Var, located
 from undertow.ir.rewrite import copy_node, inline
 from undertow.primitives import reductions, views
 from undertow.primitives.contraction import matmul, swapped
+from undertow.primitives.library import BROADCASTING
 from undertow.primitives.rules import Sparse
 from undertow.primitives.sources import iota
 from undertow.primitives.stacks import STACKING
@@ -120,6 +120,8 @@ def _scatter(node: Node, operands: list[Var], batched: Flags, count: Dim) -> Seq
 
 def _library(node: Node, operands: list[Var], batched: Flags, count: Dim) -> Sequence[Var]:
     primitive = node.primitive
+    if primitive in BROADCASTING:
+        return primitive.apply(*_padded(operands, batched, max(x.ndim for x in node.operands)), **node.params)
     stacks = primitive in STACKING or primitive is reductions.product_of_others
     if stacks and len({x.ndim for x in node.operands}) == 1:
         return _stacked(node, operands, batched, count)

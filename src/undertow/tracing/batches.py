@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-
 from undertow.autodiff.batching import batch
 from undertow.bounded import remember
 from undertow.errors import BatchingError
@@ -77,6 +76,7 @@ class Batching:
 
     bit = 0
     start = math.inf
+    rebinding = False
 
     def __init__(self, count: int) -> None:
         self.count = count

@@ -23,10 +23,11 @@ class Level:
         start: Every value that depends on this level has a later token.
         transposed: The tape is for a `jvp`, so only the transpose of each pullback counts.
         opaque: The tape has a Python pullback.
+        rebinding: While this level is the innermost, `x += y` means `x = x + y`, as it does in autograd.
         repeatable: Inside a checkpoint, the tokens of the runs that it can repeat.
     """
 
-    opaque = _has_segments = False
+    opaque = rebinding = _has_segments = False
     repeatable: set[int] | None = None
 
     def __init__(self, transposed: bool = False) -> None:

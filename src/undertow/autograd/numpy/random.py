@@ -1,0 +1,7 @@
+"""`numpy.random`, which has no gradients."""
+
+import numpy.random as _plain
+
+from undertow.autograd.namespaces import mirror as _mirror
+
+__getattr__ = _mirror(globals(), _plain, _plain)
