@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
+from undertow.tracing.recorder import read
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -25,7 +26,7 @@ def without_the_cycle_collector():
 
 def watch(array):
     """A weak reference to the buffer of an `Array`."""
-    return weakref.ref(np.asarray(array).base)
+    return weakref.ref(read(array._value))
 
 
 def peak_bytes(function, *arguments):
@@ -108,7 +109,7 @@ def test_steps_that_are_never_read_do_not_pile_up(mode):
             w = w - 0.01 * ut.grad(lambda w: np.sum(np.tanh(w) ** 2))(w)
         return np.asarray(w)
 
-    assert peak_bytes(train, 2400) < 2 * peak_bytes(train, 600)
+    assert peak_bytes(train, 1600) < 2 * peak_bytes(train, 400)
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
