@@ -118,10 +118,45 @@ def test_what_cotangents_cannot_tell_is_nan_and_not_wrong():
         return np.sum(v * np.log(w) @ v.T * WEIGHTS)
 
     def one_of_a_null_space(a):
-        return np.linalg.svd(a).Vh[-1] @ WEIGHTS[0]
+        return np.linalg.svd(a).Vh[-1] @ WEIGHTS[3]
 
     assert np.isnan(ut.grad(rebuilt)(np.eye(4))).any()
     assert np.isnan(ut.grad(one_of_a_null_space)(WEIGHTS[:2])).all()
+
+
+@pytest.mark.parametrize("values", [np.linalg.eigvalsh, np.linalg.svdvals, lambda a: np.linalg.eigvals(a).real])
+def test_a_hessian_across_a_repeated_value_is_nan_even_where_the_values_stand_still(values):
+    direction = np.array([[0.0, 1.0], [1.0, 0.0]])
+    for loss in lambda a: np.log(values(a)).sum(), lambda a: np.sum((values(a) - 1) ** 2), lambda a: values(a).var():
+        assert np.isnan(ut.grad(along(loss, direction))(np.eye(2))).any()
+    assert_allclose(ut.jvp(lambda a: np.log(values(a)).sum(), (np.eye(2),), (direction + np.eye(2),))[1], 2)
+
+
+def test_other_points_without_a_usable_rule_are_nan():
+    def entry_of_a_root(a):
+        w, v = np.linalg.eigh(a)
+        return (v * np.sqrt(w) @ v.T)[1, 0]
+
+    def squares(a):
+        return np.sum(np.linalg.svdvals(a) ** 2)
+
+    assert np.isnan(ut.grad(entry_of_a_root)(np.eye(2))).any()
+    assert np.isnan(ut.grad(lambda a: np.linalg.eigvals(a).prod().real)(np.array([[1.0, 1.0], [0.0, 1.0]]))).any()
+    assert np.isnan(ut.grad(along(squares, np.eye(3, 2, -1)))(np.eye(3, 2) * [1, 0])).any()
+    assert np.isnan(ut.grad(np.linalg.det)(np.diag([np.inf, 1, 1]))).any()
+
+
+def test_leading_eigenpair_beside_repeated_zeros():
+    def loss(a):
+        w, v = np.linalg.eigh(a)
+        return w[-1] * np.sum(np.outer(v[:, -1], v[:, -1]) * WEIGHTS)
+
+    a = np.diag([0.0, 0.0, 1.0, 3.0])
+    assert_allclose(ut.grad(loss)(a), differences(loss, a), atol=1e-7)
+
+
+def test_a_norm_that_underflows_has_slope_zero():
+    assert_array_equal(ut.grad(np.linalg.norm)(np.full(2, 1e-30, np.float32)), 0)
 
 
 def test_cholesky_shares_its_gradient_and_eigh_gives_it_to_the_triangle_read():
@@ -176,6 +211,12 @@ def test_the_modules_accept_lists_of_arrays():
     assert ut.grad(lambda x: unp.fft.fft([x, 2 * x])[1].real)(3.0) == -1
     assert type(unp.linalg.inv(np.eye(2))) is np.ndarray
     assert unp.linalg.LinAlgError is np.linalg.LinAlgError
+
+
+def test_frequencies_depend_on_the_spacing():
+    assert_allclose(unp.fft.fftfreq(5, 0.1), np.fft.fftfreq(5, 0.1))
+    assert unp.fft.rfftfreq(4, dtype=np.float32).dtype == np.float32
+    assert ut.grad(lambda d: unp.fft.rfftfreq(4, d)[-1])(2.0) == -1 / 8
 
 
 STACKED = {

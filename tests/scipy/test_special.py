@@ -1,5 +1,6 @@
 """Special functions in their tails and at their awkward points, against mpmath or a derivation."""
 
+import pickle
 import subprocess
 import sys
 
@@ -139,3 +140,26 @@ def test_without_arrays_the_distributions_are_scipys():
     assert type(stats.norm.logpdf(np.zeros(2))) is np.ndarray
     assert stats.gamma(3.0, scale=2.0).mean() == 6
     assert stats.norm.rvs(size=3, random_state=0).shape == (3,)
+
+
+def test_a_density_that_vanishes_at_an_edge_keeps_its_slope():
+    assert ut.grad(lambda p: stats.bernoulli.pmf(1, p))(0.0) == 1
+    assert ut.grad(lambda p: stats.binom.pmf(2, 3, p))(1.0) == pytest.approx(-3)  # 3 p^2 (1 - p)
+    assert ut.grad(lambda mu: stats.poisson.pmf(1, mu))(0.0) == 1
+    assert ut.grad(lambda p: stats.geom.cdf(1, p))(1.0) == pytest.approx(1)
+    assert ut.grad(lambda x: stats.gamma.pdf(x, 2.0))(0.0) == 1
+
+
+def test_a_parameter_out_of_range_gives_nan_for_the_gradient_too():
+    assert np.isnan(ut.value_and_grad(lambda scale: stats.norm.logpdf(1.0, 0.5, scale))(-1.0)).all()
+
+
+def test_student_with_infinitely_many_degrees_of_freedom_is_normal():
+    for name in "logpdf", "logcdf", "ppf":
+        found = ut.value_and_grad(getattr(stats.t, name))(0.3, np.inf)
+        assert_allclose(found, ut.value_and_grad(getattr(stats.norm, name))(0.3))
+
+
+def test_functions_and_distributions_can_be_pickled():
+    function, method, frozen = pickle.loads(pickle.dumps((special.logsumexp, stats.t.cdf, stats.norm(1.0))))
+    assert (function, method, frozen.cdf(1.0)) == (special.logsumexp, stats.t.cdf, 0.5)

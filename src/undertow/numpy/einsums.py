@@ -10,14 +10,14 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any, TypeAlias
 
 import numpy as np
-
 from undertow.ir import DType, Var
 from undertow.ir.sizes import product
 from undertow.numpy.outputs import deliver
 from undertow.primitives.elementwise import cast
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped, transposed
-from undertow.tracing.array import Array, apply, as_array
+from undertow.tracing import lenses
+from undertow.tracing.array import Array, apply, as_array, viewed
 from undertow.tracing.dispatch import implements
 
 # A label for each axis. A letter is its place in `_LETTERS`, and the axes of an ellipsis count back from -1.
@@ -122,8 +122,9 @@ def _without_repeats(x: Any, labels: Labels) -> tuple[Array, Labels]:
     for second, label in enumerate(labels):
         first = labels.index(label)
         if first < second:
-            rest = labels[:first] + labels[first + 1 : second] + labels[second + 1 :]
-            return _without_repeats(np.diagonal(x, 0, first, second), (*rest, label))
+            rest = [axis for axis in range(x.ndim) if axis not in (first, second)]
+            diagonal = viewed(x.transpose(first, second, *rest), lenses.writable_diagonal, 0)
+            return _without_repeats(diagonal, (*(labels[axis] for axis in rest), label))
     return x, labels
 
 

@@ -6,7 +6,7 @@ The rules are written for conjugated cotangents, in which they take their usual 
 from typing import Any, TypeAlias
 
 import numpy as np
-from undertow.ir import Type, Var
+from undertow.ir import Shape, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.library import (
     adjoint,
@@ -15,6 +15,7 @@ from undertow.primitives.library import (
     batch_of,
     column_sums,
     conj,
+    finite_svd,
     matrix_call,
     mirrored,
     offsets,
@@ -49,6 +50,15 @@ def _largest(x: Var) -> Var:
 
 def _diagonal_matrix(values: Var, like: Var) -> Var:
     return e.where(e.equal(offsets(like), 0), as_row(e.cast(values, like.dtype)), 0)
+
+
+def _nan_where(condition: Var, like: Var) -> Var:
+    return e.where(condition, full((), np.nan, like.dtype), 0)
+
+
+def _irregular(shape: Shape, like: Var) -> Var:
+    """Fixed numbers with no pattern, to probe a linear map with."""
+    return e.cast(e.cos(e.square(e.cast(iota(shape=shape), np.dtype(float)))), like.dtype)
 
 
 def _cholesky_rule(g: Var, factor: Var, a: Var) -> Var:
@@ -92,10 +102,31 @@ def _over_gaps(mixing: Var, values: Var, g_values: Var | None, sizes: Var) -> Va
     if g_values is not None:
         weighed = e.not_equal(as_row(g_values), 0) | e.not_equal(as_column(g_values), 0)
         noise = noise & ~weighed
-        mixing = mixing + e.where(weighed & e.equal(gaps, 0), full((), np.nan, mixing.dtype), 0)
+        unknown = e.equal(gaps, 0) & (weighed | e.not_equal(sizes, 0))
+        mixing = mixing + _nan_where(unknown, mixing)
     # Subtracting keeps the quotient linear in the cotangent, which forward mode relies on.
     mixing = mixing - e.stop_gradient(e.where(noise, mixing, 0))
     return e.scale(mixing, e.cast(e.where(off_diagonal, 1 / gaps, 0), mixing.dtype))
+
+
+def _repeats(values: Var) -> Var:
+    """A row that says which values have an equal."""
+    pairs = e.equal(as_row(values), as_column(values))
+    return column_sums(pairs & e.not_equal(offsets(pairs), 0))
+
+
+def _tagged(gradient: Var, g_values: Var | None, awkward: Var) -> Var:
+    """`gradient`, with a term of 0 that keeps a second derivative from being silently wrong.
+
+    Along some directions a second pass sends these values a cotangent of exactly 0, and they would pass for values
+    that the function does not see. The term's derivative, far below rounding, reaches them whenever it does.
+    """
+    if g_values is None:
+        return gradient
+    zeros = e.where(awkward, as_row(g_values - e.stop_gradient(g_values)), 0)
+    zero = reduce_sum(zeros * _irregular(zeros.shape[-1:], zeros), axes=(zeros.ndim - 1,))
+    size = float(np.finfo(gradient.dtype).tiny) ** 0.5
+    return gradient + e.cast(zero * size, gradient.dtype) * _irregular(gradient.shape[-2:], gradient)
 
 
 def _with_phase_fixed(g: Var, vectors: Var, anchors: Var) -> Var:
@@ -110,14 +141,14 @@ def _eigh_rule(g: Cotangents, results: tuple[Var, Var], a: Var, lower: bool) -> 
     if a.shape[-1] == 0:
         return None
     if gv is None:
-        return (v * as_row(e.cast(_or_zeros(gw, w), v.dtype))) @ adjoint(v)
+        return _tagged((v * as_row(e.cast(_or_zeros(gw, w), v.dtype))) @ adjoint(v), gw, _repeats(w))
     sizes = column_sums(e.absolute(gv))
     if v.dtype.kind == "c":
         n = v.shape[-1]
         gv = _with_phase_fixed(gv, v, e.equal(iota(shape=(n, 1)), 0 if lower else length(n) - 1))
     turned = adjoint(v) @ gv
     inner = _over_gaps((turned - adjoint(turned)) * 0.5, w, gw, sizes)
-    return v @ (inner if gw is None else inner + _diagonal_matrix(gw, inner)) @ adjoint(v)
+    return _tagged(v @ (inner if gw is None else inner + _diagonal_matrix(gw, inner)) @ adjoint(v), gw, _repeats(w))
 
 
 # The operand is Hermitian. `lower` chooses LAPACK's route, and with it the signs of the vectors.
@@ -151,7 +182,12 @@ def _eig_rule(g: Cotangents, results: tuple[Var, Var], a: Var) -> Var | None:
         gv = _with_phase_fixed(gv, v, e.equal(rows, reduce_max(candidates, axes=(v.ndim - 2,))))
         gv = gv - v * e.cast(e.real(column_sums(conj(v) * gv)), v.dtype)  # the vectors keep unit length
         inner = inner + _over_gaps(adjoint(v) @ gv, conj(w), gw, sizes)
-    return solve(adjoint(v), inner @ adjoint(v))
+    if gw is not None:
+        # A repeated value that lacks vectors of its own has no derivative, and LAPACK gives it one vector twice.
+        tied = e.absolute(as_row(w) - as_column(w)) <= _largest(as_row(w)) * (_TIE * _epsilon(w))
+        parallel = (e.absolute(adjoint(v) @ v) > 1 - _TIE * _epsilon(w)) & e.not_equal(offsets(v), 0)
+        inner = inner + _nan_where(tied & parallel & e.not_equal(as_row(gw), 0), inner)
+    return _tagged(solve(adjoint(v), inner @ adjoint(v)), gw, _repeats(w))
 
 
 # The results are always complex.
@@ -168,8 +204,17 @@ def _svd_rule(g: Cotangents, results: tuple[Var, Var, Var], a: Var, form: str) -
     u, s, vh = results
     if s.shape[-1] == 0:
         return None
+    # The vectors of a value of 0 are as free as those of a repeated one, unless the matrix is real and square.
+    awkward = _repeats(s)
+    if form != "square" or a.dtype.kind == "c":
+        awkward = awkward | e.equal(as_row(s), 0)
     if g[0] is None and g[2] is None:
-        return (u * as_row(e.cast(_or_zeros(g[1], s), u.dtype))) @ vh
+        return _tagged((u * as_row(e.cast(_or_zeros(g[1], s), u.dtype))) @ vh, g[1], awkward)
+    return _tagged(_with_singular_vectors(g, results, a, form, awkward), g[1], awkward)
+
+
+def _with_singular_vectors(g: Cotangents, results: tuple[Var, Var, Var], a: Var, form: str, awkward: Var) -> Var:
+    u, s, vh = results
     gu, gv, v = _or_zeros(g[0], u), adjoint(_or_zeros(g[2], vh)), adjoint(vh)
     on_u, on_v = adjoint(u) @ gu, vh @ gv
     skew_u, skew_v = (on_u - adjoint(on_u)) * 0.5, (on_v - adjoint(on_v)) * 0.5
@@ -179,7 +224,7 @@ def _svd_rule(g: Cotangents, results: tuple[Var, Var, Var], a: Var, form: str) -
     sums = e.cast(sums, a.dtype) if a.dtype.kind == "c" else e.where(e.equal(offsets(sums), 0), 0, sums)
     inner = inner + e.scale(skew_u - skew_v, sums)
     if g[1] is not None:
-        inner = inner + _diagonal_matrix(g[1], inner)
+        inner = inner + _diagonal_matrix(g[1], inner) + _nan_where(awkward & e.not_equal(as_row(g[1]), 0), inner)
     reciprocals = as_row(e.cast(1 / s, a.dtype))
     if form == "wide":
         return u @ (inner @ vh + adjoint(e.scale(gv - v @ on_v, reciprocals)))
@@ -187,9 +232,7 @@ def _svd_rule(g: Cotangents, results: tuple[Var, Var, Var], a: Var, form: str) -
 
 
 # The thin decomposition. `form` is "tall", "square" or "wide", which symbolic lengths could not tell.
-svd = matrix_call(
-    "svd", lambda a, form: np.linalg.svd(a, full_matrices=False), _svd_type, each(with_adjoints(_svd_rule))
-)
+svd = matrix_call("svd", lambda a, form: finite_svd(a, full_matrices=False), _svd_type, each(with_adjoints(_svd_rule)))
 
 
 def _completed_type(thin: Type, a: Type, source: str) -> Type:
@@ -201,7 +244,7 @@ def _completed(thin: Any, a: Any, source: str) -> Any:
     if source == "qr":
         whole = np.linalg.qr(a, "complete").Q
     else:
-        whole = np.linalg.svd(a).Vh.conj().mT if source == "rows" else np.linalg.svd(a).U
+        whole = finite_svd(a).Vh.conj().mT if source == "rows" else finite_svd(a).U
     whole = np.broadcast_to(whole, np.broadcast_shapes(thin.shape[:-2], a.shape[:-2]) + whole.shape[-2:]).copy()
     whole[..., : thin.shape[-1]] = thin
     return whole
@@ -213,10 +256,10 @@ def _completed_rule(g: Var, whole: Var, thin: Var, a: Var, source: str) -> Var:
     g_added, basis = e.where(added, g, 0), e.where(added, whole, 0)
     # Which basis of the complement LAPACK picks has no derivative that we know. A function that cares, as seen on one
     # irregular vector, gets NaN.
-    probe = e.cast(e.cos(e.square(e.cast(iota(shape=(m, 1)), np.dtype(float)))), g.dtype)
+    probe = _irregular((m, 1), g)
     twist = adjoint(basis) @ (g_added @ probe) - adjoint(g_added) @ (basis @ probe)
     size = reduce_sum(e.absolute(g), axes=(g.ndim - 2, g.ndim - 1))
-    poison = e.where(_largest(twist) > size * _epsilon(g) ** 0.5, full((), np.nan, g.dtype), 0)
+    poison = _nan_where(_largest(twist) > size * _epsilon(g) ** 0.5, g)
     return narrowed(g, g.ndim - 1, 0, k) - basis @ (adjoint(g_added) @ thin) + poison
 
 

@@ -17,7 +17,7 @@ from undertow.ir import Kind, Primitive, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives import incomplete_series as series
 from undertow.primitives.rules import broadcast_shapes
-from undertow.primitives.special import SPECIAL, Special, betaln, gammaln, polygamma, psi
+from undertow.primitives.special import SPECIAL, Special, betaln, gammaln, ndtr, ndtri, polygamma, psi
 
 Orders: TypeAlias = tuple[int, ...]
 
@@ -142,7 +142,15 @@ student = Integral(
     _student_density,
 )
 
-SPECIAL[sp.stdtr] = Special(lambda df, t: student.tail(False)(df * 0.5, t / e.sqrt(df)))
-SPECIAL[sp.stdtrit] = Special(lambda df, p: student.inverse(False)(df * 0.5, p) * e.sqrt(df))
+
+def _stdtr(df: Var, t: Var) -> Var:
+    return e.where(e.equal(df, math.inf), ndtr(t), student.tail(False)(df * 0.5, t / e.sqrt(df)))
+
+
+def _stdtrit(df: Var, p: Var) -> Var:
+    return e.where(e.equal(df, math.inf), ndtri(p), student.inverse(False)(df * 0.5, p) * e.sqrt(df))
+
+
+SPECIAL[sp.stdtr], SPECIAL[sp.stdtrit] = Special(_stdtr), Special(_stdtrit)
 SPECIAL[sp.chdtr] = Special(lambda df, x: gamma.tail(False)(df * 0.5, x * 0.5))
 SPECIAL[sp.chdtrc] = Special(lambda df, x: gamma.tail(True)(df * 0.5, x * 0.5))

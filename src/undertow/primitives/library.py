@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-
 from undertow.ir import Dim, DType, Kind, Primitive, Shape, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.contraction import swapped
@@ -53,6 +52,12 @@ def matrix_by_matrix(function: Callable[..., Any], infer: Callable[..., Any]) ->
         return results[0] if single else tuple(results)
 
     return reference
+
+
+def finite_svd(a: Any, full_matrices: bool = True) -> Any:
+    if not np.isfinite(a).all():  # LAPACK may never return from an infinity
+        raise np.linalg.LinAlgError("SVD did not converge")
+    return np.linalg.svd(a, full_matrices)
 
 
 def same_length(name: str, first: Dim, *others: Dim) -> Dim:

@@ -12,6 +12,7 @@ from undertow.primitives.contraction import swapped
 from undertow.primitives.library import (
     adjoint,
     batch_of,
+    finite_svd,
     matrix_call,
     offsets,
     real_dtype,
@@ -80,7 +81,7 @@ def _products_without(s: Any, count: int) -> Any:
 def _cofactors_by_svd(a: Any, *directions: Any) -> Any:
     # In the singular bases the matrix is diagonal, and a derivative of Leibniz's formula is a sum over the
     # permutations of those rows that it replaces. Nothing is divided, so the rank does not matter.
-    u, s, vh = np.linalg.svd(a)
+    u, s, vh = finite_svd(a)
     turned = [u.conj().mT @ direction @ vh.conj().mT for direction in directions]
     rows = range(len(directions) + 1)
     weights, total = _products_without(s, len(rows)), 0

@@ -13,7 +13,7 @@ from undertow.tracing.array import holds_array
 from undertow.tracing.dispatch import TABLE
 
 
-def either(original: Callable[..., Any], implementation: Callable[..., Any]) -> Callable[..., Any]:
+def either(original: Callable[..., Any], implementation: Callable[..., Any], module: str, name: str) -> Any:
     """`implementation` if an argument holds an `Array`, and otherwise SciPy's function.
 
     An implementation returns `NotImplemented` for options that it has no rule for. SciPy then computes the result, and
@@ -27,6 +27,7 @@ def either(original: Callable[..., Any], implementation: Callable[..., Any]) -> 
         result = implementation(*arguments, **keywords)
         return TABLE.without_rule(original, arguments, keywords) if result is NotImplemented else result
 
+    function.__module__, function.__qualname__ = module, name  # where pickle looks for it
     return function
 
 
@@ -42,8 +43,9 @@ class Mirror:
 
     def __call__(self, implementation: Callable[..., Any]) -> Callable[..., Any]:
         """Decorate the implementation of SciPy's function of the same name."""
-        self.names.append(implementation.__name__)
-        return either(getattr(self._module, implementation.__name__), implementation)
+        name = implementation.__name__
+        self.names.append(name)
+        return either(getattr(self._module, name), implementation, f"undertow.{self._module.__name__}", name)
 
     def original(self, name: str) -> Any:
         """The module's `__getattr__`."""

@@ -1,7 +1,6 @@
 """Products, einsum, convolution and polynomials."""
 
 import numpy as np
-
 from operations.table import booleans, call, complexes, integers, plain, positives, reals, row, transposed
 
 
@@ -92,6 +91,7 @@ ROWS = [
         name="einsum_path",
         covers=np.einsum_path,
     ),
+    row(lambda a, v: np.einsum("iji->ij", a).__imul__(v), call(reals(3, 2, 3), reals(2)), name="write_through_einsum"),
     row(
         np.linalg.multi_dot,
         call([reals(2, 5), reals(5, 3), reals(3, 6), reals(6, 2)]),

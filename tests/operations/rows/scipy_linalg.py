@@ -156,6 +156,11 @@ ROWS = [
         ),
     ),
     row(
+        lambda x, y: (MATRIX @ x, y @ MATRIX, MATRIX.tocsr().dot(x)),
+        call(reals(4), reals(2, 3)),
+        name="sparse_operators",
+    ),
+    row(
         sparse.matmul,
         call(MATRIX.tocsr(), reals(4)),
         call(MATRIX, complexes(4, 2)),

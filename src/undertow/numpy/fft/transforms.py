@@ -6,16 +6,16 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+import numpy as np
 from undertow.ir import Var
 from undertow.numpy.outputs import deliver
 from undertow.primitives import fourier
 from undertow.primitives.elementwise import cast
 from undertow.primitives.library import conj
 from undertow.primitives.views import full, inverse_permutation, joined, narrowed, transposed
-from undertow.tracing.array import Array, apply, as_array
+from undertow.tracing.array import Array, apply, as_array, asarray
 from undertow.tracing.dispatch import implements
 
 
@@ -145,3 +145,17 @@ def fftshift(x: Any, axes: Any = None) -> Any:
 @implements(np.fft.ifftshift)
 def ifftshift(x: Any, axes: Any = None) -> Any:
     return _shifted(x, axes, -1)
+
+
+def _frequencies(original: Callable[..., Any], n: int, d: Any, dtype: Any, device: Any) -> Array:
+    return asarray(asarray(original(n, device=device)) / d, dtype)
+
+
+def fftfreq(n: int, d: Any = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
+    """As `numpy.fft.fftfreq`, as an `Array`."""
+    return _frequencies(np.fft.fftfreq, n, d, dtype, device)
+
+
+def rfftfreq(n: int, d: Any = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
+    """As `numpy.fft.rfftfreq`, as an `Array`."""
+    return _frequencies(np.fft.rfftfreq, n, d, dtype, device)

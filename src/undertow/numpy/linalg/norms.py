@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+import numpy as np
 from undertow.ir import Var
 from undertow.numpy.linalg.decompositions import svd, svdvals
 from undertow.numpy.linalg.operands import call, matrices
@@ -25,6 +25,11 @@ def _sum_of_squares(axes: tuple[int, ...], x: Var) -> Var:
     return reshaped(total, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
 
+def _root(total: Var) -> Var:
+    # Squares underflow long before their roots do, and the infinite slope at 0 would then meet elements that are not 0.
+    return e.where(e.equal(total, 0), 0, e.sqrt(total))
+
+
 def _largest(x: Any, axis: Any) -> Any:
     """The maximum of values that are not negative: 0 if there are none."""
     return x.max(axis) if x.size else x.sum(axis)
@@ -34,7 +39,7 @@ def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"norm: invalid norm order {ord!r} for vectors. Give a number, or two axes for a matrix norm.")
     if ord is None or ord == 2:
-        return np.sqrt(apply((_sum_of_squares, axes), x))
+        return apply(_root, apply((_sum_of_squares, axes), x))
     if ord == 0:
         return (x != 0).sum(axes, dtype=np.finfo(x.dtype).dtype)
     if ord == 1:

@@ -9,7 +9,7 @@ from undertow.scipy.stats import multivariate as _multivariate
 from undertow.scipy.stats.distributions import Distribution as _Distribution
 
 _METHODS = _continuous.METHODS | _discrete.METHODS | _multivariate.METHODS
-globals().update({name: _Distribution(getattr(_original, name), methods) for name, methods in _METHODS.items()})
+globals().update({name: _Distribution(name, methods) for name, methods in _METHODS.items()})
 
 __getattr__ = _Mirror(_original).original
 __all__ = list(_METHODS)

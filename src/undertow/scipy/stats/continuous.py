@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import scipy.special as sp
 
 import numpy as np
+from undertow.scipy.stats.densities import exponential, log_power, log_power_of_complement, logarithm
 from undertow.scipy.stats.distributions import Methods, method, nan_unless
 
 # A function of the standardised point, or of a probability, and then of the shape parameters.
@@ -45,9 +46,12 @@ def _family(
 
         return method(valid, (point, *shapes.split()), loc=0.0, scale=1.0)
 
-    def log_density(x: Any, loc: Any, scale: Any, p: list[Any]) -> Any:
-        z = (x - loc) / scale
-        return np.where((z < low) | (z > high) | np.isinf(z), -math.inf, logpdf(z, *p) - np.log(scale))
+    def density(finish: Formula, outside: float) -> Formula:
+        def clamped(x: Any, loc: Any, scale: Any, p: list[Any]) -> Any:
+            z = (x - loc) / scale
+            return np.where((z < low) | (z > high) | np.isinf(z), outside, finish(logpdf(z, *p) - np.log(scale)))
+
+        return declared(clamped)
 
     def tail(formula: Formula, below: float, above: float) -> Formula:
         def clamped(x: Any, loc: Any, scale: Any, p: list[Any]) -> Any:
@@ -64,8 +68,8 @@ def _family(
         return declared(clamped, "q")
 
     return {
-        "logpdf": declared(log_density),
-        "pdf": declared(lambda *arguments: np.exp(log_density(*arguments))),
+        "logpdf": density(logarithm, -math.inf),
+        "pdf": density(exponential, 0.0),
         "cdf": tail(cdf, 0.0, 1.0),
         "sf": tail(sf, 1.0, 0.0),
         "logcdf": tail(logcdf, -math.inf, 0.0),
@@ -90,11 +94,16 @@ def _from_hazard(shapes: str, logpdf: Formula, support: Any, hazard: Formula, in
 
 
 def _gamma_logpdf(z: Any, a: Any) -> Any:
-    return sp.xlogy(a - 1, z) - z - sp.gammaln(a)
+    return log_power(z, a - 1) - z - sp.gammaln(a)
 
 
 def _lognorm_logpdf(z: Any, s: Any) -> Any:
     return np.where(z == 0, -math.inf, -0.5 * (np.log(z) / s) ** 2 - np.log(s * z) - _LOG_ROOT_2PI)
+
+
+def _student_logpdf(z: Any, df: Any) -> Any:
+    finite = -0.5 * ((df + 1) * np.log1p(z**2 / df) + np.log(df)) - sp.betaln(df / 2, 0.5)
+    return np.where(df == math.inf, -0.5 * z**2 - _LOG_ROOT_2PI, finite)
 
 
 def _laplace_logcdf(z: Any) -> Any:
@@ -132,7 +141,7 @@ METHODS: dict[str, Methods] = {
     ),
     "t": _family(
         "df",
-        lambda z, df: -0.5 * ((df + 1) * np.log1p(z**2 / df) + np.log(df)) - sp.betaln(df / 2, 0.5),
+        _student_logpdf,
         cdf=lambda z, df: sp.stdtr(df, z),
         ppf=lambda q, df: sp.stdtrit(df, q),
     ),
@@ -170,7 +179,7 @@ METHODS: dict[str, Methods] = {
     "gumbel_l": _from_hazard("", lambda z: z - np.exp(z), (-math.inf, math.inf), np.exp, np.log),
     "expon": _from_hazard("", np.negative, _POSITIVE, np.positive, np.positive),
     "weibull_min": _from_hazard(
-        "c", lambda z, c: np.log(c) + sp.xlogy(c - 1, z) - z**c, _POSITIVE, np.power, lambda h, c: h ** (1 / c)
+        "c", lambda z, c: log_power(z, c - 1) + np.log(c) - z**c, _POSITIVE, np.power, lambda h, c: h ** (1 / c)
     ),
     "pareto": _from_hazard(
         "b",
@@ -208,7 +217,7 @@ METHODS: dict[str, Methods] = {
     ),
     "beta": _family(
         "a b",
-        lambda z, a, b: sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b),
+        lambda z, a, b: log_power(z, a - 1) + log_power_of_complement(z, b - 1) - sp.betaln(a, b),
         _UNIT,
         cdf=lambda z, a, b: sp.betainc(a, b, z),
         sf=lambda z, a, b: sp.betaincc(a, b, z),

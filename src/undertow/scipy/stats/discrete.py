@@ -9,6 +9,7 @@ import scipy.special as sp
 
 import numpy as np
 from undertow.scipy.stats.continuous import Formula, log_of_tail
+from undertow.scipy.stats.densities import exponential, log_power, log_power_of_complement, logarithm
 from undertow.scipy.stats.distributions import Methods, method, nan_unless
 
 
@@ -22,9 +23,13 @@ def _family(shapes: str, valid: Formula, support: Formula, logpmf: Formula, cdf:
 
         return method(shifted, ("k", *shapes.split()), loc=0.0)
 
-    def log_mass(k: Any, *p: Any) -> Any:
-        (low, high), whole = support(*p), np.floor(k)
-        return np.where((k == whole) & (k >= low) & (k <= high) & np.isfinite(k), logpmf(whole, *p), -math.inf)
+    def mass(finish: Formula, outside: float) -> Formula:
+        def clamped(k: Any, *p: Any) -> Any:
+            (low, high), whole = support(*p), np.floor(k)
+            inside = (k == whole) & (k >= low) & (k <= high) & np.isfinite(k)
+            return np.where(inside, finish(logpmf(whole, *p)), outside)
+
+        return declared(clamped)
 
     def tail(formula: Formula, below: float) -> Formula:
         def clamped(k: Any, *p: Any) -> Any:
@@ -35,8 +40,8 @@ def _family(shapes: str, valid: Formula, support: Formula, logpmf: Formula, cdf:
 
     lower, upper = tail(cdf, 0.0), tail(sf, 1.0)
     return {
-        "logpmf": declared(log_mass),
-        "pmf": declared(lambda *arguments: np.exp(log_mass(*arguments))),
+        "logpmf": mass(logarithm, -math.inf),
+        "pmf": mass(exponential, 0.0),
         "cdf": declared(lower),
         "sf": declared(upper),
         "logcdf": declared(lambda *arguments: log_of_tail(lower(*arguments), upper(*arguments))),
@@ -45,7 +50,7 @@ def _family(shapes: str, valid: Formula, support: Formula, logpmf: Formula, cdf:
 
 
 def _trials(successes: Any, failures: Any, p: Any) -> Any:
-    return sp.xlogy(successes, p) + sp.xlog1py(failures, -p)
+    return log_power(p, successes) + log_power_of_complement(p, failures)
 
 
 METHODS: dict[str, Methods] = {
@@ -53,7 +58,7 @@ METHODS: dict[str, Methods] = {
         "mu",
         lambda mu: mu >= 0,
         lambda mu: (0, math.inf),
-        lambda k, mu: sp.xlogy(k, mu) - mu - sp.gammaln(k + 1),
+        lambda k, mu: log_power(mu, k) - mu - sp.gammaln(k + 1),
         lambda k, mu: sp.gammaincc(k + 1, mu),
         lambda k, mu: sp.gammainc(k + 1, mu),
     ),
@@ -86,7 +91,7 @@ METHODS: dict[str, Methods] = {
         lambda p: (p > 0) & (p <= 1),
         lambda p: (1, math.inf),
         lambda k, p: _trials(1, k - 1, p),
-        lambda k, p: -np.expm1(k * np.log1p(-p)),
-        lambda k, p: np.exp(k * np.log1p(-p)),
+        lambda k, p: sp.betainc(1, k, p),
+        lambda k, p: exponential(log_power_of_complement(p, k)),
     ),
 }

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 import math
+import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
+
+import scipy.stats
 
 import numpy as np
 from undertow.scipy import special  # noqa: F401
@@ -18,9 +21,13 @@ Methods: TypeAlias = dict[str, Callable[..., Any]]
 class Distribution:
     """One of SciPy's distributions, with some methods that take `Array`s too. Calling it fixes its parameters."""
 
-    def __init__(self, original: Any, methods: Methods) -> None:
-        self._original = original
-        vars(self).update({name: either(getattr(original, name), method) for name, method in methods.items()})
+    def __init__(self, name: str, methods: Methods) -> None:
+        self._name, self._original = name, getattr(scipy.stats, name)
+        for key, method in methods.items():
+            setattr(self, key, either(getattr(self._original, key), method, "undertow.scipy.stats", f"{name}.{key}"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"undertow.scipy.stats:{self._name}",)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -56,10 +63,10 @@ def real(thing: Any) -> Any:
 
 
 def nan_unless(conditions: Iterable[Any], result: Any) -> Any:
-    """`result`, and NaN where a parameter is out of range."""
+    """`result`, except that it and its gradient are NaN where a parameter is out of range."""
     for condition in conditions:
         if holds_array(condition) or not condition.all():
-            result = np.where(condition, result, math.nan)
+            result = result * np.where(condition, 1.0, math.nan)
     return result
 
 
