@@ -1,28 +1,35 @@
 """Counters for the process."""
 
-from dataclasses import dataclass, replace
+import ctypes
+from dataclasses import dataclass, fields
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Stats:
     """What Undertow has done since it was imported.
 
     Attributes:
-        compiles: Programs compiled to machine code.
-        disk_hits: Programs whose machine code came from the disk cache instead.
+        compiles: Blocks compiled to machine code.
+        disk_hits: Blocks whose machine code came from the disk cache instead.
         native_ops: Operations that ran as machine code.
         interpreted_ops: Operations that ran through NumPy.
     """
 
-    compiles: int = 0
-    disk_hits: int = 0
-    native_ops: int = 0
-    interpreted_ops: int = 0
+    compiles: int
+    disk_hits: int
+    native_ops: int
+    interpreted_ops: int
 
 
-COUNTERS = Stats()
+class _Counters(ctypes.Structure):
+    """Machine code adds to these too."""
+
+    _fields_ = tuple((field.name, ctypes.c_int64) for field in fields(Stats))
+
+
+COUNTERS = _Counters()
 
 
 def stats() -> Stats:
     """Return a snapshot of the counters. Operations are counted when they run, not when they are recorded."""
-    return replace(COUNTERS)
+    return Stats(*(getattr(COUNTERS, field.name) for field in fields(Stats)))

@@ -1,1 +1,1 @@
-"""From a graph to loop nests: a file for each pass."""
+"""From a graph to loop nests, whatever the back end. `pipeline` lists the passes in order."""

@@ -6,7 +6,10 @@ Arithmetic gives a plain `int` whenever the result is constant, so code that han
 from __future__ import annotations
 
 import math
+import operator
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import TypeAlias
 
 Monomial: TypeAlias = tuple[str, ...]
@@ -84,9 +87,35 @@ def substitute(dim: Dim, known: Mapping[str, Dim]) -> Dim:
     return total
 
 
-def estimate(dim: Dim, typical: int = 256) -> int:
+TYPICAL_LENGTH = 256
+
+
+def estimate(dim: Dim) -> int:
     """A guess for heuristics alone. A size that changes is taken to be fairly long."""
-    return sum(coefficient * typical ** len(names) for names, coefficient in terms_of(dim))
+    if not isinstance(dim, Size):
+        return dim
+    return sum(coefficient * TYPICAL_LENGTH ** len(names) for names, coefficient in dim.terms)
+
+
+def symbols_of(dim: Dim) -> list[str]:
+    return [name for names, _ in terms_of(dim) for name in names]
+
+
+def common_factor(a: Dim, b: Dim) -> Dim:
+    """The greatest monomial that divides both, or `a` if they are equal."""
+    if a == b:
+        return a
+    terms = terms_of(a) + terms_of(b)
+    shared = reduce(operator.and_, (Counter(names) for names, _ in terms))
+    return product(map(symbol, shared.elements())) * math.gcd(*(coefficient for _, coefficient in terms))
+
+
+def quotient(dim: Dim, factor: Dim) -> Dim:
+    """`dim` divided by itself, or by a monomial that divides it."""
+    if dim == factor:
+        return 1
+    ((names, divisor),) = terms_of(factor)
+    return _collect((tuple((Counter(m) - Counter(names)).elements()), c // divisor) for m, c in terms_of(dim))
 
 
 def evaluate(dim: Dim, known: Mapping[str, int]) -> int:

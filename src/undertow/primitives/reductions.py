@@ -37,7 +37,9 @@ def _sum(x: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _extremum_rule(g: Var, out: Var, x: Var, axes: tuple[int, ...]) -> Var:
-    attains = e.equal(x, out) | e.isnan(x)
+    # The extreme is found again. Were `x` computed again by another back end, it might equal the saved one nowhere.
+    assert out.node is not None
+    attains = e.equal(x, out.node.primitive(x, axes=axes)) | e.isnan(x)
     return e.where(attains, g / reduce_sum(e.cast(attains, g.dtype), axes=axes), 0)
 
 

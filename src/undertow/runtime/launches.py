@@ -1,38 +1,162 @@
-"""How a block runs, given which of its results are wanted."""
+"""How a block runs, given which of its results are wanted: interpreted at first, then as machine code.
+
+A `Variant` is a program with a choice of outputs, and is what gets compiled. A `Launch` is a variant at one block's
+sizes, and is what a run is given.
+"""
 
 from __future__ import annotations
 
+import math
+import sys
+import time
+import warnings
 from collections.abc import Sequence
-from sys import getrefcount
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+from undertow import settings
+from undertow.backends.holder import Holder
 from undertow.backends.interpreter import Interpreter
 from undertow.bounded import remember
 from undertow.counters import COUNTERS
-from undertow.runtime.programs import Block
+from undertow.errors import CompileWarning
+from undertow.ir import Kind
+from undertow.ir.generalise import named_sizes
+from undertow.ir.rewrite import clone, resizer
+from undertow.ir.sizes import evaluate
+from undertow.runtime.programs import Block, Program
+
+if TYPE_CHECKING:
+    from undertow.runtime.compilation import Compilation
 
 MAX_LAUNCHES = 8192
-UNWANTED = next(map(getrefcount, [object()]))
+UNWANTED = next(map(sys.getrefcount, [object()]))
+
+_SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper than compiling a variant without it
+# What compiling takes from the caller's thread. A variant is compiled once interpreting it has taken as long.
+_COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 2e-3, 1e-4
+_MAX_SPECIALISATIONS = 8
+
+Sizes = tuple[int | None, ...]
 
 
-class Launch:
-    def __init__(self, block: Block, slots: tuple[int, ...]) -> None:
+class Variant:
+    """
+    Attributes:
+        compilations: By the sizes that each takes as constants; None stands for a size that is an argument.
+        runs, seconds: What has been interpreted since the last compilation began.
+    """
+
+    def __init__(self, program: Program, slots: tuple[int, ...]) -> None:
+        self.program = program
         self.slots = slots
-        graph = block.program.graph
-        graph = block.concrete(graph.with_outputs(graph.outputs[slot] for slot in slots))
-        self.operations = len(graph.nodes)
-        self.interpreter = Interpreter(graph)
+        self.graph = program.graph.with_outputs(program.graph.outputs[slot] for slot in slots)
+        self.operations = sum(node.primitive.kind is not Kind.SOURCE for node in self.graph.nodes)
+        self.compilations: dict[Sizes, Compilation] = {}
+        self.runs = 0
+        self.seconds = 0.0
+
+    def compilation_for(self, sizes: tuple[int, ...]) -> Compilation | None:
+        """One that serves these sizes, begun now if it is due."""
+        for constants, compilation in self.compilations.items():
+            if all(constant is None or constant == size for constant, size in zip(constants, sizes)):
+                return compilation
+        cost = _COMPILE_SECONDS + _COMPILE_SECONDS_A_NODE * len(self.graph.nodes)
+        if settings.current.compile == "background" and (self.runs < 1 or self.seconds < cost):
+            return None
+        from undertow.runtime.compilation import Compilation
+
+        assert self.program.steady_sizes is not None
+        constants = self.program.steady_sizes
+        if len(self.compilations) >= _MAX_SPECIALISATIONS:
+            constants = (None,) * len(sizes)
+        self.runs, self.seconds = 0, 0.0
+        self.compilations[constants] = Compilation(clone(self.graph, resizer(named_sizes(constants))))
+        return self.compilations[constants]
+
+
+class Launch(Holder):
+    """`data` is the plan that the native runner follows, or None while there is no machine code."""
+
+    def __init__(self, block: Block, variant: Variant) -> None:
+        self.data = None
+        self.block = block
+        self.variant = variant
+        self.slots = variant.slots
+        self._may_compile = settings.current.compile != "off"
+        self._compilation: Compilation | None = None
+
+    def is_native(self) -> bool:
+        """Whether there is machine code by now. Asking may begin to compile it."""
+        if self.data is not None or not self._may_compile:
+            return self.data is not None
+        compilation = self._compilation = self._compilation or self.variant.compilation_for(self.block.sizes)
+        if compilation is None:
+            return False
+        if compilation.error is not None:
+            self._may_compile = False
+            _warn_once(compilation, self.variant)
+        elif compilation.kernel is not None:
+            self._plan = compilation.plan(self.block.sizes, self.slots)
+            self.run_queue = compilation.run_queue
+            self.data = self._plan.words
+            vars(self).pop("_interpreter", None)
+        return self.data is not None
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.block.concrete(self.variant.graph))
 
     def interpret(self, arrays: list[Any], scalars: Sequence[Any]) -> list[Any]:
-        COUNTERS.interpreted_ops += self.operations
-        return self.interpreter(arrays, scalars)
+        variant, start = self.variant, time.perf_counter()
+        outputs = self._interpreter(arrays, scalars)
+        variant.runs += 1
+        variant.seconds += time.perf_counter() - start
+        COUNTERS.interpreted_ops += variant.operations
+        return outputs
+
+
+def _warn_once(compilation: Compilation, variant: Variant) -> None:
+    if not compilation.is_reported:
+        compilation.is_reported = True
+        source = next((node.source for node in variant.graph.nodes if node.source), "an unknown line")
+        warnings.warn(
+            f"The block that begins at {source} could not be compiled ({compilation.error!r}). It is interpreted "
+            "instead, with the same results; UNDERTOW_COMPILE=off silences this.",
+            CompileWarning,
+            stacklevel=1,
+        )
+
+
+def _variant_for(block: Block, wanted: set[int]) -> Variant:
+    """A variant that stores what is wanted. One that stores a few small results more will do."""
+    current, graph, sizes = settings.current, block.program.graph, named_sizes(block.sizes)
+    known: list[Variant] = block.program.derived.setdefault((Variant, current.interpret, current.threads), [])
+
+    def is_small(slot: int) -> bool:
+        shape, dtype = graph.outputs[slot].type
+        return math.prod(evaluate(dim, sizes) for dim in shape) * dtype.itemsize <= _SPARE_BYTES
+
+    near = [variant for variant in known if all(map(is_small, set(variant.slots) - wanted))]
+    for variant in near:
+        if wanted.issubset(variant.slots):
+            return variant
+    # Taking in the last one's results too makes a block with many patterns of use settle on one variant.
+    known.append(Variant(block.program, tuple(sorted(wanted.union(near[-1].slots if near else ())))))
+    return known[-1]
 
 
 NOTHING = object()
+# By the block and the reference count of each of its results. Changing a setting empties this.
 LAUNCHES: dict[tuple[Any, ...], Any] = {}
 
 
 def choose(key: tuple[Any, ...]) -> Any:
+    """The launch for a key that `LAUNCHES` lacks, or `NOTHING` if no result is wanted."""
     block, *counts = key
-    slots = tuple(slot for slot, count in enumerate(counts) if count > UNWANTED)
-    return remember(LAUNCHES, key, Launch(block, slots) if slots else NOTHING, MAX_LAUNCHES)
+    wanted = {slot for slot, count in enumerate(counts) if count > UNWANTED}
+    if not wanted:
+        return remember(LAUNCHES, key, NOTHING, MAX_LAUNCHES)
+    shared = block, _variant_for(block, wanted)
+    launch = LAUNCHES.get(shared) or remember(LAUNCHES, shared, Launch(*shared), MAX_LAUNCHES)
+    return remember(LAUNCHES, key, launch, MAX_LAUNCHES)

@@ -13,8 +13,6 @@ import threading
 from sys import getrefcount
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from undertow.errors import FailedRunError
 from undertow.runtime import launches
 from undertow.runtime.launches import LAUNCHES
@@ -65,33 +63,35 @@ def _choose_launches(runs: list[Any]) -> None:
 
 
 def _launch(runs: list[Any]) -> None:
-    """Each run is replaced by None when it starts, so that its inputs are freed as soon as it is over."""
-    for position in range(len(runs)):
-        if runs[position] is not None:
+    """Each run is replaced by None once it has begun, so that its inputs are freed as soon as it is over."""
+    position = 0
+    while position < len(runs):
+        if runs[position] is None:
+            position += 1
+        elif runs[position][4].is_native() and _has_inputs(runs[position]):
+            position = runs[position][4].run_queue(runs, position)
+        else:
             _interpret(runs, position)
 
 
+def _has_inputs(run: Run) -> bool:
+    """An input is missing only if the run that should have made it failed. The results then stay missing too."""
+    return all(holder.data is not None for holder in run[1])
+
+
 def _interpret(runs: list[Any], position: int) -> None:
+    is_possible = _has_inputs(runs[position])
     _, inputs, scalars, results, launch = runs[position]
     runs[position] = None
     arrays = [holder.data for holder in inputs]
     del inputs
-    try:
-        if all(type(array) is np.ndarray for array in arrays):
-            outputs = launch.interpret(arrays, scalars)
-        else:
-            outputs = [next(array for array in arrays if type(array) is not np.ndarray)] * len(launch.slots)
-    except BaseException as error:
-        for slot in launch.slots:
-            results[slot].data = repr(error)
-        raise
-    for slot, output in zip(launch.slots, outputs):
+    for slot, output in zip(launch.slots, launch.interpret(arrays, scalars) if is_possible else ()):
         results[slot].data = output
 
 
-def failure(data: str | None) -> FailedRunError:
-    """The error for reading a holder that has no array after a flush. A failed run leaves the reason in its place."""
+def failure(data: None) -> FailedRunError:
+    """The error for reading a holder that has no array after a flush."""
     return FailedRunError(
-        f"This value was never computed: the run that should have made it ended with {data or 'an interrupt'}. "
+        "This value was never computed: an earlier error or interrupt ended the run that should have made it. "
         "Compute it again from its inputs."
     )

@@ -1,0 +1,165 @@
+"""The matrix product of the support library, for one thread. Very large products go to BLAS instead.
+
+    gemm(rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto)
+
+A tile of `c` stays in registers while a *panel* of `b`, two vectors wide, streams past. `a` is read where it lies, one
+element at a time, so its strides are free. A panel is copied to the stack first, unless it is dense and is used briefly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from undertow.backends.cpu.assembler import Function, Module, Val, Variable
+from undertow.backends.cpu.target import Target
+
+_PANEL_BYTES = 16 << 10  # half of a first-level cache
+_BLOCK_BYTES = 192 << 10  # of `a`, to stay in the second-level cache while the panels pass
+_SIGNATURE = ("i64", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64")
+
+
+def gemm_name(kind: str) -> str:
+    return f"undertow_gemm_{kind}"
+
+
+class _Gemm:
+    def __init__(self, kind: str, target: Target) -> None:
+        self.kind = kind
+        self.itemsize = 4 if kind == "float" else 8
+        self.lanes = target.vector_bytes // self.itemsize
+        self.width = 2 * self.lanes
+        self.heights = (6, 4, 2) if target.registers == 16 else (8, 4, 2)
+        self.depth = _PANEL_BYTES // (self.width * self.itemsize)
+        self.module = Module()
+
+    def tile(self, height: int) -> str:
+        """Up to `height` rows by up to one panel's width of `c`."""
+        kind, lanes = self.kind, self.lanes
+        f = Function(self.module, "void", _SIGNATURE[:8] + _SIGNATURE[9:])
+        rows, columns, inner, a, a_row, a_inner, b, b_inner, c, c_row, onto = f.parameters
+        # A tile that is a row or two short repeats its last row, and does not store the repeats.
+        starts = [a.at(f.intrinsic("smin", row, rows - 1) * a_row, kind) for row in range(height)]
+        sums = [[Variable(f.constant(kind, 0, lanes)) for _ in range(2)] for _ in range(height)]
+
+        def step(k: Val) -> None:
+            line, along = b.at(k * b_inner, kind), k * a_inner
+            halves = [line.at(half * lanes, kind).load(kind, lanes) for half in range(2)]
+            for start, pair in zip(starts, sums):
+                element = start.at(along, kind).load(kind).spread(lanes)
+                for total, half in zip(pair, halves):
+                    total.set(f.intrinsic("fmuladd", element, half, total.get()))
+
+        with f.loop(0, inner, nonempty=True) as k:
+            step(k)
+
+        def finish(masks: list[Val | None]) -> None:
+            for row, pair in enumerate(sums):
+                with f.when(rows > row):
+                    places = [c.at(c_row * row + half * lanes, kind) for half in range(2)]
+                    with f.when(onto.ne(0)):
+                        for place, total, mask in zip(places, pair, masks):
+                            total.set(total.get() + place.load(kind, lanes, mask))
+                    for place, total, mask in zip(places, pair, masks):
+                        place.store(total.get(), mask)
+
+        with f.when(columns.eq(self.width)) as otherwise:
+            finish([None, None])
+            otherwise()
+            finish([self.first_lanes(columns - half * lanes) for half in range(2)])
+        return self.module.internal(f)
+
+    def first_lanes(self, count: Val) -> Val:
+        return count.function.vector("i32", range(self.lanes)) < count.cast("trunc", "i32")
+
+    def pack(self) -> str:
+        """Copy `inner` by `columns` elements of `b` into a panel, with zeros in any columns left over."""
+        kind, lanes, width = self.kind, self.lanes, self.width
+        f = Function(self.module, "void", ("i64", "i64", "ptr", "i64", "i64", "ptr"))
+        columns, inner, b, b_inner, b_column, panel = f.parameters
+
+        with f.when(b_column.eq(1)):
+            with f.when(columns.eq(width)), self.returning(f), f.loop(0, inner) as k:
+                panel.at(k * width, kind).store(b.at(k * b_inner, kind).load(kind, width))
+            masks = [self.first_lanes(columns - half * lanes) for half in range(2)]
+            with self.returning(f), f.loop(0, inner) as k:
+                for half, mask in enumerate(masks):
+                    line = b.at(k * b_inner + half * lanes, kind).load(kind, lanes, mask)
+                    panel.at(k * width + half * lanes, kind).store(line)
+
+        with f.when(columns < width), f.loop(0, inner) as k:
+            panel.at(k * width, kind).store(f.constant(kind, 0, width))
+        side = min(lanes, 32 // self.itemsize)
+        squared_inner = f.select(b_inner.eq(1), inner & -side, 0)
+        squared_columns = columns & -side
+        with f.loop(0, squared_columns, side) as j, f.loop(0, squared_inner, side) as k:
+            square = [b.at((j + line) * b_column + k, kind).load(kind, side) for line in range(side)]
+            for line, vector in enumerate(_transposed(square, 16 // self.itemsize)):
+                panel.at((k + line) * width + j, kind).store(vector)
+        with f.loop(0, columns) as j, f.loop(f.select(j < squared_columns, squared_inner, 0), inner) as k:
+            panel.at(k * width + j, kind).store(b.at(k * b_inner + j * b_column, kind).load(kind))
+        return self.module.internal(f)
+
+    @staticmethod
+    @contextmanager
+    def returning(f: Function) -> Iterator[None]:
+        yield
+        f.ret()
+
+    def driver(self) -> None:
+        kind, width, tallest = self.kind, self.width, self.heights[0]
+        pack, tiles = self.pack(), {height: self.tile(height) for height in self.heights}
+        with self.module.function(gemm_name(kind), "void", *_SIGNATURE) as f:
+            rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto = f.parameters
+            panel = f.stack(f"[{self.depth * width} x {kind}]")
+            depth = _even_share(inner, self.depth)
+            block = _even_share(rows, f.constant("i64", _BLOCK_BYTES // self.itemsize) // depth)
+            block = (block + (tallest - 1)) // tallest * tallest
+            # Rows of b that lie far apart would push one another out of the cache between tiles.
+            is_near = f.compare("ule", b_inner * depth, _PANEL_BYTES // self.itemsize)
+            in_place = b_column.eq(1) & (is_near | (rows <= 2 * tallest))
+            with f.loop(0, rows, block) as top, f.loop(0, inner, depth) as k, f.loop(0, columns, width) as j:
+                bottom = f.intrinsic("smin", top + block, rows)
+                deep, wide = f.intrinsic("smin", inner - k, depth), f.intrinsic("smin", columns - j, width)
+                source = b.at(k * b_inner + j * b_column, kind)
+                direct = in_place & wide.eq(width)
+                with f.when(~direct):
+                    f.call(pack, "void", wide, deep, source, b_inner, b_column, panel)
+                lines = f.select(direct, source, panel), f.select(direct, b_inner, width)
+                with f.loop(top, bottom, tallest) as i:
+                    left, tile = bottom - i, f.symbol(tiles[tallest])
+                    for height in self.heights[1:]:
+                        tile = f.select(left <= height, f.symbol(tiles[height]), tile)
+                    of_a = a.at(i * a_row + k * a_inner, kind), a_row, a_inner
+                    f.call(tile, "void", left, wide, deep, *of_a, *lines, c.at(i * c_row + j, kind), c_row, onto | k)
+
+
+def _even_share(total: Val, limit: Val | int) -> Val:
+    """The size of the fewest equal parts of `total` that are no larger than `limit`."""
+    parts = (total - 1) // limit + 1
+    return (total - 1) // parts + 1
+
+
+def _transposed(square: list[Val], group: int) -> list[Val]:
+    """A square of vectors, transposed. Only the last round moves anything between 16-byte groups of `group` lanes."""
+    side = len(square)
+
+    def interleaved(x: Val, y: Val, high: int) -> Val:
+        chosen = [start + high * group // 2 + lane for start in range(0, side, group) for lane in range(group // 2)]
+        return x.shuffled([lane + offset for lane in chosen for offset in (0, side)], y)
+
+    blocks = [square[start : start + group] for start in range(0, side, group)]
+    for _ in range(group.bit_length() - 1):
+        blocks = [
+            [interleaved(b[i], b[i + group // 2], high) for i in range(group // 2) for high in (0, 1)] for b in blocks
+        ]
+    if len(blocks) == 1:
+        return blocks[0]
+    halves = ([*range(start, start + group), *range(side + start, side + start + group)] for start in (0, group))
+    return [x.shuffled(half, y) for half in halves for x, y in zip(*blocks)]
+
+
+def gemm_module(kind: str, target: Target) -> Module:
+    gemm = _Gemm(kind, target)
+    gemm.driver()
+    return gemm.module

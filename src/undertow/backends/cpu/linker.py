@@ -1,0 +1,78 @@
+"""From LLVM's text to object code, and from that to addresses. llvmlite is imported on first use."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from undertow.backends.cpu.target import Target, host
+
+_library_numbers = itertools.count()
+
+
+@cache
+def _machine(target: Target) -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    # Left to itself, LLVM splits 512-bit vectors on processors that it tunes to prefer 256.
+    features = target.features + ",-prefer-256-bit" * target.has("avx512f")
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimised(text: str, target: Target) -> Any:
+    """The code is vectorised, unrolled and hoisted already. LLVM is left with registers and peepholes."""
+    from llvmlite import binding
+
+    machine = _machine(target)
+    module = binding.parse_assembly(text, binding.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+    return module
+
+
+def object_code(text: str, target: Target) -> bytes:
+    return _machine(target).emit_object(_optimised(text, target))
+
+
+def assembly(text: str, target: Target) -> str:
+    return _machine(target).emit_assembly(_optimised(text, target))
+
+
+def version() -> str:
+    import llvmlite
+
+    return llvmlite.__version__
+
+
+@cache
+def _jit() -> Any:
+    from llvmlite import binding
+
+    _machine(host())
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def linked(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
+    """Load object code. The result maps each export to its address, and the code stays for as long as it does.
+
+    Symbols that are not in `imports` are looked for in the process: those of the C library and of Python.
+    """
+    from llvmlite import binding
+
+    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    return builder.link(_jit(), f"undertow{next(_library_numbers)}")

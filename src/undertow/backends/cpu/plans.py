@@ -1,0 +1,128 @@
+"""Bind a block's machine code to sizes: the plan that `runner` reads, and the function that serves host calls."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.backends.cpu.runner import Entry, Header
+from undertow.compiler.loops import HostCall, Origin, Schedule
+from undertow.ir import Dim, Graph, Kind, Var
+from undertow.ir.generalise import named_sizes
+from undertow.ir.sizes import evaluate
+
+# Work, as the compiler counts it, from which a run takes about a millisecond and lets other threads have the GIL.
+_LONG_WORK = 20_000_000
+_MAX_BYTES = 1 << 62
+
+
+class Kernel(NamedTuple):
+    """A block's machine code, with what is needed to call it.
+
+    Attributes:
+        graph: What was compiled: sizes that were expected to stay are constants in it.
+        library: Keeps the code loaded.
+    """
+
+    graph: Graph
+    schedule: Schedule
+    host_calls: list[HostCall]
+    address: int
+    library: Any
+
+
+class Plan(NamedTuple):
+    """`words` holds the addresses of the other two, so they go together."""
+
+    words: bytes
+    host: Callable[[bytes], None]
+    kernel: Kernel
+
+
+def operations_in(graph: Graph) -> int:
+    return sum(node.primitive.kind is not Kind.SOURCE for node in graph.nodes)
+
+
+def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan:
+    """The plan for a run at `sizes` whose outputs go to these `slots` of its results."""
+    graph, schedule = kernel.graph, kernel.schedule
+    known = named_sizes(sizes)
+
+    def concrete(shape: Sequence[Dim]) -> tuple[int, ...]:
+        return tuple(evaluate(dim, known) for dim in shape)
+
+    letters = [ord("i" if var.dtype.kind == "u" else var.dtype.kind) for var in graph.scalars]
+    shapes_at = len(Header) + len(sizes) + len(letters) + len(Entry) * len(schedule.outputs)
+    entries: list[int] = []
+    shapes: list[int] = []
+    for position, (buffer, shape, origin, source) in enumerate(schedule.outputs):
+        lengths = concrete(shape)
+        if origin is Origin.REUSED and concrete(graph.inputs[source].shape) != lengths:
+            origin = Origin.NEW
+        slot = slots[position] if position < len(slots) else -1
+        nbytes = min(math.prod(lengths) * buffer.dtype.itemsize, _MAX_BYTES)
+        entries += [origin, source, slot, id(buffer.dtype), len(lengths), shapes_at + len(shapes), nbytes]
+        shapes += lengths
+
+    host = partial(_serve, [_prepared(call, known) for call in kernel.host_calls])
+    on_host = min(len(kernel.host_calls), operations_in(graph))
+    header = [
+        kernel.address,
+        sum(evaluate(step.work(), known) for step in schedule.steps) >= _LONG_WORK,
+        min(evaluate(schedule.arena_bytes, known), _MAX_BYTES),
+        id(host),
+        operations_in(graph) - on_host,
+        on_host,
+        len(sizes),
+        len(letters),
+        len(schedule.outputs),
+    ]
+    words = [*header, *sizes, *letters, *entries, *shapes]
+    return Plan(struct.pack(f"{len(words)}q", *words), host, kernel)
+
+
+class _Prepared(NamedTuple):
+    function: Callable[..., Any]
+    layouts: list[tuple[tuple[int, ...], Any, Any]]
+    operands: int
+    overwrites: bool
+
+
+def _prepared(call: HostCall, known: Mapping[str, int]) -> _Prepared:
+    def layout(var: Var) -> tuple[tuple[int, ...], Any, Any]:
+        shape = tuple(evaluate(dim, known) for dim in var.shape)
+        return shape, var.dtype, (ctypes.c_char * (math.prod(shape) * var.dtype.itemsize)).from_address
+
+    node, params = call.node, dict(call.node.params)
+    if "shape" in params:
+        params["shape"] = tuple(evaluate(dim, known) for dim in params["shape"])
+    layouts = [layout(var) for var in node.operands + node.results]
+    return _Prepared(
+        partial(node.primitive.reference, **params), layouts, len(node.operands), node.primitive.kind is Kind.SCATTER
+    )
+
+
+def _serve(calls: Sequence[_Prepared], words: bytes) -> None:
+    number, *addresses = memoryview(words).cast("q")
+    function, layouts, count, overwrites = calls[number]
+    arrays = [np.ndarray(shape, dtype, memory(address)) for (shape, dtype, memory), address in zip(layouts, addresses)]
+    operands, results = arrays[:count], arrays[count:]
+    if overwrites:
+        results[0][...] = operands[0]
+        operands[0] = results[0]
+    try:
+        with np.errstate(all="ignore"):
+            computed = function(*operands)
+    except BaseException as error:
+        # The frames of the traceback hold arrays whose memory is about to be freed.
+        raise error.with_traceback(None) from None
+    finally:
+        del arrays, operands
+    for result, value in zip(results, computed if len(results) > 1 else [computed]):
+        result[...] = value
