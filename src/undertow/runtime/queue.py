@@ -10,8 +10,11 @@ no cost to recording.
 from __future__ import annotations
 
 import threading
+from itertools import repeat
 from sys import getrefcount
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from undertow.errors import FailedRunError
 from undertow.runtime import launches
@@ -68,28 +71,28 @@ def _launch(runs: list[Any]) -> None:
     while position < len(runs):
         if runs[position] is None:
             position += 1
-        elif runs[position][4].is_native() and _has_inputs(runs[position]):
+        elif runs[position][4].is_native() and not _obstacles(runs[position]):
             position = runs[position][4].run_queue(runs, position)
         else:
             _interpret(runs, position)
 
 
-def _has_inputs(run: Run) -> bool:
-    """An input is missing only if the run that should have made it failed. The results then stay missing too."""
-    return all(holder.data is not None for holder in run[1])
+def _obstacles(run: Run) -> list[Any]:
+    """What stands in the place of any input's array: None after a failed run, or a marker of the recorder's."""
+    return [holder.data for holder in run[1] if type(holder.data) is not np.ndarray]
 
 
 def _interpret(runs: list[Any], position: int) -> None:
-    is_possible = _has_inputs(runs[position])
+    obstacles = _obstacles(runs[position])
     _, inputs, scalars, results, launch = runs[position]
     runs[position] = None
     arrays = [holder.data for holder in inputs]
     del inputs
-    for slot, output in zip(launch.slots, launch.interpret(arrays, scalars) if is_possible else ()):
+    for slot, output in zip(launch.slots, repeat(obstacles[0]) if obstacles else launch.interpret(arrays, scalars)):
         results[slot].data = output
 
 
-def failure(data: None) -> FailedRunError:
+def failure() -> FailedRunError:
     """The error for reading a holder that has no array after a flush."""
     return FailedRunError(
         "This value was never computed: an earlier error or interrupt ended the run that should have made it. "
