@@ -11,7 +11,7 @@ from undertow.ir.sizes import estimate, product
 
 _MAX_STREAMS = 20  # more arrays than this in one loop run out of registers and of prefetchers
 _MAX_SCALAR_STORES = 64
-_SMALL = 256  # elements. Nests this small merge even if they share nothing, to save code and calls.
+_SMALL = 256  # elements
 _LOOKBACK = 24
 
 
@@ -44,7 +44,7 @@ class Footprint:
         )
 
 
-def _merged(first: Step, second: Step) -> Nest | None:
+def _merged(first: Step, second: Step, strangers: bool) -> Nest | None:
     """One nest that does the work of `first` and then `second`, if there is one and it is better."""
     if not (isinstance(first, Nest) and isinstance(second, Nest)) or product(first.shape) != product(second.shape):
         return None
@@ -60,8 +60,8 @@ def _merged(first: Step, second: Step) -> Nest | None:
             return None
     elif sum(any(access.strides) for access in early_streams | late_streams) > _MAX_STREAMS:
         return None
-    shares_data = any(any(access.strides) for access in early_streams & late_streams)
-    if not shares_data and estimate(product(shape)) > _SMALL:
+    shares_data = any(any(access.strides) or access in early.writes for access in early_streams & late_streams)
+    if not shares_data and not (strangers and estimate(product(shape)) <= _SMALL):
         return None
 
     # Whatever the two have in common, each point may depend on the same point alone.
@@ -82,7 +82,7 @@ def _merged(first: Step, second: Step) -> Nest | None:
     return Nest(shape, list(stores.values()))
 
 
-def _swept(steps: list[Step], backwards: bool) -> list[Step]:
+def _swept(steps: list[Step], backwards: bool, strangers: bool = False) -> list[Step]:
     """Move each step towards the start, or towards the end, into the nearest nest that will have it."""
     placed: list[tuple[Step, Footprint]] = []
     for step in reversed(steps) if backwards else steps:
@@ -90,7 +90,7 @@ def _swept(steps: list[Step], backwards: bool) -> list[Step]:
         merged = None
         for position in reversed(range(max(len(placed) - _LOOKBACK, 0), len(placed))):
             other, other_footprint = placed[position]
-            merged = _merged(step, other) if backwards else _merged(other, step)
+            merged = _merged(step, other, strangers) if backwards else _merged(other, step, strangers)
             if merged is not None:
                 placed[position] = merged, Footprint(merged)
             if merged is not None or footprint.conflicts(other_footprint):
@@ -132,3 +132,9 @@ def fuse(schedule: Schedule) -> Schedule:
     for backwards in False, True:
         steps = _without_dead_stores(_swept(steps, backwards), results)
     return replace(schedule, steps=[_collapsed(step) if isinstance(step, Nest) else step for step in steps])
+
+
+def bundle(schedule: Schedule) -> Schedule:
+    """Merge small nests that share nothing, to save code and calls. Any earlier, this would hinder tiling."""
+    results: set[Buffer | None] = {output.buffer for output in schedule.outputs}
+    return replace(schedule, steps=_without_dead_stores(_swept(schedule.steps, False, strangers=True), results))

@@ -60,16 +60,23 @@ class Expr:
     """One element's worth of computing. `what` is an `Access`, a `Primitive` or a NumPy scalar.
 
     Attributes:
-        cost: Rough machine instructions, with shared parts counted each time and loads not at all.
+        weight: Rough machine instructions, with shared parts counted each time and loads not at all.
+        cost: The same without what is equal for all elements, and so is computed outside the loops.
     """
 
-    __slots__ = ("arguments", "cost", "dtype", "what")
+    __slots__ = ("arguments", "cost", "dtype", "varies", "weight", "what")
 
     def __init__(self, what: Any, dtype: DType, arguments: tuple[Expr, ...] = ()) -> None:
         self.what = what
         self.dtype = dtype
         self.arguments = arguments
-        self.cost: int = own_cost(self) + sum(argument.cost for argument in arguments)
+        self.varies: bool = type(what) is Access and any(what.strides)
+        self.weight = self.cost = own_cost(self)
+        for argument in arguments:
+            self.varies |= argument.varies
+            self.weight += argument.weight
+            self.cost += argument.cost
+        self.cost *= self.varies
 
 
 def own_cost(expr: Expr) -> int:
@@ -204,7 +211,9 @@ class Nest:
 
     def work(self) -> Dim:
         """Rough instructions, were none of them vectors."""
-        return product(self.shape) * (sum(map(own_cost, self.exprs)) + len(self.reads) + len(self.writes))
+        return product(self.shape) * (
+            sum(own_cost(expr) for expr in self.exprs if expr.varies) + len(self.reads) + len(self.writes)
+        )
 
 
 @dataclass(eq=False)

@@ -38,9 +38,10 @@ from undertow.primitives import sources, views
 from undertow.primitives.elementwise import add, convert
 
 # Costs are in the units of `Primitive.cost`.
-_REPEATABLE = 1  # an expression this cheap is computed at every use
+_BROADCAST_COST = 1  # an expression this cheap is computed again for each element that it is broadcast to
+_REPEATABLE = 4  # one this cheap is computed at every use, if it reads at most one array as large as itself
 _REPEATABLE_IF_EXPANDING = 8  # and one this cheap, if it is much larger than all that it reads
-_MAX_COST = 400
+_MAX_WEIGHT = 400
 _MAX_PIECES = 32
 _MIN_PIECED_ELEMENTS = 2048  # below this, a copy costs less than the code for the pieces
 
@@ -119,13 +120,17 @@ class _Lowering:
     # Storing
 
     def is_worth_storing(self, var: Var, value: Virtual) -> bool:
-        if var in self.results or value.cost > _MAX_COST or len(value.pieces) > _MAX_PIECES:
+        if var in self.results or value.weight > _MAX_WEIGHT or len(value.pieces) > _MAX_PIECES:
             return True
         users, elements = set(self.users[var]), _elements(var.shape)
         reads = sum(_elements(user.result.shape) if user.primitive is views.slice else elements for user in users)
-        if reads <= elements * 1.25 or not value.cost:
+        if reads <= elements * 1.25:
             return False
-        sizes = [estimate(access.buffer.size) for access in set(value.accesses()) if access.buffer]
+        if not value.cost:
+            return value.weight > _REPEATABLE_IF_EXPANDING
+        sizes = [
+            estimate(access.buffer.size) for access in set(value.accesses()) if access.buffer and any(access.strides)
+        ]
         large = sum(size * 4 > elements for size in sizes)
         return value.cost > (_REPEATABLE_IF_EXPANDING if not large else _REPEATABLE if large == 1 else 0)
 
@@ -162,7 +167,7 @@ class _Lowering:
 
     def broadcast(self, var: Var, shape: Shape) -> Virtual:
         value = self.live[var]
-        if product(shape) != product(var.shape) and (value.cost > _REPEATABLE or len(value.pieces) > 1):
+        if product(shape) != product(var.shape) and (value.cost > _BROADCAST_COST or len(value.pieces) > 1):
             value = self.stored(var)
         return value.broadcast(shape)
 
@@ -236,7 +241,15 @@ class _Lowering:
         if x.shape == shape:
             return self.live[x]
         result = Virtual.of_buffer(Buffer(dtype, product(shape)), shape)
-        self.emit(x.shape, Store(result.expr, self.in_one_piece(x).expr, node.primitive.combine, first=True))
+        terms = self.in_one_piece(x)
+        # The loops follow the memory of the largest operand, as those of its other readers will.
+        largest = max(terms.accesses(), key=lambda a: estimate(a.buffer.size) if a.buffer else 0, default=None)
+        order = list(range(x.ndim))
+        if largest and all(stride != 0 or dim == 1 for stride, dim in zip(largest.strides, x.shape)):
+            order.sort(key=lambda axis: -abs(estimate(largest.strides[axis])))
+        looped = tuple(x.shape[axis] for axis in order)
+        target, value = (each.rearranged(looped, order).expr for each in (result, terms))
+        self.emit(looped, Store(target, value, node.primitive.combine, first=True))
         return result
 
     def can_accumulate(self, node: Node) -> bool:

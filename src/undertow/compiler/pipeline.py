@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from undertow.compiler.fusion import fuse
+from undertow.compiler.fusion import bundle, fuse
 from undertow.compiler.loops import Schedule
 from undertow.compiler.lowering import lower
 from undertow.compiler.memory import plan_memory
@@ -24,4 +24,4 @@ def schedule_of(
     """
     graph = readers_first(simplify(graph, interpreted))
     schedule = lower(graph, lambda node: node.primitive.name not in interpreted and is_native(node))
-    return plan_memory(tile(fuse(schedule), threads))
+    return plan_memory(bundle(tile(fuse(schedule), threads)))

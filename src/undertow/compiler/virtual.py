@@ -72,6 +72,10 @@ class Virtual(NamedTuple):
     def cost(self) -> int:
         return max(piece.expr.cost for piece in self.pieces)
 
+    @property
+    def weight(self) -> int:
+        return max(piece.expr.weight for piece in self.pieces)
+
     def accesses(self) -> list[Access]:
         return accesses_in(piece.expr for piece in self.pieces)
 

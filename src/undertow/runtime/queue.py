@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from undertow.errors import FailedRunError
-from undertow.runtime import launches
+from undertow.runtime import launches, merging
 from undertow.runtime.launches import LAUNCHES
 
 Run: TypeAlias = list[Any]
@@ -48,6 +48,8 @@ def flush() -> None:
         runs: list[Any] = PENDING[:]
         PENDING.clear()
         try:
+            if 1 < len(runs) <= merging.MAX_RUNS:
+                runs[:] = merging.merged(runs) or runs
             _choose_launches(runs)
             _launch(runs)
         except BaseException:

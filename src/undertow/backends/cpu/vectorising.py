@@ -44,8 +44,8 @@ def varying_axes(nest: Nest) -> dict[Expr, int]:
 def choose_layout(nest: Nest, axes: dict[Expr, int], target: Target, estimate: Callable[[Dim], int]) -> Layout:
     reduced, lengths = nest.reduced_axes(), list(map(estimate, nest.shape))
     natural = sorted(range(len(lengths)), key=lambda axis: axis in reduced)
-    sizes = [expr.dtype.itemsize for expr in nest.exprs if expr.dtype.kind == "f"]
-    native = target.vector_bytes // max(sizes or [expr.dtype.itemsize for expr in nest.exprs])
+    dtypes = [expr.dtype for expr in nest.exprs if expr.varies] + [store.value.dtype for store in nest.stores]
+    native = target.vector_bytes // max(dtype.itemsize for dtype in [d for d in dtypes if d.kind == "f"] or dtypes)
     folds = sum(store.fold is not None for store in nest.stores) if reduced else 0
 
     def access_cost(expr: Expr, axis: int | None, lanes: int) -> float:
@@ -91,7 +91,7 @@ def choose_layout(nest: Nest, axes: dict[Expr, int], target: Target, estimate: C
         if store.target.arguments:
             ordered |= sum(1 << axis for axis, stride in enumerate(store.access.strides) if stride == 0)
 
-    light = sum(map(own_cost, nest.exprs)) + len(nest.loads) <= _LIGHT_BODY
+    light = sum(own_cost(expr) or 1 for expr in nest.exprs if expr.varies) <= _LIGHT_BODY
     widest = native * (1 if not light else 4 if 0 < folds <= 2 else 2)
     layouts = [Layout(tuple(natural), None, 1)]
     for axis in reversed(range(len(lengths))):
