@@ -12,6 +12,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from undertow.ir import Dim, DType, Node, Primitive, Shape
@@ -26,7 +27,7 @@ def scalar_name(position: int) -> str:
 
 @dataclass(eq=False)
 class Buffer:
-    """`size` elements. `shares` is a buffer that is dead by the time each element is written, and may lend its memory."""
+    """`size` elements. `shares` is dead by the time each element is written, and may lend its memory."""
 
     dtype: DType
     size: Dim
@@ -111,7 +112,7 @@ def rebuilt(roots: Sequence[Expr], change: Callable[[Access], Access | Expr]) ->
     new: dict[Expr, Expr] = {}
     unique: dict[tuple[Any, ...], Expr] = {}
     for expr in postorder(roots):
-        what = change(expr.what) if type(expr.what) is Access else expr.what
+        what: Any = change(expr.what) if type(expr.what) is Access else expr.what
         if type(what) is Expr:
             new[expr] = what
             continue
@@ -124,7 +125,7 @@ def rebuilt(roots: Sequence[Expr], change: Callable[[Access], Access | Expr]) ->
 def restrider(old: Shape, new: Shape, accesses: Iterable[Access]) -> Callable[[Access], Access] | None:
     """What turns an access over `old` into the same walk over `new`. None if some of `accesses` have no such form."""
     runs = _matching_runs(old, new)
-    joins = [pair for merged, _ in runs for pair in zip(merged, merged[1:])]
+    joins = [pair for merged, _ in runs for pair in pairwise(merged)]
     if joins and any(a.strides[outer] != a.strides[inner] * old[inner] for a in accesses for outer, inner in joins):
         return None
 
@@ -218,7 +219,7 @@ class Nest:
 
 @dataclass(eq=False)
 class Product:
-    """`c = a @ b`, or `c += a @ b` if `onto`, over the shape `(*batch, rows, columns, inner)`. Rows of `c` are dense."""
+    """`c = a @ b`, or `c += a @ b` if `onto`, over `(*batch, rows, columns, inner)`. Rows of `c` are dense."""
 
     shape: Shape
     a: Access

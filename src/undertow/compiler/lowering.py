@@ -205,7 +205,7 @@ class _Lowering:
         """The start and step along every axis."""
         start: list[Dim] = [0] * node.result.ndim
         steps = [1] * node.result.ndim
-        for var, axis, steps[axis] in zip(starts, node.params["axes"], node.params["steps"]):  # noqa: B020
+        for var, axis, steps[axis] in zip(starts, node.params["axes"], node.params["steps"]):
             size = var.made_by(sources.size)
             start[axis] = product(size.params["shape"]) if size else symbol(scalar_name(self.graph.scalars.index(var)))
         return start, steps

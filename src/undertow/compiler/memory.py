@@ -25,7 +25,7 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
 
 
 def _overwrite_dead_operands(steps: Sequence[Step], may_share: Callable[[Buffer, Buffer], bool]) -> None:
-    """Set `shares` where a nest fills a buffer while it reads another of that size, point for point, for the last time."""
+    """Set `shares` where a nest fills a buffer while it reads a like one, point for point, for the last time."""
     spans = _lifetimes(steps)
     for position, step in enumerate(steps):
         nest = step.body[0] if isinstance(step, Parallel) and len(step.body) == 1 else step

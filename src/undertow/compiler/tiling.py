@@ -108,13 +108,12 @@ class _Group:
         if not passed.isdisjoint(self.scattered | scattered):
             return False
         rows = common_factor(self.rows, member.length)
-        if passed:
-            if rows != self.rows and estimate(rows) < max(_MIN_ROWS, threads):
-                return False
-        elif rows != self.rows or (mine.read & footprint.read) <= (self.scattered | scattered):
-            # With no rows in common, only a step of just the same length is likely to meet the others later.
-            if member.length != self.rows or isinstance(member.step, Product):
-                return False
+        shares_rows = not (mine.read & footprint.read) <= (self.scattered | scattered)
+        # With no rows in common, only a nest of just the same length is likely to meet the others later.
+        is_alike = member.length == self.rows and isinstance(member.step, Nest)
+        keeps_enough_rows = rows == self.rows or estimate(rows) >= max(_MIN_ROWS, threads)
+        if not (keeps_enough_rows if passed else is_alike or (shares_rows and rows == self.rows)):
+            return False
         self.rows = rows
         self.steps.append(member.step)
         self.members.append(member)
@@ -197,7 +196,8 @@ class _Partial(NamedTuple):
 
 
 def _partials(member: _Member, parts: int) -> dict[Buffer | None, _Partial]:
-    step, found = member.step, {}
+    step = member.step
+    found: dict[Buffer | None, _Partial] = {}
     for access in member.sums_over_rows():
         assert access.buffer is not None
         dtype = access.buffer.dtype
@@ -207,7 +207,7 @@ def _partials(member: _Member, parts: int) -> dict[Buffer | None, _Partial]:
             fold = next(store.fold for store in step.stores if store.access is access and store.fold)
             wide = np.dtype(np.float64) if dtype == np.float32 and fold is e.add else dtype
             found[access.buffer] = _Partial.of(access.buffer, fold, False, wide, parts)
-    return {**found}
+    return found
 
 
 def _in_tiles(group: _Group, private: set[Buffer | None], parts: int) -> list[Step]:

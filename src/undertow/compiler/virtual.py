@@ -147,5 +147,8 @@ def combined(operands: Sequence[Virtual], combine: Callable[..., Expr]) -> Virtu
     for operand in operands[1:]:
         meetings = ((row, piece.overlap(*row[-1][:2])) for row in rows for piece in operand.pieces)
         rows = [[*row, shared] for row, shared in meetings if shared]
-    boxes = [row[-1][:2] for row in rows]
-    return Virtual(shape, [Piece(*box, combine(*(p.overlap(*box).expr for p in row))) for box, row in zip(boxes, rows)])
+    pieces = []
+    for row in rows:
+        start, lengths, _ = row[-1]
+        pieces.append(Piece(start, lengths, combine(*(piece.overlap(start, lengths).expr for piece in row))))
+    return Virtual(shape, pieces)

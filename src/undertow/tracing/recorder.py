@@ -92,8 +92,6 @@ class Recorder:
         inputs = self.inputs
         if value in inputs:
             return inputs[value]
-        if len(_RECORDERS) > 1 and value.data is None:
-            _queue_maker(value)
         inputs[value] = ~len(inputs)
         signature = value.signature
         if signature.levels and (value.run < self.newest_start or signature.levels & self.foreign_bits):
@@ -166,6 +164,8 @@ class Recorder:
         inputs, scalars, token, fresh = list(self.inputs), self.scalars, self.token, next_token()
         with LOCK:
             ending = step.ending or trie.end(step)
+            if len(_RECORDERS) > 1:
+                self.queue_others(inputs)
             self.step, self.token, self.inputs, self.scalars, self.results = _BETWEEN, fresh, {}, [], []
             for level in reversed(self.levels):
                 if level.bit:
@@ -177,18 +177,17 @@ class Recorder:
             del inputs, results
             queue.flush()
 
+    def queue_others(self, values: Sequence[Value]) -> None:
+        """Queue the open blocks of other threads, as far as they have come, if `values` are among their results.
 
-def _queue_maker(value: Value) -> None:
-    """If `value` is a result of an open block, which is another thread's, queue that block as far as it has come.
-
-    Doing so as soon as the value is used means that the inputs of every open block are queued already. Under the lock
-    the block cannot close; it can only grow.
-    """
-    with LOCK:
+        The caller holds the lock, so those blocks cannot close meanwhile. They can only grow.
+        """
+        tokens = {value.run for value in values if value.data is None}
         for other in _RECORDERS:
-            if other.token == value.run and not other.batching:
+            if other is not self and other.token in tokens and not other.batching:
                 step = other.step
                 inputs = list(other.inputs)[: step.input_count]
+                other.queue_others([value for value in inputs if value.run != self.token])
                 results = other.results[: step.slot + len(step.results)]
                 ending = step.ending or trie.end(step)
                 PENDING.append([ending.block, inputs, other.scalars[: step.scalar_count], results, None])
@@ -303,12 +302,14 @@ def flush() -> None:
 def read(value: Value) -> np.ndarray:
     """The array of a value, computed now if need be. The caller must not write to it."""
     if value.data is None:
-        THREAD.recorder.close()
+        recorder = THREAD.recorder
+        recorder.close()
         if len(_RECORDERS) > 1:
-            _queue_maker(value)
+            with LOCK:
+                recorder.queue_others([value])
         queue.flush()
     if type(value.data) is not np.ndarray:
-        raise value.data.refusal() if hasattr(value.data, "refusal") else queue.failure()
+        raise value.data.refusal() if hasattr(value.data, "refusal") else queue.failure(value.data)
     return value.data
 
 

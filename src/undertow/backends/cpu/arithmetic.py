@@ -5,6 +5,7 @@ Nothing here is contracted or reordered, so a cheap value has the same bits whic
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -140,11 +141,11 @@ _CODE: dict[str, dict[str, _Code]] = {
     **{name: {"biuf": _same} for name in ("identity", "stop_gradient", "positive", "conjugate", "real")},
     "imag": {"biuf": _always(0)},
     "where": {"biuf": lambda condition, x, y: x.function.select(condition, x, y)},
-    "add": {"iuf": Val.__add__, "b": Val.__or__},
-    "subtract": {"iuf": Val.__sub__},
-    "multiply": {"iuf": Val.__mul__, "b": Val.__and__},
+    "add": {"iuf": operator.add, "b": operator.or_},
+    "subtract": {"iuf": operator.sub},
+    "multiply": {"iuf": operator.mul, "b": operator.and_},
     "scale": {"f": _scale},
-    "divide": {"f": Val.__truediv__},
+    "divide": {"f": operator.truediv},
     "floor_divide": {
         "f": lambda x, y: _float_divmod(x, y)[0],
         "i": lambda x, y: _signed_divmod(x, y)[0],
@@ -155,7 +156,7 @@ _CODE: dict[str, dict[str, _Code]] = {
         "i": lambda x, y: _signed_divmod(x, y)[1],
         "u": _unsigned("urem"),
     },
-    "negative": {"iuf": Val.__neg__},
+    "negative": {"iuf": operator.neg},
     "reciprocal": {"f": lambda x: 1 / x},
     "square": {"iuf": lambda x: x * x},
     "sqrt": {"f": _intrinsic("sqrt")},
@@ -163,10 +164,10 @@ _CODE: dict[str, dict[str, _Code]] = {
     "fabs": {"f": _intrinsic("fabs")},
     "sign": {"if": _sign, "u": lambda x: x.ne(0).cast("zext", x.kind)},
     "copysign": {"f": _intrinsic("copysign")},
-    "maximum": _extremes("max", Val.__gt__, prefers_nan=True),
-    "minimum": _extremes("min", Val.__lt__, prefers_nan=True),
-    "fmax": _extremes("max", Val.__gt__, prefers_nan=False),
-    "fmin": _extremes("min", Val.__lt__, prefers_nan=False),
+    "maximum": _extremes("max", operator.gt, prefers_nan=True),
+    "minimum": _extremes("min", operator.lt, prefers_nan=True),
+    "fmax": _extremes("max", operator.gt, prefers_nan=False),
+    "fmin": _extremes("min", operator.lt, prefers_nan=False),
     **{name: {"f": _intrinsic(name), "biu": _same} for name in ("floor", "ceil", "trunc", "rint")},
     **{name: {"f": getattr(transcendental, name)} for name in ("exp", "expm1", "log", "log1p", "tanh", "logaddexp")},
     "sin": {"f": partial(transcendental.sine, quarter_turns=0, exactly=_from_libm("sin"))},
@@ -186,10 +187,10 @@ _CODE: dict[str, dict[str, _Code]] = {
     "logical_or": {"biuf": lambda x, y: x.ne(0) | y.ne(0)},
     "logical_xor": {"biuf": lambda x, y: x.ne(0) ^ y.ne(0)},
     "logical_not": {"biuf": lambda x: x.eq(0)},
-    "invert": {"biu": Val.__invert__},
-    "bitwise_and": {"biu": Val.__and__},
-    "bitwise_or": {"biu": Val.__or__},
-    "bitwise_xor": {"biu": Val.__xor__},
+    "invert": {"biu": operator.invert},
+    "bitwise_and": {"biu": operator.and_},
+    "bitwise_or": {"biu": operator.or_},
+    "bitwise_xor": {"biu": operator.xor},
 }
 
 

@@ -3,7 +3,7 @@
     gemm(rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto)
 
 A tile of `c` stays in registers while a *panel* of `b`, two vectors wide, streams past. `a` is read where it lies, one
-element at a time, so its strides are free. A panel is copied to the stack first, unless it is dense and is used briefly.
+element at a time, so its strides are free. A panel is copied to the stack first, unless it is dense or barely used.
 """
 
 from __future__ import annotations
@@ -84,8 +84,8 @@ class _Gemm:
             masks = [self.first_lanes(columns - half * lanes) for half in range(2)]
             with self.returning(f), f.loop(0, inner) as k:
                 for half, mask in enumerate(masks):
-                    line = b.at(k * b_inner + half * lanes, kind).load(kind, lanes, mask)
-                    panel.at(k * width + half * lanes, kind).store(line)
+                    part = b.at(k * b_inner + half * lanes, kind).load(kind, lanes, mask)
+                    panel.at(k * width + half * lanes, kind).store(part)
 
         with f.when(columns < width), f.loop(0, inner) as k:
             panel.at(k * width, kind).store(f.constant(kind, 0, width))

@@ -6,6 +6,7 @@ lane outside an array is ever read or written; where a point may be computed twi
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
@@ -44,7 +45,7 @@ def _times(x: Any, y: Any) -> Any:
 def _total(terms: list[Any]) -> Any:
     values = [term for term in terms if type(term) is not int]
     constant = sum(term for term in terms if type(term) is int)
-    return reduce(Val.__add__, [*values, constant] if constant else values) if values else constant
+    return reduce(operator.add, [*values, constant] if constant else values) if values else constant
 
 
 def memory_kind(dtype: DType) -> str:

@@ -20,12 +20,10 @@ from undertow.compiler.loops import Origin
 
 RUN_QUEUE, CALL_HOST, CONTEXT = "undertow_run_queue", "undertow_call_host", "undertow_context"
 
-Header = IntEnum(  # type: ignore[misc]
-    "Header", "CODE IS_LONG ARENA_BYTES HOST NATIVE_OPS HOST_OPS SIZES SCALARS OUTPUTS", start=0
-)
-Entry = IntEnum("Entry", "ORIGIN SOURCE SLOT DTYPE NDIM SHAPE_AT BYTES", start=0)  # type: ignore[misc]
+Header = IntEnum("Header", "CODE IS_LONG ARENA_BYTES HOST NATIVE_OPS HOST_OPS SIZES SCALARS OUTPUTS", start=0)
+Entry = IntEnum("Entry", "ORIGIN SOURCE SLOT DTYPE NDIM SHAPE_AT BYTES", start=0)
 # The words of `CONTEXT`, which Python sets once.
-Context = IntEnum("Context", "NONE NDARRAY HANDLER NATIVE_OPS HOST_OPS", start=0)  # type: ignore[misc]
+Context = IntEnum("Context", "NONE NDARRAY HANDLER NATIVE_OPS HOST_OPS", start=0)
 
 ARENA, HOST, SIZES, FIRST_INPUT = range(4)  # words of a frame
 SCALAR_WORDS = 2
@@ -189,7 +187,7 @@ def _run_some(module: Module) -> str:
 
 
 def add_runner(module: Module) -> None:
-    """`RUN_QUEUE(runs, start)` runs what it can from `start` on, puts None in its place, and returns where it stopped."""
+    """`RUN_QUEUE(runs, start)` runs what it can from `start` on, leaving None, and returns where it stopped."""
     module.zeroed(CONTEXT, len(Context))
     run_some = _run_some(module)
 

@@ -42,7 +42,7 @@ _FORMATS = {
 def _economised(coefficient: Callable[[int], float], low: float, high: float, terms: int) -> list[float]:
     series = np.polynomial.Polynomial([coefficient(power) for power in range(terms + 8)])
     shortened = series.convert(kind=np.polynomial.Chebyshev, domain=(low, high)).truncate(terms)
-    return shortened.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return shortened.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
 
 
 def _exp_tail(power: int) -> float:

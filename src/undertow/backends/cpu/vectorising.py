@@ -95,7 +95,7 @@ def choose_layout(nest: Nest, axes: dict[Expr, int], target: Target, estimate: C
     widest = native * (1 if not light else 4 if 0 < folds <= 2 else 2)
     layouts = [Layout(tuple(natural), None, 1)]
     for axis in reversed(range(len(lengths))):
-        order = tuple(sorted(natural, key=lambda other: (other in reduced, other == axis)))  # noqa: B023
+        order = tuple(sorted(natural, key=lambda other: (other in reduced, other == axis)))
         for lanes in (2**power for power in range(1, 7)) if not ordered >> axis & 1 else ():
             if lanes <= widest and lanes < 2 * lengths[axis] and (lanes >= native or 2 * lanes > lengths[axis]):
                 layouts.append(Layout(order, axis, lanes))
