@@ -144,9 +144,14 @@ def array(
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int = 0,
     like: Any = None,
 ) -> Any:
+    if ndmax and not holds_array(object):
+        object = np.array(object, dtype, copy=None, subok=subok, ndmax=ndmax)
     result = (asanyarray if subok else asarray)(object, dtype, order, copy=copy)
+    if 0 < ndmax < result.ndim:
+        raise ValueError(f"array: got {result.ndim} axes with ndmax={ndmax}. Keep a ragged nest of Arrays in a list.")
     return result.reshape((1,) * (ndmin - result.ndim) + result.shape) if ndmin > result.ndim else result
 
 

@@ -56,7 +56,10 @@ def var(
     deviation = masked(x - (_mean(x, axis, dtype, keepdims=True, where=where) if mean is None else mean), where, 0)
     squares = deviation.real**2 + deviation.imag**2 if deviation.dtype.kind == "c" else deviation**2
     total = np.sum(squares, axis, dtype, keepdims=keepdims)
-    freedom = np.maximum(_counted(x, where, axis, keepdims) - (ddof if correction is None else correction), 0)
+    freedom = _counted(x, where, axis, keepdims) - (ddof if correction is None else correction)
+    if type(freedom) is int and total.dtype.char in "fd":
+        return deliver("var", total / max(freedom, 0), out)
+    freedom = np.maximum(freedom, 0)
     return deliver("var", (total / freedom.astype(np.promote_types(total.dtype, np.float32))).astype(total.dtype), out)
 
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from undertow.numpy import creation, mapping, subscripts
 from undertow.numpy.fallback import is_numeric, map_leaves
-from undertow.tracing.array import Array, as_array, asarray, call_ufunc, holds_array
+from undertow.tracing.array import BINARY_OPERATORS, Array, as_array, asarray, holds_array
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.ops import UFUNC_OPS
 from undertow.tracing.recorder import record1
 
 _DISPATCHER = type(np.sum)
+_SEQUENCES = frozenset({list, tuple})
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 _UFUNC_ATTRIBUTES = ("nin", "nout", "nargs", "ntypes", "identity", "types", "signature", "resolve_dtypes")
 
@@ -31,25 +32,29 @@ def _adopted(thing: Any) -> Any:
 def _function(original: Any) -> Callable[..., Any]:
     """NumPy's function, except that it also finds the `Array`s inside lists and among the other arguments."""
     implementation = TABLE.functions.get(original) or (lambda *given, **named: TABLE.call(original, given, named))
-    makes = original in _MAKERS
+    makes, always = original in _MAKERS, original in creation.CREATORS
 
     @wraps(original)
     def function(*arguments: Any, **keywords: Any) -> Any:
-        if (arguments and isinstance(arguments[0], Array)) or holds_array([*arguments, *keywords.values()]):
+        if always or (arguments and isinstance(arguments[0], Array)) or holds_array([*arguments, *keywords.values()]):
             return implementation(*arguments, **keywords)
         return map_leaves(_adopted, original(*arguments, **keywords)) if makes else original(*arguments, **keywords)
 
+    function.__module__ = f"undertow.{original.__module__}"  # where pickle looks for it
     return function
 
 
 def _gathering(original: Callable[..., Any], count: int, *arguments: Any, **keywords: Any) -> Any:
     """Call a ufunc or its method, with any list of `Array`s among the first `count` arguments made into one."""
+    if _SEQUENCES.isdisjoint(map(type, arguments)):
+        return original(*arguments, **keywords)
     operands = (as_array(x) if isinstance(x, (list, tuple)) and holds_array(x) else x for x in arguments[:count])
     return original(*operands, *arguments[count:], **keywords)
 
 
 def _ufunc(original: np.ufunc) -> Callable[..., Any]:
     op, count = UFUNC_OPS[original] if original.nin == 1 else None, original.nin
+    forward, _ = BINARY_OPERATORS.get(original, (None, None))
 
     def ufunc(x: Any, /, *others: Any, **keywords: Any) -> Any:
         if not keywords and len(others) + 1 == count:
@@ -57,8 +62,8 @@ def _ufunc(original: np.ufunc) -> Callable[..., Any]:
                 result = Array()
                 result._value = record1(op, x._value)
                 return result
-            inputs = x, *others
-            return call_ufunc(original, inputs) if holds_array(inputs) else original(*inputs)
+            if forward and isinstance(x, Array) and (result := forward(x, *others)) is not NotImplemented:
+                return result
         return _gathering(original, count, x, *others, **keywords)
 
     def at(a: Any, indices: Any, *b: Any) -> None:
@@ -113,8 +118,6 @@ def counterpart(original: Any) -> Any:
         return _UFUNCS.get(original) or _UFUNCS.setdefault(original, _ufunc(original))
     if not callable(original):
         return original
-    if original in creation.CREATORS:
-        return wraps(original)(partial(TABLE.functions[original]))
     is_dispatched = isinstance(original, _DISPATCHER) or original in TABLE.functions or original in _MAKERS
     return _function(original) if is_dispatched else original
 

@@ -14,7 +14,7 @@ import numpy as np
 from undertow.ir import Var
 from undertow.numpy.shapes import along, as_shape
 from undertow.primitives.elementwise import identity
-from undertow.primitives.views import broadcasted, reshaped
+from undertow.primitives.views import broadcasted, joined, narrowed, reshaped
 from undertow.tracing.array import Array, apply, as_array, asarray
 from undertow.tracing.dispatch import implements
 
@@ -28,18 +28,24 @@ def _untraced(index: Any) -> Any:
     return np.asarray(index) if isinstance(index, Array) else index
 
 
+def _roll(shift: int, axis: int, x: Var) -> Var:
+    length: Any = x.shape[axis]
+    cut = -shift % (length or 1)
+    return joined([narrowed(x, axis, cut, length - cut), narrowed(x, axis, 0, cut)], axis) if cut else identity(x)
+
+
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x: Any = as_array(a)
     if axis is None:
-        return roll(x.reshape(-1), shift, 0).reshape(x.shape).copy()
-    shifts = np.broadcast(_untraced(shift), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True))
+        return roll(x, shift, 0) if x.ndim == 1 else roll(x.reshape(-1), shift, 0).reshape(x.shape).copy()
+    if type(shift) is int is type(axis):
+        return apply((_roll, shift, normalize_axis_index(axis, x.ndim)), x)
+    shifts: Any = np.broadcast(_untraced(shift), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True))
     if shifts.ndim > 1:
         raise ValueError(f"roll: expected shift and axis to be scalars or 1-D, got shape {shifts.shape}.")
     for offset, axis in shifts:
-        cut = -int(offset) % (x.shape[axis] or 1)
-        if cut:
-            x = np.concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
+        x = roll(x, int(offset), int(axis))
     return x.copy()
 
 

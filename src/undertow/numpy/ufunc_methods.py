@@ -152,7 +152,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         return
     # In each round, every element takes the first of the updates that it has left.
     places = np.asarray(as_array(np.arange(a.size).reshape(a.shape))[items])
-    given = [np.broadcast_to(x, places.shape).reshape(-1) for x in given]
+    given = [np.broadcast_to(x, places.shape).flatten() for x in given]
     places, target = places.ravel(), np.atleast_1d(a)
     left = np.arange(places.size)
     while left.size:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from undertow.ir import Primitive
-from undertow.primitives.elementwise import identity, where
+from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
 from undertow.tracing import borrowing, indexing, lenses, ops
 from undertow.tracing.dispatch import TABLE
@@ -45,11 +47,17 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any]
             result._value = record2(op, self._value, borrowing.borrow(other))
         elif _takes_part(other):
             return call_ufunc(ufunc, (other, self) if reflected else (self, other))
+        elif ufunc is np.matmul and _is_sparse(other):
+            return import_module("undertow.scipy.sparse").matmul(*((other, self) if reflected else (self, other)))
         else:
             return NotImplemented
         return result
 
     return operator
+
+
+def _is_sparse(other: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(other)
 
 
 def _takes_part(other: Any) -> bool:
@@ -75,9 +83,17 @@ def _in_place(name: str, operator: Callable[[Array, Any], Array]) -> Callable[[A
     return in_place
 
 
+# For an `Array` on the left and on the right. `power` and `ldexp` have rules of their own for their second operand.
+BINARY_OPERATORS = {
+    ufunc: (_operator(ufunc), _operator(ufunc, reflected=True))
+    for ufunc in (*UFUNC_PRIMITIVES, np.matmul)
+    if ufunc.nin == 2 and ufunc not in (np.power, np.ldexp)
+}
+
+
 def _arithmetic(ufunc: np.ufunc) -> tuple[Callable[[Array, Any], Array], ...]:
-    forward = _operator(ufunc)
-    return forward, _operator(ufunc, reflected=True), _in_place(ufunc.__name__, forward)
+    forward, reflected = BINARY_OPERATORS[ufunc]
+    return forward, reflected, _in_place(ufunc.__name__, forward)
 
 
 def _power(base: Array, exponent: Any) -> Array:
@@ -166,7 +182,16 @@ class Array(Methods):
     # Dispatch from NumPy
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if len(inputs) > 1 and not _KNOWN.issuperset(map(type, inputs)) and any(map(_handles_ufuncs, inputs)):
+        if method == "__call__" and not keywords:
+            if len(inputs) == 1:
+                op = UFUNC_OPS[ufunc]
+                return call_ufunc(ufunc, inputs) if op is None else wrap(record1(op, self._value))
+            if operators := BINARY_OPERATORS.get(ufunc):
+                x, y = inputs
+                result = operators[0](x, y) if x is self else operators[1](self, x)
+                if result is not NotImplemented:
+                    return result
+        if not _KNOWN.issuperset(map(type, inputs)) and any(map(_handles_ufuncs, inputs)):
             return NotImplemented
         if keywords or method != "__call__":
             return TABLE.ufunc_call(ufunc, method, inputs, keywords)
@@ -213,7 +238,7 @@ class Array(Methods):
             derived = record_number(_PICK_FIRST, value, index)
             return self._view((_PICK_FIRST, [index]), derived) if len(shape) > 1 else wrap(derived)
         items = index if type(index) is tuple else (index,)
-        lens = indexing.basic(items, shape)
+        lens = None if type(index) is np.ndarray else indexing.basic(items, shape)
         if lens is None:
             selection = indexing.select(items, shape)
             for lens in selection.lenses:

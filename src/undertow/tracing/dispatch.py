@@ -30,7 +30,7 @@ class Table:
         if implementation is None:
             # SciPy is slow to import, so the rules for its ufuncs wait until one could have been called.
             if "scipy.special" in sys.modules and isinstance(function, np.ufunc):
-                importlib.import_module("undertow.scipy.special")
+                importlib.import_module("undertow.scipy.ufuncs")
             implementation = self.functions.get(function)
         if implementation is None:
             return self.without_rule(function, arguments, keywords)

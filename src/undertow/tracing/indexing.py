@@ -122,7 +122,7 @@ class Selection(NamedTuple):
 
 
 def _as_index(item: Any) -> Any:
-    if item is None or item is ... or type(item) is slice:
+    if item is None or item is ... or type(item) is slice or (type(item) is np.ndarray and item.dtype.kind in "biu"):
         return item
     if hasattr(item, "_lenses") and item.dtype.kind in "iu" and is_batched(item._value):
         return _PerExample(record((astype, INDEX), item._value))
@@ -147,6 +147,8 @@ def _axes_used(item: Any) -> int:
 
 def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Selection:
     items = list(map(_as_index, index))
+    if len(items) <= len(shape) and all(type(item) is np.ndarray and item.dtype.kind != "b" for item in items):
+        return Selection((), _checked(list(zip(items, range(len(items)), shape))), 0)
     skipped = _ellipsis_length(items, shape, sum(map(_axes_used, items)))
     plain: list[Any] = []  # the basic index that goes first, with one item for each axis of its result
     chosen: dict[int, tuple[Any, int, int]] = {}  # by axis of that result: index, axis of the array, length
@@ -198,7 +200,7 @@ def _checked(chosen: list[tuple[Any, int, int]]) -> list[Any]:
     for index, (_, axis, length) in zip(indices, chosen):
         data = every_example(index.value) if type(index) is _PerExample else index
         if data.size and (math.prod(shape) or not index.shape):
-            for extreme in int(data.min()), int(data.max()):
+            for extreme in data.item(data.argmin()), data.item(data.argmax()):
                 if not -length <= extreme < length:
                     raise out_of_bounds(extreme, axis, length)
     return [index if type(index) is _PerExample else index.astype(INDEX, copy=False) for index in indices]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,12 @@ from undertow.tracing.recorder import live_levels, read
 from undertow.tracing.values import Value
 
 _DLPACK_CPU = (1, 0)
+
+
+def _is_asked_by_sparse_product() -> bool:
+    """SciPy leaves `sparse @ x` to `x.__rmatmul__` only if converting `x` gives an object scalar."""
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_code.co_qualname == "_spbase._matmul_dispatch"
 
 
 class Readable:
@@ -33,12 +40,17 @@ class Readable:
         return np.asarray(read(value).data.toreadonly())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if live_levels(self._value) and _is_asked_by_sparse_product():
+            return np.empty((), object)
         return np.array(self._constant("Converting to an ndarray, or storing in one,"), dtype, copy=copy)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
         # Some consumers ignore the read-only flag, so the memory is shared only with one that insists.
-        snapshot = self._constant("Exporting through DLPack")
-        return (snapshot if copy is False else snapshot.copy()).__dlpack__(copy=copy, **options)
+        snapshot: Any = self._constant("Exporting through DLPack")
+        exported = snapshot if copy is False else snapshot.copy()
+        return exported.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU

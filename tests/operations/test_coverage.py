@@ -1,0 +1,35 @@
+import inspect
+
+import pytest
+
+import numpy as np
+from operations import coverage
+from undertow.tracing.dispatch import TABLE
+
+
+def test_nine_in_ten_of_the_dispatchable_functions_work():
+    own, delegated, missing = map(len, coverage.classify())
+    assert own + delegated >= 0.9 * (own + delegated + missing)
+
+
+def test_the_documented_table_is_current():
+    documented = coverage.GENERATED.search(coverage.PAGE.read_text()).group()
+    if coverage.VERSION not in documented:
+        pytest.skip("The table was generated with another release of NumPy.")
+    assert documented == coverage.text(), "Run `cd tests && python -m operations.coverage`."
+
+
+def test_every_implementation_takes_the_keywords_of_its_numpy_function():
+    lacking = {}
+    for function in coverage.dispatchable().keys() & TABLE.functions.keys():
+        try:
+            theirs = inspect.signature(function).parameters.values()
+        except ValueError:
+            continue
+        ours = inspect.signature(TABLE.functions[function]).parameters
+        if isinstance(function, np.ufunc) or any(p.kind is p.VAR_KEYWORD for p in ours.values()):
+            continue
+        names = [p.name for p in theirs if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name not in ours]
+        if names:
+            lacking[function.__name__] = names
+    assert not lacking
