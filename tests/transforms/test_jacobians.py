@@ -1,9 +1,9 @@
 """`jvp`, `hvp`, `jacobian` and `hessian`, against derivatives worked out on paper."""
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import numpy as np
 import undertow as ut
 from undertow.transforms import jacobians
 
@@ -99,6 +99,11 @@ def test_a_rule_that_reads_its_cotangent_is_looped():
     assert_allclose(ut.jacobian(square)(X), np.diag(2 * X * [1, 0, 1]))
 
 
+def test_argnums_may_be_numpy_integers():
+    assert ut.grad(np.multiply, np.int64(1))(2.0, 3.0) == 2
+    assert ut.jacobian(np.multiply, np.arange(2))(2.0, 3.0) == (3, 2)
+
+
 def test_holomorphic_jacobian():
     z = X + 1j * V
     assert_allclose(ut.hessian(lambda z: np.sum(z**3), holomorphic=True)(z), np.diag(6 * z))
@@ -112,6 +117,7 @@ def test_holomorphic_jacobian():
         (lambda: ut.jvp(np.sin, (X,), (V, V)), ValueError, "primals' structure"),
         (lambda: ut.jvp(np.sin, (X,), (1.0,)), ValueError, r"tangent of shape \(3,\)"),
         (lambda: ut.jvp(np.sin, (X,), (V * 1j,)), TypeError, "complex tangent"),
+        (lambda: ut.vjp(np.sin, X)[1](V * 1j), TypeError, "complex cotangent"),
         (lambda: ut.hvp(np.sin, (X,), (V,)), TypeError, "real scalar"),
         (lambda: ut.jacobian(np.sin)(1j), TypeError, "holomorphic=True"),
         (lambda: ut.jacobian(np.sin, holomorphic=True)(1.0), TypeError, "expected complex"),

@@ -7,13 +7,12 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
-
 from undertow import Array, BatchingError
 from undertow.autograd.wrap_util import get_name
 from undertow.tracing import levels
 from undertow.tracing.array import cell, wrap
 from undertow.tracing.batches import is_batched
-from undertow.tracing.recorder import read
+from undertow.tracing.recorder import THREAD, read
 from undertow.tracing.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.custom import Peeled, leaf_cotangents
@@ -21,6 +20,8 @@ from undertow.transforms.custom import Peeled, leaf_cotangents
 __all__ = ["Box", "getval", "isbox", "notrace_primitive", "primitive"]
 
 Box = Array
+
+_PLAIN = frozenset({np.ndarray, np.float64, float, int})
 
 # By primitive: `(argnums, ans, args, kwargs)` to a function from the cotangent of `ans` to those of `argnums`.
 primitive_vjps: dict[Any, Callable[..., Any]] = {}
@@ -38,6 +39,8 @@ def _plain(leaf: Array) -> Any:
 
 
 def _unboxed(tree: Any, chosen: Callable[[Any], bool]) -> Any:
+    if isinstance(tree, Array):
+        return _plain(tree) if chosen(tree) else tree
     leaves, structure = trees.flatten(tree)
     if not trees.has_array(leaves):
         return tree
@@ -64,10 +67,13 @@ def primitive(function: Callable[..., Any]) -> Any:
 
     @wraps(function)
     def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        if _PLAIN.issuperset(map(type, arguments)):
+            return function(*arguments, **keywords)
         peeled = Peeled(arguments)
         if peeled.level is None:
             return function(*getval(arguments), **keywords)
-        arguments = _settled(peeled.arguments)
+        # With no other level, everything can be read as it is.
+        arguments = getval(arguments) if len(THREAD.recorder.levels) == 1 else _settled(peeled.freed())
         result = wrapped(*arguments, **keywords)
         call = _Call(wrapped, peeled, arguments, keywords, result)
         rule = call.transposed_jvp if peeled.level.transposed and wrapped in primitive_jvps else call.vjp()
@@ -81,7 +87,7 @@ def _fitted(name: str, what: str, leaf: Any, signature: Signature) -> Value | No
     """What a rule gave for one leaf. autograd checks no shapes, so rules may leave a broadcast to do or to undo."""
     if leaf is None:
         return None
-    if np.shape(leaf) != signature.shape:
+    if getattr(leaf, "shape", None) != signature.shape:
         shape = (1,) * (np.ndim(leaf) - len(signature.shape)) + signature.shape
         if len(shape) == np.ndim(leaf) and all(own in (1, given) for own, given in zip(shape, np.shape(leaf))):
             leaf = np.sum(leaf, tuple(axis for axis, dim in enumerate(shape) if dim == 1)).reshape(signature.shape)
@@ -97,9 +103,9 @@ class _Call:
         self.name = get_name(function)
         self._function, self._given = function, (result, arguments, keywords)
         self._structures = peeled.structure.children()
-        self._signatures = dict(zip(peeled.positions, (value.signature for value in peeled.operands)))
+        self._signatures = peeled.signatures()
         owners = [argnum for argnum, inner in enumerate(self._structures) for _ in range(inner.num_leaves)]
-        self._argnums = tuple(dict.fromkeys(owners[position] for position in peeled.positions))
+        self._argnums = tuple(dict.fromkeys(owners[position] for position in peeled.operands))
 
     def vjp(self) -> Callable[[Any], list[Value | None]]:
         if self._function not in primitive_vjps:
@@ -130,7 +136,7 @@ class _Call:
         if peeled.level is not levels.active()[-1]:
             return [None] * len(self._signatures)
         result, arguments, keywords = self._given
-        wanted = dict(zip(peeled.positions, (value.signature for value in peeled.operands)))
+        wanted = peeled.signatures()
 
         def rule(tangents: list[Array]) -> list[Value | None]:
             leaves, structure = trees.flatten(arguments)

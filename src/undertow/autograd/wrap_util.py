@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from undertow.transforms.reverse import check_function, chosen_arguments
+from undertow.transforms.reverse import check_function, chosen_arguments, is_single
 
 __all__ = ["get_name", "unary_to_nary"]
 
@@ -26,7 +26,7 @@ def unary_to_nary(operator: Callable[..., Any]) -> Callable[..., Callable[..., A
 
         def applied(*arguments: Any, **keywords: Any) -> Any:
             of_chosen, chosen = chosen_arguments(name, fun, argnum, arguments, keywords)
-            unary, x = (of_chosen, chosen[0]) if isinstance(argnum, int) else (lambda x: of_chosen(*x), chosen)
+            unary, x = (of_chosen, chosen[0]) if is_single(argnum) else (lambda x: of_chosen(*x), chosen)
             unary.__name__ = get_name(fun)
             return operator(unary, x, *options, **named_options)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from undertow.autodiff.batching import batch
@@ -27,6 +27,8 @@ from undertow.tracing.trie import Ending
 from undertow.tracing.values import Value, signature_of
 
 Pullback: TypeAlias = Callable[[list[Value | None]], Sequence[Value | None]]
+
+T = TypeVar("T")
 
 _MAX_VARIANTS = 64
 
@@ -69,9 +71,9 @@ def _tied(mark: Var, x: Var) -> Var:
 
 
 class Batching:
-    """A context in which runs on the values from `split` are rewritten for `count` examples.
+    """A transform under which runs on the values from `split` are rewritten for `count` examples.
 
-    It has no state of its own, and is entered again to run a Python pullback that was made inside it.
+    It has no state of its own, and is made active again for a Python pullback that was made inside it.
     """
 
     bit = 0
@@ -81,15 +83,12 @@ class Batching:
     def __init__(self, count: int) -> None:
         self.count = count
 
-    def __enter__(self) -> Self:
-        THREAD.recorder.enter(self)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        THREAD.recorder.leave()
+    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function with this level active."""
+        return THREAD.recorder.within(self, function, *arguments)
 
     def split(self, twin: Value) -> Value:
-        """The value of one example. Call this before entering."""
+        """The value of one example. Call this before `run`."""
         if live_levels(twin):
             # The function may also close over `twin`, and the tracked inputs of a run need origins of their own.
             twin = record1(identity, twin)
@@ -99,7 +98,7 @@ class Batching:
         return _relabelled(twin, twin.signature.shape[1:], Batch(self, twin))
 
     def joined(self, value: Value) -> Value:
-        """The value for all examples. Call this after leaving."""
+        """The value for all examples. Call this after `run`."""
         is_own = type(value.data) is Batch and value.data.level is self
         return value.data.twin if is_own else record1((_repeated, self.count), value)
 
@@ -136,9 +135,7 @@ class Batching:
 
         def of_twins(cotangents: list[Value | None]) -> list[Value | None]:
             examples = [cotangent and self.split(cotangent) for cotangent in cotangents]
-            with self:
-                parts = pullback(examples)
-            parts = [part and self.joined(part) for part in parts]
+            parts = [part and self.joined(part) for part in self.run(pullback, examples)]
             return [part if flag or not part else record1(_total, part) for part, flag in zip(parts, batched)]
 
         return of_twins

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, TypeVar
 
+import numpy as np
 from undertow.primitives.elementwise import stop_gradient
 from undertow.runtime.queue import LOCK
 from undertow.tracing import borrowing, segments, tape
@@ -14,9 +15,11 @@ from undertow.tracing.recorder import ACTIVE_LEVELS, THREAD, live_levels, read, 
 from undertow.tracing.trie import Ending, with_levels
 from undertow.tracing.values import Value, concrete, next_token
 
+T = TypeVar("T")
+
 
 class Level:
-    """A context in which operations on the values given to `track` are taped.
+    """A transform under which operations on the values given to `track` are taped.
 
     Attributes:
         bit: No other active level, in any thread, has the same.
@@ -36,21 +39,18 @@ class Level:
         self.transposed = transposed
         self.tape: list[Any] = []
 
-    def __enter__(self) -> Self:
-        recorder = THREAD.recorder
-        recorder.close()
-        with LOCK:
-            taken = sum(ACTIVE_LEVELS)
-            self.bit, self.start = ~taken & (taken + 1), next_token()
-            recorder.enter(self)
-            ACTIVE_LEVELS[self.bit] = self
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function with this level active."""
         try:
-            THREAD.recorder.leave()
+            with LOCK:
+                taken = sum(ACTIVE_LEVELS)
+                self.bit, self.start = ~taken & (taken + 1), next_token()
+                ACTIVE_LEVELS[self.bit] = self
+            return THREAD.recorder.within(self, function, *arguments)
         finally:
-            del ACTIVE_LEVELS[self.bit]
+            # Python takes an interrupt only at a call or a loop, and there is neither here.
+            if self.bit in ACTIVE_LEVELS and ACTIVE_LEVELS[self.bit] is self:
+                del ACTIVE_LEVELS[self.bit]
 
     def track(self, values: Sequence[Value]) -> Sequence[Value]:
         """Copies of `values`, which are inexact, that depend on this level as well as on their own."""
@@ -127,7 +127,10 @@ def innermost(values: Iterable[Value]) -> Level | None:
     bits = 0
     for value in values:
         bits |= live_levels(value)
-    return next((level for level in reversed(THREAD.recorder.levels) if level.bit & bits), None) if bits else None
+    for level in reversed(THREAD.recorder.levels):
+        if level.bit & bits:
+            return level
+    return None
 
 
 def _marked(values: Sequence[Value], added: int, removed: int = 0) -> Sequence[Value]:
@@ -170,7 +173,11 @@ def _opaque(
     batching = [level for level in crossed if not level.bit and any(map(level.maps, (*operands, *results, *used)))]
     for level in batching:
         results = list(map(level.tied, results))
-    results = _marked(results, sum(level.bit for level in levels))
+    bits = sum(level.bit for level in levels)
+    if len(results) == 1 and type(results[0].data) is np.ndarray and not live_levels(results[0]):
+        results = [borrowing.share(results[0], concrete(results[0].data, bits))]
+    else:
+        results = _marked(results, bits)
     for level in reversed(crossed):
         if level in batching:
             pullback = level.lifted(pullback, operands)

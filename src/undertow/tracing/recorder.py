@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-
 from undertow.errors import GradientError
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
@@ -25,6 +24,8 @@ from undertow.tracing.values import Signature, Value, next_token, signature_of
 if TYPE_CHECKING:
     from undertow.tracing.batches import Batching
     from undertow.tracing.levels import Level
+
+T = TypeVar("T")
 
 MAX_DEPTH = 32
 
@@ -68,30 +69,40 @@ class Recorder:
         self.set_levels(())
 
     def set_levels(self, levels: tuple[Any, ...]) -> None:
-        bits = [level.bit for level in levels]
         self.levels = levels
-        self.newest_start = levels[-1].start if levels else math.inf
-        self.foreign_bits = ~sum(bits)
-        self.batching = 0 in bits
+        self.newest_start, self.foreign_bits, self.batching = math.inf, -1, False
+        for level in levels:
+            self.newest_start = level.start
+            self.foreign_bits ^= level.bit
+            self.batching |= not level.bit
 
-    def enter(self, level: Level | Batching) -> None:
-        if len(self.levels) >= MAX_DEPTH:
+    def within(self, level: Level | Batching, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function with one more level. An interrupt at the end of a `with` would leave it behind."""
+        outer = self.levels
+        if len(outer) >= MAX_DEPTH:
             raise RecursionError(f"Transforms nest at most {MAX_DEPTH} deep. Check for one that calls itself.")
         self.close()
-        self.token = next_token()
-        self.set_levels((*self.levels, level))
-
-    def leave(self) -> None:
         try:
+            self.token = next_token()
+            self.set_levels((*outer, level))
+            result = function(*arguments)
             self.close()
-        finally:
-            self.set_levels(self.levels[:-1])
+            self.set_levels(outer)
+        except BaseException:
+            try:
+                self.close()
+            finally:
+                self.set_levels(outer)
+            raise
+        return result
 
     def admit(self, value: Value) -> int | Signature:
         """The key of an operand from outside the block."""
         inputs = self.inputs
         if value in inputs:
             return inputs[value]
+        if len(_RECORDERS) > 1 and value.data is None:
+            _queue_maker(value)
         inputs[value] = ~len(inputs)
         signature = value.signature
         if signature.levels and (value.run < self.newest_start or signature.levels & self.foreign_bits):
@@ -164,8 +175,6 @@ class Recorder:
         inputs, scalars, token, fresh = list(self.inputs), self.scalars, self.token, next_token()
         with LOCK:
             ending = step.ending or trie.end(step)
-            if len(_RECORDERS) > 1:
-                self.queue_others(inputs)
             self.step, self.token, self.inputs, self.scalars, self.results = _BETWEEN, fresh, {}, [], []
             for level in reversed(self.levels):
                 if level.bit:
@@ -177,17 +186,18 @@ class Recorder:
             del inputs, results
             queue.flush()
 
-    def queue_others(self, values: Sequence[Value]) -> None:
-        """Queue the open blocks of other threads, as far as they have come, if `values` are among their results.
 
-        The caller holds the lock, so those blocks cannot close meanwhile. They can only grow.
-        """
-        tokens = {value.run for value in values if value.data is None}
+def _queue_maker(value: Value) -> None:
+    """If `value` is a result of an open block, which is another thread's, queue that block as far as it has come.
+
+    Doing so as soon as the value is used means that the inputs of every open block are queued already. Under the lock
+    the block cannot close; it can only grow.
+    """
+    with LOCK:
         for other in _RECORDERS:
-            if other is not self and other.token in tokens and not other.batching:
+            if other.token == value.run and not other.batching:
                 step = other.step
                 inputs = list(other.inputs)[: step.input_count]
-                other.queue_others([value for value in inputs if value.run != self.token])
                 results = other.results[: step.slot + len(step.results)]
                 ending = step.ending or trie.end(step)
                 PENDING.append([ending.block, inputs, other.scalars[: step.scalar_count], results, None])
@@ -302,11 +312,9 @@ def flush() -> None:
 def read(value: Value) -> np.ndarray:
     """The array of a value, computed now if need be. The caller must not write to it."""
     if value.data is None:
-        recorder = THREAD.recorder
-        recorder.close()
+        THREAD.recorder.close()
         if len(_RECORDERS) > 1:
-            with LOCK:
-                recorder.queue_others([value])
+            _queue_maker(value)
         queue.flush()
     if type(value.data) is not np.ndarray:
         raise value.data.refusal() if hasattr(value.data, "refusal") else queue.failure(value.data)

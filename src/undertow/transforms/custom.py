@@ -9,40 +9,44 @@ from functools import update_wrapper, wraps
 from typing import Any
 
 import numpy as np
-
 from undertow.errors import GradientError
 from undertow.tracing import levels
 from undertow.tracing.array import Array
 from undertow.tracing.levels import Level
+from undertow.tracing.recorder import THREAD
 from undertow.tracing.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.reverse import call, check_function
 
 
 class Peeled:
-    """The arguments of a call that has a rule of its own, freed from the innermost level that they depend on.
+    """The arguments of a call that has a rule of its own, and the innermost level that they depend on.
 
     The rule serves that level. Outer levels differentiate what the rule does, which may be to make the call again.
 
     Attributes:
         level: None if no argument is being differentiated.
-        positions: Which of the leaves depend on it.
-        operands: Their values, which still do.
+        values: By position among the leaves, the value of each `Array`.
+        operands: Those of them that depend on the level.
     """
 
     def __init__(self, arguments: Any) -> None:
-        leaves, self.structure = trees.flatten(arguments)
-        values = {position: leaf._value for position, leaf in enumerate(leaves) if isinstance(leaf, Array)}
-        self.level: Level | None = levels.innermost(values.values())
-        self.arguments = arguments
-        if self.level is None:
-            return
-        self.positions = [position for position, value in values.items() if self.level.tracks(value)]
-        self.operands = [values[position] for position in self.positions]
-        values.update(zip(self.positions, self.level.untrack(self.operands)))
-        for position, value in values.items():
-            leaves[position] = trees.array_like(leaves[position], value)
-        self.arguments = self.structure.unflatten(leaves)
+        self.leaves, self.structure = trees.flatten(arguments)
+        self.values = {position: leaf._value for position, leaf in enumerate(self.leaves) if isinstance(leaf, Array)}
+        self.level: Level | None = levels.innermost(self.values.values())
+        self.operands = {i: x for i, x in self.values.items() if self.level.tracks(x)} if self.level else {}
+
+    def signatures(self) -> dict[int, Signature]:
+        return {position: value.signature for position, value in self.operands.items()}
+
+    def freed(self) -> Any:
+        """The arguments, in `Array`s of their own that no longer depend on the level."""
+        assert self.level is not None
+        values = self.values | dict(zip(self.operands, self.level.untrack(list(self.operands.values()))))
+        return self.structure.unflatten(
+            trees.array_like(leaf, values[position]) if position in values else leaf
+            for position, leaf in enumerate(self.leaves)
+        )
 
     def attached(self, name: str, result: Any, rule: Callable[[Any], Sequence[Value | None]], residuals: Any) -> Any:
         """`result`, depending on the operands through `rule`, which takes a cotangent like it in `Array`s."""
@@ -61,8 +65,10 @@ class Peeled:
             arrays = [make(g or trees.zeros(x)) for make, g, x in zip(makers, cotangents, signatures)]
             return rule(structure.unflatten(arrays))
 
-        used = [leaf._value for leaf in trees.flatten(residuals)[0] if isinstance(leaf, Array)]
-        values = list(self.level.attach(self.operands, values, pullback, used))
+        used = (
+            [x._value for x in trees.flatten(residuals)[0] if isinstance(x, Array)] if THREAD.recorder.batching else []
+        )
+        values = list(self.level.attach(list(self.operands.values()), values, pullback, used))
         return structure.unflatten([make(value) for make, value in zip(makers, values)])
 
 
@@ -125,12 +131,11 @@ class custom_vjp:
             return self._function(*arguments)
 
         fixed = frozen([arguments[position] for position in self._fixed])
-        given = dict(enumerate(arguments)) | dict(zip(free, peeled.arguments))
+        given = dict(enumerate(arguments)) | dict(zip(free, peeled.freed()))
         pair = call(forward, given.values())
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise TypeError(f"{name}: forward must return a pair (result, residuals), got {type(pair).__name__}.")
-        residuals, structure = frozen(pair[1]), peeled.structure
-        wanted: dict[int, Signature] = dict(zip(peeled.positions, (value.signature for value in peeled.operands)))
+        residuals, structure, wanted = frozen(pair[1]), peeled.structure, peeled.signatures()
 
         def rule(cotangent: Any) -> list[Value | None]:
             parts = call(backward, (*fixed, frozen(residuals), cotangent))

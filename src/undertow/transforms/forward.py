@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-
 from undertow.tracing import tape
 from undertow.tracing.levels import Level
 from undertow.tracing.values import Value, concrete
@@ -24,9 +23,13 @@ class Transposed:
         self._reached = [position for position, out in enumerate(taped.outputs) if taped.level.tracks(out)]
         self._count = len(taped.outputs)
         signatures = [taped.outputs[position].signature for position in self._reached]
-        with Level() as self._level:
+
+        def backward() -> tuple[Sequence[Value], list[Value | None]]:
             seeds = self._level.track([concrete(np.zeros(x.shape, x.dtype)) for x in signatures])
-            totals = taped.totals(self._placed(seeds), last_use)
+            return seeds, taped.totals(self._placed(seeds), last_use)
+
+        self._level = Level()
+        seeds, totals = self._level.run(backward)
         self._seeds = list(map(tape.origin, seeds))
         self._totals = [tape.origin(total) if total and self._level.tracks(total) else None for total in totals]
 
@@ -50,10 +53,7 @@ def _check_pairs(name: str, primals: Any, tangents: Any) -> None:
 def tangent_values(name: str, taped: Taped, tangents: Sequence[Any]) -> tuple[list[Value], bool]:
     """The tangent of each differentiated leaf, and whether the results are to be NumPy values."""
     leaves = trees.matched(name, "the tangents must have the primals' structure", taped.structure, tuple(tangents))
-    for leaf, (_, signature) in zip(leaves, taped.sources):
-        if signature.dtype.kind != "c" and np.dtype(getattr(leaf, "dtype", type(leaf))).kind == "c":
-            raise TypeError(f"{name}: got a complex tangent for a {signature.dtype} primal. Make the primal complex.")
-    values = [trees.conformed(name, "tangent", leaf, signature) for leaf, (_, signature) in zip(leaves, taped.sources)]
+    values = [trees.direction(name, "tangent", leaf, signature) for leaf, (_, signature) in zip(leaves, taped.sources)]
     return values, taped.gives_numpy and not trees.has_array(leaves)
 
 

@@ -8,7 +8,6 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 import numpy as np
-
 from undertow.errors import BatchingError
 from undertow.ir import DType, Var
 from undertow.primitives.elementwise import cast
@@ -20,7 +19,7 @@ from undertow.tracing.recorder import record
 from undertow.tracing.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.forward import Transposed
-from undertow.transforms.reverse import Taped, check_function, chosen_arguments
+from undertow.transforms.reverse import Taped, check_function, chosen_arguments, is_single
 
 Linear: TypeAlias = Callable[[Sequence[Value | None]], Sequence[Value | None]]
 
@@ -52,9 +51,7 @@ def _images(linear: Linear, leaves: Sequence[Signature], position: int, limit: i
     def batch(start: int) -> Sequence[Value | None]:
         level = Batching(min(limit, size - start))
         seed = level.split(adopt(basis(start, level.count)))
-        with level:
-            parts = image(seed)
-        return [part and level.joined(part) for part in parts]
+        return [part and level.joined(part) for part in level.run(image, seed)]
 
     if min(size, limit) > 1:
         try:
@@ -126,7 +123,7 @@ def _jacobian(
         taped.level.tape.clear()
         flat = iter(trees.exported(leaves, taped.gives_numpy))
         rows: list[Any] = [taped.structure.unflatten([next(flat) for _ in taped.sources]) for _ in taped.outputs]
-        result = taped.result_structure.unflatten([row[0] for row in rows] if isinstance(argnums, int) else rows)
+        result = taped.result_structure.unflatten([row[0] for row in rows] if is_single(argnums) else rows)
         return (result, taped.aux_structure.unflatten(flat)) if has_aux else result
 
     return differentiated

@@ -102,13 +102,16 @@ def vmap(
 
 
 def _run(level: Batching, function: Any, arguments: Any, out_axes: Any) -> tuple[list[Array], optree.PyTreeSpec]:
-    with level:
+    def of_example() -> Any:
         result = call(function, arguments)
         axes = [axis for axis, part in _parts("out_axes", out_axes, result)[0] for _ in trees.flatten(part)[0]]
         leaves, structure = trees.flatten(result)
         # A view derives itself when it is used, which has to happen while the level is active.
         values = [trees.numeric_value("vmap, in the function's result", leaf) for leaf in leaves]
-    return [_result(level, *output) for output in zip(axes, leaves, values)], structure
+        return zip(axes, leaves, values), structure
+
+    outputs, structure = level.run(of_example)
+    return [_result(level, *output) for output in outputs], structure
 
 
 def _shared(part: Any, leaves: list[Any], structure: optree.PyTreeSpec) -> Any:

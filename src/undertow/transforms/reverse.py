@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
 import numpy as np
-
 from undertow.errors import BatchingError, GradientError
 from undertow.primitives import elementwise
 from undertow.tracing import tape
@@ -17,6 +17,9 @@ from undertow.tracing.levels import Level
 from undertow.tracing.recorder import live_levels, record1
 from undertow.tracing.values import Value, concrete
 from undertow.transforms import trees
+
+_INTEGERS = (int, np.integer)
+_NOTHING = trees.flatten(None)[1]
 
 
 class Taped:
@@ -40,21 +43,26 @@ class Taped:
         self.gives_numpy = not trees.has_array(leaves)
         self._makers = list(map(trees.maker, leaves))
         values = [trees.inexact_value(name, leaf) for leaf in leaves]
-        with Level(transposed) as self.level:
-            tracked = self.level.track(values)
-            self.sources = [(tape.origin(value), value.signature) for value in tracked]
-            result = call(function, self.structure.unflatten(map(trees.array_like, leaves, tracked)))
-            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        self.level = Level(transposed)
+        self.level.run(self._call, name, function, values, has_aux)
+
+    def _call(self, name: str, function: Callable[..., Any], values: list[Value], has_aux: bool) -> None:
+        tracked = self.level.track(values)
+        self.sources = [(tape.origin(value), value.signature) for value in tracked]
+        result = call(function, self.structure.unflatten(map(operator.call, self._makers, tracked)))
+        self.aux_leaves, self.aux_structure = [], _NOTHING
+        if has_aux:
+            if not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError(
                     f"{name}: with has_aux=True, expected a pair (value, aux), got {type(result).__name__}."
                 )
-            result, aux = result if has_aux else (result, None)
-            # A view derives itself when it is used, which has to happen while the level is active.
-            results, self.result_structure = trees.flatten(result)
-            self.outputs = [trees.numeric_value(f"{name}, in the function's result", leaf) for leaf in results]
-            self.result_leaves = list(map(trees.array_like, results, self.outputs))
-            aux_leaves, self.aux_structure = trees.flatten(aux)
-            self.aux_leaves = [leaf.copy() if isinstance(leaf, Array) else leaf for leaf in aux_leaves]
+            result, aux = result
+            leaves, self.aux_structure = trees.flatten(aux)
+            self.aux_leaves = [leaf.copy() if isinstance(leaf, Array) else leaf for leaf in leaves]
+        # A view derives itself when it is used, which has to happen while the level is active.
+        results, self.result_structure = trees.flatten(result)
+        self.outputs = [trees.numeric_value(f"{name}, in the function's result", leaf) for leaf in results]
+        self.result_leaves = list(map(trees.array_like, results, self.outputs))
 
     def totals(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
         """The cotangent, if any, of each differentiated leaf."""
@@ -80,12 +88,20 @@ def call(function: Callable[..., Any], arguments: Any) -> Any:
         raise
 
 
+def is_single(argnums: Any) -> bool:
+    """Whether `argnums` names one argument, and so asks for one derivative instead of a tuple."""
+    return isinstance(argnums, _INTEGERS)
+
+
 def chosen_arguments(
     name: str, function: Callable[..., Any], argnums: int | Sequence[int], arguments: tuple[Any, ...], keywords: Any
 ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """`function` of the arguments that `argnums` names alone, and those arguments."""
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(isinstance(number, int) and -len(arguments) <= number < len(arguments) for number in numbers):
+    if type(argnums) is int and 0 <= argnums < len(arguments):
+        before, after = arguments[:argnums], arguments[argnums + 1 :]
+        return lambda x: function(*before, x, *after, **keywords), (arguments[argnums],)
+    numbers: Any = [argnums] if is_single(argnums) else list(argnums)  # type: ignore[arg-type]
+    if not all(is_single(number) and -len(arguments) <= number < len(arguments) for number in numbers):
         raise TypeError(
             f"{name}: argnums={argnums} must name positional arguments, but the call has {len(arguments)}. "
             "Pass the arguments to differentiate by position."
@@ -133,7 +149,7 @@ def _differentiate(
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
         with Loans():
             taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
-            seed = concrete(np.ones((), _scalar_loss(name, taped).signature.dtype))
+            seed = concrete(np.array(1, _scalar_loss(name, taped).signature.dtype))
             leaves: list[Any] = taped.pull_back([seed], last_use=True)
             count = len(leaves)
             leaves += taped.aux_leaves
@@ -144,7 +160,7 @@ def _differentiate(
         leaves = trees.exported(leaves, taped.gives_numpy)
         value = leaves.pop() if with_value else None
         gradients: Any = taped.structure.unflatten(leaves[:count])
-        gradients = gradients[0] if isinstance(argnums, int) else gradients
+        gradients = gradients[0] if is_single(argnums) else gradients
         if not has_aux:
             return (value, gradients) if with_value else gradients
         aux = taped.aux_structure.unflatten(leaves[count:])
@@ -192,7 +208,7 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> t
         demand = "the cotangent must have the structure of the function's result"
         leaves = trees.matched("vjp", demand, taped.result_structure, cotangent)
         gradients = taped.pull_back(
-            [trees.conformed("vjp", "cotangent", leaf, out.signature) for leaf, out in zip(leaves, taped.outputs)]
+            [trees.direction("vjp", "cotangent", leaf, out.signature) for leaf, out in zip(leaves, taped.outputs)]
         )
         return taped.structure.unflatten(trees.exported(gradients, taped.gives_numpy and not trees.has_array(leaves)))
 

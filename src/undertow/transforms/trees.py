@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import optree
 
+import numpy as np
 from undertow.backends.interpreter import is_unshared
 from undertow.ir import DType, Var
 from undertow.primitives import views
@@ -18,6 +18,8 @@ from undertow.tracing.recorder import THREAD, live_levels, read, record, record1
 from undertow.tracing.values import Signature, Value
 
 NAMESPACE = "undertow"
+_ALWAYS_NUMERIC = (Array, int, float, complex)
+_NUMPY = (np.ndarray, np.generic)
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -26,12 +28,12 @@ def flatten(tree: Any) -> tuple[list[Any], optree.PyTreeSpec]:
 
 
 def is_numeric(leaf: Any) -> bool:
-    if isinstance(leaf, Array | int | float | complex):
-        return True
-    return isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
+    return isinstance(leaf, _ALWAYS_NUMERIC) or (isinstance(leaf, _NUMPY) and leaf.dtype.kind in "biufc")
 
 
 def numeric_value(name: str, leaf: Any) -> Value:
+    if isinstance(leaf, Array):
+        return leaf._value
     if not is_numeric(leaf):
         came = f"an array of {leaf.dtype}" if isinstance(leaf, np.ndarray) else type(leaf).__name__
         raise TypeError(
@@ -50,7 +52,7 @@ def inexact_value(name: str, leaf: Any) -> Value:
 
 def is_scalar(leaf: Any) -> bool:
     """Whether a leaf is a number, as opposed to an array that may happen to have no axes."""
-    return not leaf.shape and type(leaf) is Array if isinstance(leaf, Array) else not isinstance(leaf, np.ndarray)
+    return leaf._is_scalar if isinstance(leaf, Array) else not isinstance(leaf, np.ndarray)
 
 
 def maker(leaf: Any) -> Callable[[Value], Array]:
@@ -90,6 +92,14 @@ def conformed(name: str, what: str, leaf: Any, signature: Signature) -> Value:
         )
     dtype = gradient_dtype(signature)
     return value if value.signature.dtype == dtype else record1((ops.astype, dtype), value)
+
+
+def direction(name: str, what: str, leaf: Any, signature: Signature) -> Value:
+    """As `conformed`, where an imaginary part would be dropped by mistake."""
+    value = conformed(name, what, leaf, signature)
+    if signature.dtype.kind != "c" and np.iscomplexobj(leaf):
+        raise TypeError(f"{name}: got a complex {what} for a value of {signature.dtype}. Take np.real of it.")
+    return value
 
 
 def matched(name: str, what: str, structure: optree.PyTreeSpec, tree: Any) -> list[Any]:
