@@ -27,10 +27,16 @@ def _is_better_saved_as_operands(node: Node) -> bool:
 def choose_saved(graph: Graph, tracked: Sequence[int]) -> list[Var]:
     """The inputs and outputs to save, so that any backward graph for the `tracked` inputs can be run."""
     savable = {*graph.inputs, *graph.outputs}
+    obtainable = {*savable, *graph.scalars}  # without repeating anything costly
+    for node in graph.nodes:
+        if _is_cheap(node) and obtainable.issuperset(node.operands):
+            obtainable.update(node.results)
+
     needed = forward_reads(graph, tracked)
     for node in reversed(graph.nodes):
         for var in needed.intersection(node.results):
-            if var not in savable or (_is_cheap(node) and _is_better_saved_as_operands(node)):
+            is_derivable = _is_cheap(node) and obtainable.issuperset(node.operands)
+            if var not in savable or (is_derivable and _is_better_saved_as_operands(node)):
                 needed.update(node.operands)
 
     saved = [var for var in graph.inputs if var in needed]

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ir import Graph, Kind
+from undertow.compiler.ordering import readers_first
+from undertow.ir import Graph, Kind, Node, Var
+from undertow.primitives import views
 
 
 class _Instruction(NamedTuple):
@@ -40,19 +42,29 @@ def _owned(array: Any) -> Any:
     return np.array(array, order="C")
 
 
+def _function(node: Node, overwritten: set[Var]) -> Callable[..., Any]:
+    function = partial(node.primitive.reference, **node.params) if node.params else node.primitive.reference
+    if node.primitive is views.slice and node.operands[0] in overwritten:
+        # A view would keep the whole array from being written in place.
+        return lambda *operands: function(*operands).copy()
+    return function
+
+
 class Interpreter:
     """A graph with concrete sizes, prepared for running."""
 
     def __init__(self, graph: Graph) -> None:
+        graph = readers_first(graph)
         variables = graph.variables()
         register = {var: index for index, var in enumerate(variables)}
         users, outputs = graph.users(), set(graph.outputs)
+        overwritten = {node.operands[0] for node in graph.nodes if node.primitive.kind is Kind.SCATTER}
         self._registers = len(variables)
         self._scalar_types = [var.dtype.type for var in graph.scalars]
         self._outputs = [register[var] for var in graph.outputs]
         self._instructions = [
             _Instruction(
-                partial(node.primitive.reference, **node.params) if node.params else node.primitive.reference,
+                _function(node, overwritten),
                 tuple(register[var] for var in node.operands),
                 tuple(register[var] for var in node.results),
                 tuple({register[var] for var in node.operands if users[var][-1] is node and var not in outputs}),

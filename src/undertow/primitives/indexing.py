@@ -14,6 +14,10 @@ from undertow.primitives.rules import Sparse, broadcast_shapes, each
 from undertow.primitives.views import full
 
 
+# With more terms than this for each element, on average, float32 is added up in float64.
+LONG_SUM = 16
+
+
 def _gather_type(x: Type, *indices: Type) -> Type:
     return Type(broadcast_shapes("index", *(index.shape for index in indices)) + x.shape[len(indices) :], x.dtype)
 
@@ -30,7 +34,10 @@ def _scatter(x: Any, part: Any, *indices: Any) -> Any:
 
 
 def _scatter_add(x: Any, part: Any, *indices: Any) -> Any:
-    np.add.at(x, indices, part)
+    if x.dtype == np.float32 and part.size > LONG_SUM * x.size:
+        x[...] = _scatter_add(x.astype(np.float64), part.astype(np.float64), *indices)
+    else:
+        np.add.at(x, indices, part)
     return x
 
 

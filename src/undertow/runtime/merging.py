@@ -83,7 +83,7 @@ def merged(runs: list[Any]) -> list[Any] | None:
     sources = tuple(map(numbers.__getitem__, given))
     inside = Counter(sources)
     wanted = tuple([number for number, count in enumerate(references) if count - inside[~number] > UNWANTED])
-    if not wanted or min(sources, default=0) >= 0:
+    if not wanted:
         return None
 
     wiring = _Wiring(sources, _first_same([run[2] for run in runs]), _first_same([b.sizes for b in blocks]), wanted)

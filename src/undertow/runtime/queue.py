@@ -94,7 +94,7 @@ def _interpret(runs: list[Any], position: int) -> None:
         results[slot].data = output
 
 
-def failure(marker: None = None) -> FailedRunError:
+def failure() -> FailedRunError:
     """The error for reading a holder that has no array after a flush."""
     return FailedRunError(
         "This value was never computed: an earlier error or interrupt ended the run that should have made it. "

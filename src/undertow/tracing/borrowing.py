@@ -20,6 +20,8 @@ from undertow.tracing.values import Value, concrete
 
 MAX_COPIED_BYTES = 1 << 20
 _MAX_RECENT = 32
+# A loss that takes just a few huge arrays is not to be cut into pieces by a sweep.
+_FEW_LOANS = 16
 
 # The last copy of each array, by id. A tape then holds one copy of a matrix that a loop uses, not one for each turn.
 _recent: dict[int, tuple[bytes, Value]] = {}
@@ -87,6 +89,8 @@ class Loans:
         self.views: set[int] = set()
         self._taken: dict[tuple[Any, ...], Value] = {}
         self._locked: list[np.ndarray] = []
+        self._locked_ids: set[int] = set()
+        self._unswept_bytes = 0
 
     def __enter__(self) -> None:
         _THREAD.loans = _THREAD.loans or self
@@ -104,23 +108,43 @@ class Loans:
             if array.flags.writeable and not (chain[-1].flags.writeable or id(chain[-1]) in _locks):
                 return None  # NumPy would not let this view be made writable again
             for link in chain:
-                if link.flags.writeable or id(link) in _locks:
+                if (link.flags.writeable or id(link) in _locks) and id(link) not in self._locked_ids:
+                    self._locked_ids.add(id(link))
                     self._locked.append(link)
                     _locks[id(link)] = _locks.get(id(link), 0) + 1
                     link.flags.writeable = False
         key = array.ctypes.data, array.shape, array.dtype
         if key not in self._taken:
+            self._unswept_bytes += array.nbytes
+            if self._unswept_bytes > queue.MAX_HELD_BYTES and len(self._taken) > _FEW_LOANS:
+                self._sweep()
             # A view does not own its data, so no run will overwrite it or pass it on as a result.
             value = self._taken[key] = concrete(array.view())
             self.values.append(value)
             self.views.add(id(value.data))
         return self._taken[key]
 
+    def _sweep(self) -> None:
+        """Let go of the arrays that only this context refers to, such as the noise that each turn of a loop draws."""
+        self._unswept_bytes = 0
+        recorder.flush()
+        keys = {id(value): key for key, value in self._taken.items()}
+        self._taken = {}
+        counts = list(map(getrefcount, self.values))
+        self.values = [value for value, count in zip(self.values, counts) if count > _ONLY_THE_LIST]
+        self.views = {id(value.data) for value in self.values}
+        self._taken = {keys[id(value)]: value for value in self.values if id(value) in keys}
+        with LOCK:
+            for position, count in reversed(list(enumerate(list(map(getrefcount, self._locked))))):
+                if count == _ONLY_THE_LIST:
+                    self._locked_ids.remove(id(self._locked[position]))
+                    del _locks[id(self._locked.pop(position))]
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if _THREAD.loans is not self:
             return
         _THREAD.loans = None
-        if not self.values:
+        if not self.values and not self._locked:
             return
         if isinstance(error, ValueError) and "read-only" in str(error):
             error.add_note(

@@ -80,6 +80,10 @@ class _StepEmitter:
     def estimate(self, dim: Dim) -> int:
         return estimate(substitute(dim, self.typical))
 
+    def may_reach(self, dim: Dim, bound: int) -> bool:
+        largest = substitute(dim, self.typical)
+        return not isinstance(largest, int) or largest >= bound
+
     def address(self, buffer: Buffer | None, offset: Dim) -> Val:
         assert buffer is not None
         if buffer in self.words:
@@ -126,8 +130,8 @@ class _StepEmitter:
                 x.strides[-3:] for x in (step.a, step.b, step.c)
             )
             strides = f.matched(*map(self.dim, (a_row, a_inner, b_inner, b_column, c_row)))
-            is_large = min(map(self.estimate, step.shape[-3:])) >= _MIN_BLAS_SIDE
-            if is_large and 1 in (a_row, a_inner) and 1 in (b_inner, b_column):
+            may_be_large = all(self.may_reach(length, _MIN_BLAS_SIDE) for length in step.shape[-3:])
+            if may_be_large and 1 in (a_row, a_inner) and 1 in (b_inner, b_column):
                 self.needs.add(BLAS_NAMES[kind])
                 turned = a_inner != 1, b_column != 1
                 leading = strides[turned[0]], strides[2 + turned[1]], strides[4]
@@ -163,11 +167,13 @@ class _StepEmitter:
 
 
 def _suits_blas(lengths: list[Val], leading: tuple[Val, ...], turned: tuple[bool, bool]) -> Val:
-    """BLAS takes 32-bit lengths, and rows that follow one another without overlapping."""
+    """Whether the product is large, and BLAS can take it: 32-bit lengths, and rows that do not overlap."""
     rows, columns, inner = lengths
     suits = rows.function.constant("i1", True)
     for stride, row in zip(leading, (rows if turned[0] else inner, inner if turned[1] else columns, columns)):
         suits &= stride >= row
+    for length in lengths:
+        suits &= length >= _MIN_BLAS_SIDE
     for number in *lengths, *leading:
         suits &= number < 1 << 31
     return suits

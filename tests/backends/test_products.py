@@ -1,0 +1,45 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import undertow as ut
+from graphs import scheduled
+from undertow.backends.cpu import blocks
+from undertow.backends.cpu.target import host
+
+pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def forms(a, b, total):
+    """A product with each operand dense, transposed or strided, and one that accumulates."""
+    turned_a, turned_b = (x.T.copy().T for x in (a, b))
+    wide_b = np.concatenate([b, b], axis=1)[:, ::2]
+    return [a @ b, turned_a @ b, a @ turned_b, turned_a @ turned_b, a[::-1] @ wide_b, total * 2 + a @ b + a @ wide_b]
+
+
+def check(sizes, dtype):
+    rng = np.random.default_rng(0)
+    with ut.config(compile="now"):
+        for rows, inner, columns in sizes:
+            # Small whole numbers make every sum exact.
+            shapes = (rows, inner), (inner, columns), (rows, columns)
+            arrays = [rng.integers(-4, 5, shape).astype(dtype) for shape in shapes]
+            for found, expected in zip(forms(*map(ut.asarray, arrays)), forms(*arrays)):
+                np.testing.assert_array_equal(found, expected, strict=True, err_msg=f"{rows}x{inner}x{columns}")
+
+
+def test_every_remainder_of_a_tile_and_a_panel(dtype):
+    check([(30, 30, 30), *itertools.product([7, 2, 3, 5, 8, 13, 25], [9, 2, 16, 300], [17, 2, 8, 15, 32, 35])], dtype)
+
+
+def test_more_rows_than_one_block_holds(dtype):
+    check([(1001, 270, 70)], dtype)
+
+
+def test_large_products_go_to_blas(dtype):
+    for side, is_large in (100, False), (800, True):
+        needs = blocks.emit(scheduled(np.matmul, *np.ones((2, side, side), dtype)), host()).needs
+        assert needs.isdisjoint(blocks.BLAS_NAMES.values()) != is_large
+    with ut.config(threads=1):
+        check([(401, 390, 397), (400, 391, 398)], dtype)
