@@ -53,7 +53,14 @@ def _rows(choice, length):
 
 
 def unary(choice, x, pool, number):
-    functions = np.tanh, np.sin, np.negative, lambda x: x * number, lambda x: np.log(x * x + 1), lambda x: np.exp(-x * x)
+    functions = (
+        np.tanh,
+        np.sin,
+        np.negative,
+        lambda x: x * number,
+        lambda x: np.log(x * x + 1),
+        lambda x: np.exp(-x * x),
+    )
     return choice.choice(functions)(x).copy()
 
 
@@ -90,7 +97,9 @@ def transpose(choice, x, pool, number):
 
 
 def reshape(choice, x, pool, number):
-    return x.reshape(choice.choice([(-1,), (x.shape[0], -1), (-1, x.shape[-1]), (1, *x.shape)[-4:] if x.ndim < 4 else -1]))
+    return x.reshape(
+        choice.choice([(-1,), (x.shape[0], -1), (-1, x.shape[-1]), (1, *x.shape)[-4:] if x.ndim < 4 else -1])
+    )
 
 
 def wrap_around(choice, x, pool, number):
@@ -100,7 +109,9 @@ def wrap_around(choice, x, pool, number):
 
 def stencil(choice, x, pool, number):
     before = (slice(None),) * choice.randrange(x.ndim)
-    return (x[(*before, slice(1, None))] - number * x[(*before, slice(-1))]).copy() if x.shape[len(before)] > 1 else None
+    return (
+        (x[(*before, slice(1, None))] - number * x[(*before, slice(-1))]).copy() if x.shape[len(before)] > 1 else None
+    )
 
 
 def product(choice, x, pool, number):

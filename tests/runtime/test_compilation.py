@@ -23,7 +23,9 @@ print(ut.stats().compiles, ut.stats().disk_hits)
 
 def in_new_process(folder, mode="now", program=PROGRAM):
     environment = {**os.environ, "UNDERTOW_CACHE_DIR": str(folder), "UNDERTOW_COMPILE": mode}
-    done = subprocess.run([sys.executable, "-W", "error", "-c", program], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", program], env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return tuple(map(int, done.stdout.split()))
 

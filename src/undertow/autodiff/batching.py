@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Dim, Graph, Kind, Node, Primitive, Type, Var, located
 from undertow.ir.rewrite import copy_node, inline
 from undertow.primitives import reductions, views

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+
 from undertow.errors import GradientError
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
@@ -317,7 +318,7 @@ def read(value: Value) -> np.ndarray:
             _queue_maker(value)
         queue.flush()
     if type(value.data) is not np.ndarray:
-        raise value.data.refusal() if hasattr(value.data, "refusal") else queue.failure(value.data)
+        raise value.data.refusal() if hasattr(value.data, "refusal") else queue.failure()
     return value.data
 
 
