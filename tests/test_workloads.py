@@ -1,4 +1,4 @@
-"""The benchmark's workloads give autograd's results, run as machine code, and stop compiling."""
+"""The benchmark's workloads give autograd's results."""
 
 import functools
 
@@ -10,7 +10,17 @@ from engines import ENGINES
 from measure import ALL_WORKLOADS, converted
 
 # Smaller than in the benchmark, where full size would only make the tests slow.
-SMALLER = {"survival": {"rows": 40_001}, "wave": {"side": 45, "steps": 8}, "mixture": {"points": 1001}}
+SMALLER = {
+    "survival": {"rows": 40_001},
+    "mixture": {"points": 1001},
+    "wave": {"side": 45, "steps": 8},
+    "mlp": {"batch": 32},
+    "transformer": {"width": 32, "batch": 2},
+    "particles": {"count": 300, "days": 10},
+    "nbody": {"bodies": 37},
+    "hmm": {"states": 9, "batch": 5},
+    "soft_dtw": {"length": 5},
+}
 
 
 def workload(name, seed=0):
