@@ -1,14 +1,19 @@
 """`jvp`, `hvp`, `jacobian` and `hessian`, against derivatives worked out on paper."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-import numpy as np
 import undertow as ut
 from undertow.transforms import jacobians
 
 X = np.array([0.5, -1.0, 2.0])
 V = np.array([1.0, 2.0, -0.5])
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(jacobians, "_MIN_BATCH", 2)
 
 
 def test_jvp_over_containers(mode):

@@ -2,9 +2,9 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
-import numpy as np
 import undertow as ut
 from undertow.autodiff.batching import batch
 from undertow.ir import Graph, Kind, Primitive, Type, Var
@@ -197,6 +197,17 @@ def test_a_value_that_escapes_cannot_be_used(mode):
     for use in (lambda x: x, lambda x: x + 1, lambda x: ut.vmap(lambda y: x + y)(np.ones(3))):
         with pytest.raises(ut.BatchingError, match="outside the vmap"):
             np.asarray(use(escaped[0]))
+
+
+@pytest.mark.parametrize("use", [lambda total: total, lambda total: total + 1])
+def test_a_value_that_escapes_cannot_be_differentiated(use):
+    def function(x):
+        escaped = []
+        ut.vmap(lambda y: escaped.append(y * 2) or y)(x)
+        return use(escaped[0])
+
+    with pytest.raises(ut.BatchingError, match="outside the vmap"):
+        ut.grad(function)(np.ones(3))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """`vmap` and `jvp` on every row of the table of operations, against a loop and against `grad`."""
 
+import numpy as np
 import pytest
 
-import numpy as np
 import undertow as ut
 from operations import checks
 from operations.table import discover

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
+
 from undertow import Array, BatchingError
 from undertow.autograd.wrap_util import get_name
 from undertow.tracing import levels

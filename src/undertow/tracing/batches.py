@@ -10,9 +10,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+
 from undertow.autodiff.batching import batch
 from undertow.bounded import remember
 from undertow.errors import BatchingError
@@ -22,7 +23,7 @@ from undertow.primitives.elementwise import identity, where
 from undertow.primitives.reductions import summed_to
 from undertow.runtime.programs import block_of
 from undertow.tracing.borrowing import adopt
-from undertow.tracing.recorder import THREAD, live_levels, read, record1, record2
+from undertow.tracing.recorder import THREAD, Batch, live_levels, read, record1, record2
 from undertow.tracing.trie import Ending
 from undertow.tracing.values import Value, signature_of
 
@@ -31,22 +32,6 @@ Pullback: TypeAlias = Callable[[list[Value | None]], Sequence[Value | None]]
 T = TypeVar("T")
 
 _MAX_VARIANTS = 64
-
-
-class Batch(NamedTuple):
-    level: Batching
-    twin: Value
-
-    def refusal(self) -> BatchingError:
-        """The error for reading the value."""
-        if self.level not in THREAD.recorder.levels:
-            return BatchingError(
-                "A value of one example was used outside the vmap that made it. Return it from the mapped function."
-            )
-        return BatchingError(
-            f"vmap: a value was read (by if, .item(), print, a mask or np.asarray) that has {self.level.count} "
-            "answers, one for each example. Choose with np.where, or call the function in a Python loop."
-        )
 
 
 def _relabelled(value: Value, shape: tuple[int, ...], data: Batch | None) -> Value:
@@ -99,8 +84,7 @@ class Batching:
 
     def joined(self, value: Value) -> Value:
         """The value for all examples. Call this after `run`."""
-        is_own = type(value.data) is Batch and value.data.level is self
-        return value.data.twin if is_own else record1((_repeated, self.count), value)
+        return value.data.twin if self.maps(value) else record1((_repeated, self.count), value)
 
     def maps(self, value: Value) -> bool:
         """Whether a value of a closed block differs between this level's examples."""

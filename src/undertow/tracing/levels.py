@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
+
 from undertow.primitives.elementwise import stop_gradient
 from undertow.runtime.queue import LOCK
 from undertow.tracing import borrowing, segments, tape

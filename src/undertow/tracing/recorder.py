@@ -10,11 +10,11 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from undertow.errors import GradientError
+from undertow.errors import BatchingError, GradientError
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing import trie
@@ -35,6 +35,23 @@ _BETWEEN = Step()
 
 # The levels that are active in any thread, by bit.
 ACTIVE_LEVELS: dict[int, Level] = {}
+
+
+class Batch(NamedTuple):
+    """What a value of one example of a `vmap` has for data. See `batches`."""
+
+    level: Batching
+    twin: Value
+
+    def refusal(self) -> BatchingError:
+        if self.level not in THREAD.recorder.levels:
+            return BatchingError(
+                "A value of one example was used outside the vmap that made it. Return it from the mapped function."
+            )
+        return BatchingError(
+            f"vmap: a value was read (by if, .item(), print, a mask or np.asarray) that has {self.level.count} "
+            "answers, one for each example. Choose with np.where, or call the function in a Python loop."
+        )
 
 
 class Recorder:
@@ -104,6 +121,8 @@ class Recorder:
             return inputs[value]
         if len(_RECORDERS) > 1 and value.data is None:
             _queue_maker(value)
+        if type(value.data) is Batch and value.data.level not in self.levels:
+            raise value.data.refusal()
         inputs[value] = ~len(inputs)
         signature = value.signature
         if signature.levels and (value.run < self.newest_start or signature.levels & self.foreign_bits):
@@ -318,7 +337,7 @@ def read(value: Value) -> np.ndarray:
             _queue_maker(value)
         queue.flush()
     if type(value.data) is not np.ndarray:
-        raise value.data.refusal() if hasattr(value.data, "refusal") else queue.failure()
+        raise value.data.refusal() if type(value.data) is Batch else queue.failure()
     return value.data
 
 

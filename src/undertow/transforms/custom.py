@@ -9,6 +9,7 @@ from functools import update_wrapper, wraps
 from typing import Any
 
 import numpy as np
+
 from undertow.errors import GradientError
 from undertow.tracing import levels
 from undertow.tracing.array import Array

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
 from undertow.tracing import tape
 from undertow.tracing.levels import Level
 from undertow.tracing.values import Value, concrete

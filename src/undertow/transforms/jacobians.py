@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 import numpy as np
+
 from undertow.errors import BatchingError
 from undertow.ir import DType, Var
 from undertow.primitives.elementwise import cast
@@ -25,6 +26,8 @@ Linear: TypeAlias = Callable[[Sequence[Value | None]], Sequence[Value | None]]
 
 # As many basis vectors go in one batch as keep its largest value under this many elements.
 _MAX_ELEMENTS = 1 << 22
+# Fewer vectors than this are no slower one by one, which needs no new graphs.
+_MIN_BATCH = 4
 
 
 def _size(signature: Signature) -> int:
@@ -53,7 +56,7 @@ def _images(linear: Linear, leaves: Sequence[Signature], position: int, limit: i
         seed = level.split(adopt(basis(start, level.count)))
         return [part and level.joined(part) for part in level.run(image, seed)]
 
-    if min(size, limit) > 1:
+    if min(size, limit) >= _MIN_BATCH:
         try:
             return list(map(batch, range(0, size, limit)))
         except BatchingError:

@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
+
 from undertow.errors import BatchingError, GradientError
 from undertow.primitives import elementwise
 from undertow.tracing import tape

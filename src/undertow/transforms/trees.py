@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import optree
 
-import numpy as np
 from undertow.backends.interpreter import is_unshared
 from undertow.ir import DType, Var
 from undertow.primitives import views
 from undertow.tracing import borrowing, ops
 from undertow.tracing.array import Array, cell, operand, wrap
 from undertow.tracing.batches import is_batched
-from undertow.tracing.recorder import THREAD, live_levels, read, record, record1
+from undertow.tracing.recorder import THREAD, Batch, live_levels, read, record, record1
 from undertow.tracing.values import Signature, Value
 
 NAMESPACE = "undertow"
@@ -33,7 +33,10 @@ def is_numeric(leaf: Any) -> bool:
 
 def numeric_value(name: str, leaf: Any) -> Value:
     if isinstance(leaf, Array):
-        return leaf._value
+        value = leaf._value
+        if type(value.data) is Batch and value.data.level not in THREAD.recorder.levels:
+            raise value.data.refusal()
+        return value
     if not is_numeric(leaf):
         came = f"an array of {leaf.dtype}" if isinstance(leaf, np.ndarray) else type(leaf).__name__
         raise TypeError(
