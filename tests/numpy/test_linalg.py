@@ -3,12 +3,13 @@
 import itertools
 import traceback
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import numpy as np
 import undertow as ut
 import undertow.numpy as unp
+from undertow.scipy import linalg
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(size=(4, 4))
@@ -200,6 +201,13 @@ def test_one_program_serves_sizes_that_change(mode):
         assert_allclose(ut.grad(loss)(a), differences(loss, a), rtol=1e-5, atol=1e-4)
 
 
+def test_least_squares_leaves_a_small_residual_however_ill_conditioned():
+    a = np.vander(np.linspace(0, 1, 40), 16)
+    b = a @ np.ones(16)
+    assert_allclose(a @ np.linalg.lstsq(ut.asarray(a), b)[0], b, rtol=1e-12)
+    assert np.linalg.lstsq(ut.asarray(np.diag([1, 1e-9]), np.float32), np.ones(2, np.float32))[2] == 2
+
+
 def test_a_leading_zero_that_is_differentiated_keeps_its_gradient():
     # (p0 x + p1)(x + 1) at x = 2.
     gradient = ut.grad(lambda p: np.polyval(np.polymul(p, [1.0, 1.0]), 2.0))(np.array([0.0, 5.0]))
@@ -228,6 +236,7 @@ STACKED = {
     "eigvals": lambda a: abs(np.linalg.eigvals(a)),
     "svd": lambda a: abs(np.linalg.svd(a[:3]).Vh),
     "lstsq": lambda a: np.linalg.lstsq(a[:, :2], a[0])[0],
+    "lu_solve": lambda a: linalg.lu_solve(linalg.lu_factor(a), WEIGHTS[0]),
     "fft": lambda a: np.fft.irfft2(np.fft.rfft2(a) ** 2),
     "convolve": lambda a: np.convolve(a[0], WEIGHTS[0, :3]) + np.convolve(a[1], a[2, :3]),
     "einsum": lambda a: np.einsum("ii,ij,jk->k", a, a, WEIGHTS),

@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import mpmath
+import numpy as np
 import pytest
 import scipy.special as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-import numpy as np
 import undertow as ut
 from undertow.scipy import special, stats
 

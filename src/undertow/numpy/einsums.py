@@ -10,6 +10,7 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any, TypeAlias
 
 import numpy as np
+
 from undertow.ir import DType, Var
 from undertow.ir.sizes import product
 from undertow.numpy.outputs import deliver

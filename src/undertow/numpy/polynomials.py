@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.linalg.operands import is_differentiated, known
 from undertow.tracing.array import as_array
 from undertow.tracing.dispatch import implements

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Var
 from undertow.primitives import convolution
 from undertow.primitives.elementwise import cast

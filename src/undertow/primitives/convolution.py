@@ -2,9 +2,9 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-import numpy as np
 from undertow.ir import Primitive, Shape, Type, Var
 from undertow.primitives.library import broadcasting
 from undertow.primitives.rules import broadcast_shapes

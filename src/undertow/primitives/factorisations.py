@@ -6,6 +6,7 @@ The rules are written for conjugated cotangents, in which they take their usual 
 from typing import Any, TypeAlias
 
 import numpy as np
+
 from undertow.ir import Shape, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.library import (

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
+import numpy as np
 import scipy.special as sp
 
-import numpy as np
 from undertow.ir import Kind, Primitive, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives import incomplete_series as series

@@ -10,9 +10,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import scipy.special as sp
-
 import numpy as np
+import scipy.special as sp
 
 # Doubling the depth at least squares the error of a series, and raises that of a fraction to the power 1.4.
 _AGREEMENT = 1e-11

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Dim, DType, Kind, Primitive, Shape, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.contraction import swapped
@@ -28,9 +29,10 @@ def matrix_call(name: str, reference: Callable[..., Any], infer: Callable[..., A
     """Declare a function of stacks of matrices. It never raises: where LAPACK fails on a matrix, the result is NaN."""
 
     def tolerant(*operands: Any, **params: Any) -> Any:
-        with suppress(np.linalg.LinAlgError):
+        try:
             return reference(*operands, **params)
-        return matrix_by_matrix(reference, infer)(*operands, **params)
+        except np.linalg.LinAlgError:
+            return matrix_by_matrix(reference, infer)(*operands, **params)
 
     return broadcasting(name, tolerant, infer, gradient)
 

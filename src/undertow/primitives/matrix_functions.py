@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import scipy.linalg as sl
 from numpy.linalg import LinAlgError
 
-import numpy as np
 from undertow.ir import Kind, Primitive, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.contraction import swapped

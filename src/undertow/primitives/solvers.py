@@ -2,10 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _umath_linalg as lapack
+
 from undertow.ir import Primitive, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.contraction import swapped
@@ -24,6 +27,11 @@ from undertow.primitives.rules import each
 from undertow.primitives.views import reshaped
 
 
+def _directly(gufunc: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's function without its checks, which take most of its time on a small matrix. The gufunc fails to NaN."""
+    return lambda *operands: (gufunc if operands[0].dtype.char in "dD" else function)(*operands)
+
+
 def _solution_type(a: Type, b: Type, **params: Any) -> Type:
     same_length("solve", *a.shape[-2:], b.shape[-2])
     return Type(batch_of("solve", a, b) + b.shape[-2:], b.dtype)
@@ -34,8 +42,10 @@ def _solve_rule(position: int, g: Var, x: Var, a: Var, b: Var) -> Var:
     return pulled if position else -(pulled @ swapped(x))
 
 
-solve: Primitive = matrix_call("solve", np.linalg.solve, _solution_type, _solve_rule)
-inverse = matrix_call("inverse", np.linalg.inv, square_type, each(lambda g, y, a: -(swapped(y) @ g @ swapped(y))))
+solve: Primitive = matrix_call("solve", _directly(lapack.solve, np.linalg.solve), _solution_type, _solve_rule)
+inverse = matrix_call(
+    "inverse", _directly(lapack.inv, np.linalg.inv), square_type, each(lambda g, y, a: -(swapped(y) @ g @ swapped(y)))
+)
 
 
 def _substitute(a: Any, b: Any, lower: bool) -> Any:
@@ -132,7 +142,7 @@ def _slogdet_rule(g: tuple[Var | None, Var | None], results: tuple[Var, Var], a:
 det = matrix_call("det", np.linalg.det, _determinant_type, each(lambda g, _, a: e.scale(_per_matrix(g), cofactors(a))))
 slogdet = matrix_call(
     "slogdet",
-    np.linalg.slogdet,
+    _directly(lapack.slogdet, np.linalg.slogdet),
     lambda a: [_determinant_type(a), Type(a.shape[:-2], real_dtype(a.dtype))],
     each(_slogdet_rule),
 )

@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import scipy.special as sp
 
-import numpy as np
 from undertow.ir import Operand, Primitive, Var
 from undertow.primitives import elementwise as e
 

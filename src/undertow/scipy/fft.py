@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import scipy.fft as _original
 
-import numpy as np
 from undertow.numpy.fft import transforms
 from undertow.numpy.linalg.operands import call
 from undertow.primitives import fourier

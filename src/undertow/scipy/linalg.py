@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import scipy.linalg as _original
 
-import numpy as np
 from undertow.ir import Primitive
 from undertow.numpy.linalg import decompositions, norms, systems
 from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known
 from undertow.primitives import matrix_functions, solvers
 from undertow.primitives.library import mirrored
 from undertow.scipy.mirroring import Mirror
-from undertow.tracing.array import apply, as_array
-from undertow.tracing.batches import every_example
+from undertow.tracing.array import apply, as_array, value_of, wrap
+from undertow.tracing.batches import every_example, for_each_example
 
 _mirror = Mirror(_original)
 
@@ -103,7 +103,8 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, *hints: Any, **more: Any) 
     if packed.ndim > 2 or b.ndim > 2:
         return NotImplemented
     systems.as_columns("lu_solve", packed, b)
-    order = matrix_functions.row_order(np.asarray(lu_and_piv[1]))
+    (rows,) = for_each_example(lambda pivots: [matrix_functions.row_order(pivots)], [value_of(lu_and_piv[1])])
+    order: Any = wrap(rows)
     lower, upper = (_transposed("lu_solve", x, trans) for x in (_with_unit_diagonal(packed), packed))
     if _TRANSPOSES[trans] == "N":
         return _substituted(upper, _substituted(lower, b[order], True), False)
@@ -212,8 +213,8 @@ def det(a: Any, *hints: Any, **more: Any) -> Any:
 def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
     (a,) = floating("pinv", a)
     rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
-    inverse, _, kept = systems.pseudo_inverse(a, rtol, atol or 0.0)
-    return (inverse, kept.sum(-1)) if return_rank else inverse
+    truncation = systems.Truncation(a, rtol, atol or 0.0)
+    return (truncation.inverse(), truncation.kept.sum(-1)) if return_rank else truncation.inverse()
 
 
 @_mirror

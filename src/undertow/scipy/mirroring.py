@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.namespace import counterpart
 from undertow.tracing.array import holds_array
 from undertow.tracing.dispatch import TABLE

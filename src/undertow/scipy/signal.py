@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import scipy.signal as _original
 from numpy.lib.array_utils import normalize_axis_tuple
 
-import numpy as np
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.signal import convolved
 from undertow.scipy.mirroring import Mirror

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import scipy.sparse as _original
 
-import numpy as np
 from undertow.ir import Var
 from undertow.primitives.indexing import gather, scatter_add
 from undertow.primitives.views import full, reshaped

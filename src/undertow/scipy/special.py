@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import scipy.special as _original
 
-import numpy as np
 from undertow.ir import Primitive, Var
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e

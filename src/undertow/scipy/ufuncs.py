@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import scipy.special as sp
 
-import numpy as np
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives import incomplete  # noqa: F401

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import fft
 
+from operations.merging import merged
 from operations.table import call, complexes, integers, reals, row
 
 NORMS = ("backward", "ortho", "forward")
@@ -30,13 +31,17 @@ def along_several(make):
 
 
 ROWS = [
-    *(row(f, *along_one(complexes), reals(4)) for f in (fft.fft, fft.ifft, fft.irfft, fft.hfft)),
-    *(row(f, *along_one(reals), complexes(4)) for f in (fft.rfft, fft.ihfft)),
-    *(
-        row(f, *along_several(complexes), reals(3, 4), call(complexes(3, 4), axes=(1, 1)))
-        for f in (fft.fft2, fft.ifft2, fft.fftn, fft.ifftn)
+    merged("fft", *(row(f, *along_one(complexes), reals(4)) for f in (fft.fft, fft.ifft))),
+    merged("irfft", *(row(f, *along_one(complexes), reals(4)) for f in (fft.irfft, fft.hfft))),
+    merged("rfft", *(row(f, *along_one(reals), complexes(4)) for f in (fft.rfft, fft.ihfft))),
+    merged(
+        "fft2",
+        *(
+            row(f, *along_several(complexes), reals(3, 4), call(complexes(3, 4), axes=(1, 1)))
+            for f in (fft.fft2, fft.ifft2, fft.fftn, fft.ifftn)
+        ),
     ),
-    *(row(f, *along_several(complexes)) for f in (fft.irfft2, fft.irfftn)),
-    *(row(f, *along_several(reals)) for f in (fft.rfft2, fft.rfftn)),
+    merged("irfft2", *(row(f, *along_several(complexes)) for f in (fft.irfft2, fft.irfftn))),
+    merged("rfft2", *(row(f, *along_several(reals)) for f in (fft.rfft2, fft.rfftn))),
     *(row(f, reals(3, 4), call(complexes(5, 2), 0), call(reals(3, 5), (-1,))) for f in (fft.fftshift, fft.ifftshift)),
 ]

@@ -1,6 +1,7 @@
 """Products, einsum, convolution and polynomials."""
 
 import numpy as np
+
 from operations.table import booleans, call, complexes, integers, plain, positives, reals, row, transposed
 
 

@@ -1,8 +1,8 @@
 """scipy.linalg, fft, signal and sparse. Given ndarrays, these functions are SciPy's."""
 
+import numpy as np
 import scipy.sparse
 
-import numpy as np
 from operations.table import call, complexes, integers, reals, row
 from undertow.scipy import fft, linalg, signal, sparse
 

@@ -1,8 +1,9 @@
 """scipy.special. The ufuncs are SciPy's own, which dispatch."""
 
+import numpy as np
 import scipy.special as sp
 
-import numpy as np
+from operations.merging import merged
 from operations.table import call, complexes, integers, plain, positives, reals, row
 from undertow.scipy import special
 
@@ -12,7 +13,9 @@ def fractions(*shape, **options):
 
 
 def rows(functions, make, *more, **options):
-    return [row(f, make(7), make(3, dtype=np.float32), make(), make(0), *more, **options) for f in functions]
+    each = [row(f, make(7), make(3, dtype=np.float32), make(), make(0), *more, **options) for f in functions]
+    composed, called = ([entry for entry in each if (entry.function in COMPOSED) == kind] for kind in (True, False))
+    return [*composed, merged(called[0].name, *called)]
 
 
 EDGES = np.array([0.0, 1.0, -1.0, 800.0, -800.0, np.inf, -np.inf, np.nan])

@@ -1,6 +1,8 @@
 """scipy.stats. Given ndarrays, these distributions call SciPy's."""
 
 import numpy as np
+
+from operations.merging import merged
 from operations.table import call, plain, positives, reals, row
 from undertow.scipy import stats
 
@@ -8,7 +10,7 @@ CONTINUOUS = {
     **dict.fromkeys(
         ("norm", "halfnorm", "cauchy", "laplace", "logistic", "gumbel_r", "gumbel_l", "expon", "uniform"), 0
     ),
-    **dict.fromkeys(("lognorm", "t", "weibull_min", "pareto", "gamma", "invgamma", "chi2"), 1),
+    **dict.fromkeys(("weibull_min", "lognorm", "t", "pareto", "gamma", "invgamma", "chi2"), 1),
     "beta": 2,
 }
 EDGES = np.array([-1.0, 0.0, 0.5, 1.0, 5.0, np.nan])
@@ -72,13 +74,23 @@ def dirichlet(weights, alpha):
     return stats.dirichlet.logpdf(x, alpha), stats.dirichlet(alpha).pdf(x[:-1])
 
 
+def family(name, *members):
+    """Each member is a typical row and one at the edges."""
+    typical, edges = zip(*members)
+    return merged(name, *typical), merged(f"{name}_at_edges", *edges)
+
+
 ROWS = [
-    *(entry for name, count in CONTINUOUS.items() for entry in continuous(name, count)),
-    *discrete("poisson", positives(2, 1)),
-    *discrete("bernoulli", chances(2, 1)),
-    *discrete("geom", chances(2, 1)),
-    *discrete("binom", 5, chances(2, 1)),
-    *discrete("nbinom", positives(), chances(2, 1)),
+    *family("without_shapes", *(continuous(name, 0) for name, count in CONTINUOUS.items() if not count)),
+    *family("with_shapes", *(continuous(name, count) for name, count in CONTINUOUS.items() if count)),
+    *family(
+        "discrete",
+        discrete("poisson", positives(2, 1)),
+        discrete("bernoulli", chances(2, 1)),
+        discrete("geom", chances(2, 1)),
+        discrete("binom", 5, chances(2, 1)),
+        discrete("nbinom", positives(), chances(2, 1)),
+    ),
     row(lambda x, a, scale: stats.gamma(a=a, scale=scale).logpdf(x), call(*positives(3, 2)), name="frozen"),
     row(
         normal,

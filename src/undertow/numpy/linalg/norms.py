@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-import numpy as np
 from undertow.ir import Var
 from undertow.numpy.linalg.decompositions import svd, svdvals
 from undertow.numpy.linalg.operands import call, matrices

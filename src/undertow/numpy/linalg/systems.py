@@ -13,6 +13,7 @@ from numpy.linalg._linalg import SlogdetResult
 from undertow.numpy.linalg.decompositions import svd
 from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, known, matrices
 from undertow.primitives import solvers
+from undertow.primitives.elementwise import stop_gradient
 from undertow.primitives.library import mirrored
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
@@ -85,21 +86,36 @@ def matrix_power(a: Any, n: int) -> Any:
     return result
 
 
-def pseudo_inverse(a: Any, rtol: Any, atol: Any = 0.0) -> tuple[Any, Any, Any]:
-    """The pseudo-inverse, the singular values, and which of them exceed `atol + rtol * largest` and are kept."""
-    if a.shape[-2] < a.shape[-1]:
-        x, s, kept = pseudo_inverse(a.mT, rtol, atol)
-        return x.mT, s, kept
-    u, s, vh = svd(a, full_matrices=False)
-    rtol, atol = (as_array(tolerance)[..., None] for tolerance in (rtol, atol))
-    kept = s > atol + rtol * s[..., :1]
-    x = hermitian_transpose(vh) @ (np.where(kept, 1 / s, 0)[..., None] * hermitian_transpose(u))
-    # Dropping more than rounding noise inverts another matrix than `a`, and the gradient has to pass through that.
-    truncated = known((~kept & (s > s[..., :1] * (a.shape[-2] * np.finfo(s.dtype).eps))).any())
-    if truncated is None or truncated:
-        basis = np.where(kept[..., None], vh, 0)
-        a = a @ (hermitian_transpose(basis) @ basis)
-    return call(solvers.pseudo_inverse, a, x)[0], s, kept
+class Truncation:
+    """A matrix without the singular values that do not exceed `atol + rtol * largest`.
+
+    Attributes:
+        kept: Which of the singular values `s` stay.
+    """
+
+    def __init__(self, a: Any, rtol: Any, atol: Any = 0.0) -> None:
+        u, self.s, self._vh = svd(a, full_matrices=False)
+        self._a, self._uh = a, hermitian_transpose(u)
+        self.kept = self.s > as_array(atol)[..., None] + as_array(rtol)[..., None] * self.s[..., :1]
+
+    def _inverted(self, coordinates: Any) -> Any:
+        return hermitian_transpose(self._vh) @ (np.where(self.kept, 1 / self.s, 0)[..., None] * coordinates)
+
+    def inverse(self) -> Any:
+        a, s, x = self._a, self.s, self._inverted(self._uh)
+        # Dropping more than rounding noise inverts another matrix than `a`, and the gradient has to pass through that.
+        differs = known((~self.kept & (s > s[..., :1] * (max(a.shape[-2:]) * np.finfo(s.dtype).eps))).any())
+        if differs is None or differs:
+            basis = np.where(self.kept[..., None], self._vh, 0)
+            a = a @ hermitian_transpose(basis) @ basis
+        if a.shape[-2] < a.shape[-1]:
+            return call(solvers.pseudo_inverse, a.mT, x.mT)[0].mT
+        return call(solvers.pseudo_inverse, a, x)[0]
+
+    def solution(self, b: Any) -> Any:
+        # The explicit inverse carries the gradient. Its product would leave residuals as large as the condition number.
+        x = self.inverse() @ b
+        return x + apply(stop_gradient, self._inverted(self._uh @ b) - x)
 
 
 @implements(np.linalg.pinv)
@@ -109,7 +125,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
         raise ValueError("pinv: rcond and rtol mean the same. Give one of them.")
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
-    return pseudo_inverse(apply((mirrored, True), a) if hermitian else a, rcond)[0]
+    return Truncation(apply((mirrored, True), a) if hermitian else a, rcond).inverse()
 
 
 @implements(np.linalg.lstsq)
@@ -117,13 +133,15 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     a, b = matrices("lstsq", a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError(f"lstsq: expected shapes (m, n) and (m,) or (m, k), got {a.shape} and {b.shape}.")
-    (m, n), epsilon = a.shape, float(np.finfo(a.dtype).eps)
-    # LAPACK takes a cutoff outside (0, 1) for its own rounding unit.
+    # NumPy works in double precision, and LAPACK takes a cutoff outside (0, 1) for its own rounding unit.
+    (m, n), dtype, epsilon = a.shape, a.dtype, float(np.finfo(float).eps)
     cutoff = max(m, n) * epsilon if rcond is None else rcond if 0 < rcond < 1 else epsilon / 2
-    inverse, s, kept = pseudo_inverse(a, cutoff)
-    x, rank = inverse @ b, kept.sum(dtype=np.int32)
-    rank_value = known(rank)
-    if m > n and (rank_value is None or rank_value == n):
-        misfit = as_columns("lstsq", a, b - a @ x)
-        return x, (misfit.conj() * misfit).real.sum(0), rank, s
-    return x, np.zeros_like(s, shape=0), rank, s
+    a, columns = (x.astype(np.promote_types(dtype, float), copy=False) for x in (a, as_columns("lstsq", a, b)))
+    truncation = Truncation(a, cutoff)
+    x, rank, s = truncation.solution(columns), truncation.kept.sum(dtype=np.int32), truncation.s
+    residuals = np.zeros_like(s, shape=0)
+    if m > n and known(rank) in (None, n):
+        misfit = columns - a @ x
+        residuals = (misfit.conj() * misfit).real.sum(0)
+    real = np.finfo(dtype).dtype
+    return (x[:, 0] if b.ndim == 1 else x).astype(dtype), residuals.astype(real), rank, s.astype(real)

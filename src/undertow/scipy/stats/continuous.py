@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import scipy.special as sp
 
-import numpy as np
 from undertow.scipy.stats.densities import exponential, log_power, log_power_of_complement, logarithm
 from undertow.scipy.stats.distributions import Methods, method, nan_unless
 

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import scipy.special as sp
-
 import numpy as np
+import scipy.special as sp
 
 
 class LogOfPowers:
@@ -51,7 +50,8 @@ def exponential(formula: Any) -> Any:
     """The density itself."""
     if type(formula) is not LogOfPowers:
         return np.exp(formula)
-    total, factor = formula.rest, 1.0
+    total = formula.rest
+    factor: Any = 1.0
     for exponent, x, is_complement in formula.powers:
         base = 1 - x if is_complement else x
         total = total + np.where(base == 0, 0, _term(exponent, x, is_complement))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import scipy.special as sp
 
-import numpy as np
 from undertow.scipy.stats.continuous import Formula, log_of_tail
 from undertow.scipy.stats.densities import exponential, log_power, log_power_of_complement, logarithm
 from undertow.scipy.stats.distributions import Methods, method, nan_unless

@@ -8,9 +8,9 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
 import scipy.stats
 
-import numpy as np
 from undertow.scipy import special  # noqa: F401
 from undertow.scipy.mirroring import either
 from undertow.tracing.array import as_array, holds_array

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import scipy.special as sp
 import scipy.stats
 
-import numpy as np
 from undertow.numpy.linalg import decompositions, systems
 from undertow.numpy.linalg.operands import call, known
 from undertow.primitives import solvers
