@@ -3,6 +3,7 @@
 import types
 
 import numpy as np
+
 import undertow.numpy
 from programs import dispatched, replaced
 

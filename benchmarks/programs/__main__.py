@@ -10,6 +10,7 @@ import statistics
 import time
 
 import numpy as np
+
 import undertow as ut
 from programs import NAMES, build
 

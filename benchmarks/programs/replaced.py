@@ -3,9 +3,8 @@
 They follow the convention of `dispatched.py`.
 """
 
-from scipy.special import gammaln
-
 import numpy as np
+from scipy.special import gammaln
 
 
 def epidemic(rng):

@@ -1,8 +1,8 @@
 """Functions that depend on values, under `vmap`. A loop over NumPy's results is the expected value."""
 
+import numpy as np
 import pytest
 
-import numpy as np
 import undertow as ut
 
 RANDOM = np.random.default_rng(0)

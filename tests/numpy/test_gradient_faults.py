@@ -3,9 +3,9 @@
 Expected gradients are derived on paper, or are differences of NumPy's values.
 """
 
+import numpy as np
 import pytest
 
-import numpy as np
 import undertow as ut
 import undertow.numpy as unp
 from differences import numeric_gradient

@@ -4,9 +4,9 @@ import pickle
 import pkgutil
 import types
 
+import numpy
 import pytest
 
-import numpy
 import undertow as ut
 import undertow.numpy as np
 
@@ -115,6 +115,9 @@ LISTS = [
     "np.ogrid[a:c:3j, 0:2][0]",
     "np.vectorize(lambda p, q: p * q if p > 0 else q)(x, q=c)",
     "np.vectorize(lambda p: (p * p, 1.0))(x)[0]",
+    "np.sum(x.flat) * np.array(x.flat)",
+    "np.array([i * p for (i,), p in np.ndenumerate(x)])",
+    "x[np.random.default_rng(3).permutation(np.arange(3))]",
     "np.fromiter((p * p for p in x), float)",
 ]
 

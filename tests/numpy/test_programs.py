@@ -1,8 +1,8 @@
 """Whole programs give NumPy's value, and the gradient that differences of NumPy's values give."""
 
+import numpy as np
 import pytest
 
-import numpy as np
 import undertow as ut
 from programs import NAMES, build
 

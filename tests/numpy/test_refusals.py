@@ -4,10 +4,10 @@ import collections
 import io
 import math
 
+import numpy as np
 import pytest
 import scipy.sparse
 
-import numpy as np
 import undertow as ut
 import undertow.numpy as unp
 
@@ -152,8 +152,9 @@ def test_a_container_with_its_own_ufuncs_is_asked_and_not_converted():
         np.testing.assert_array_equal(ut.grad(lambda x, product=product: product(x).data.sum())(X), X)
 
 
-def test_products_with_a_sparse_matrix_keep_their_gradient():
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.coo_array, scipy.sparse.csc_matrix])
+def test_products_with_a_sparse_matrix_keep_their_gradient(kind):
     dense = np.array([[1.0, 0, 2], [0, 3, 0], [4, 0, 0]])
-    matrix = scipy.sparse.csr_array(dense)
+    matrix = kind(dense)
     gradient = ut.grad(lambda x: X @ (matrix @ x) + (x @ matrix).sum())(X)
     np.testing.assert_allclose(gradient, X @ dense + dense.sum(1))

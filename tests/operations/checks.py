@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+
 import undertow as ut
 from operations.table import Call, Plain, Row
 

@@ -6,9 +6,9 @@ To bring docs/numpy.md up to date: `cd tests && python -m operations.coverage`.
 import re
 from pathlib import Path
 
+import numpy as np
 from numpy.testing.overrides import allows_array_function_override
 
-import numpy as np
 from operations.table import discover
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.ops import UFUNC_OPS

@@ -1,8 +1,8 @@
 import inspect
 
+import numpy as np
 import pytest
 
-import numpy as np
 from operations import coverage
 from undertow.tracing.dispatch import TABLE
 

@@ -5,9 +5,9 @@ With `OPERATIONS_EXHAUSTIVE=1`, every call is compiled too. That takes far longe
 
 import os
 
+import numpy as np
 import pytest
 
-import numpy as np
 import undertow as ut
 from operations import checks
 from operations.table import call, discover, reals, row

@@ -8,6 +8,7 @@ API namespace of `Array`.
 from typing import Any as _Any
 
 import numpy as _numpy
+
 from undertow.numpy import (  # noqa: F401
     assigning,
     calculus,

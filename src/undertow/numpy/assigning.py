@@ -8,6 +8,7 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.outputs import check_cast, write_plainly
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.selecting import in_range, index_along

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-import numpy as np
 from undertow.numpy.shapes import along, at_least
 from undertow.numpy.sorting import picked
 from undertow.primitives.elementwise import scale

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.fallback import eagerly
 from undertow.primitives.elementwise import stop_gradient
 from undertow.tracing.array import apply, as_array

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import DType, Var
 from undertow.numpy.shapes import as_shape
 from undertow.primitives import views

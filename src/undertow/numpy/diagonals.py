@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Var
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import at_least

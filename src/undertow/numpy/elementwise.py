@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Var
 from undertow.numpy.fallback import eagerly
 from undertow.numpy.outputs import deliver

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+
 from undertow.errors import GradientError
 from undertow.tracing import borrowing, levels
 from undertow.tracing.array import Array, cell, wrap

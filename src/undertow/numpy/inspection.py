@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.fallback import map_leaves
 from undertow.tracing import lenses
 from undertow.tracing.array import Array, as_array, holds_array, value_of
@@ -55,6 +56,8 @@ def _places(x: Array) -> np.ndarray:
 
 @implements(np.shares_memory, np.may_share_memory)
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    if not (isinstance(a, Array) and isinstance(b, Array) and a._base is b._base):
-        return False
-    return bool(np.isin(_places(a), _places(b)).any())
+    if isinstance(a, Array) and isinstance(b, Array):
+        return a._base is b._base and bool(np.isin(_places(a), _places(b)).any())
+    # An ndarray may be a snapshot. NumPy asks this before it shuffles one.
+    memories = [x._value.data if isinstance(x, Array) else x for x in (a, b)]
+    return all(isinstance(x, np.ndarray) for x in memories) and np.may_share_memory(*memories)

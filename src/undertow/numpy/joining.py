@@ -6,9 +6,9 @@ from itertools import pairwise
 from operator import index
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import numpy as np
 from undertow.ir import Var
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis, ravel

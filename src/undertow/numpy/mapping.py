@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import numpy as np
-from undertow.tracing.array import as_array, asarray, holds_array
+from undertow.tracing.array import Array, as_array, asarray, holds_array
 from undertow.tracing.dispatch import implements
 
 
@@ -60,6 +60,11 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         elif (chosen := x[mask]).size:
             result[mask] = piece(chosen, *args, **kw)
     return result
+
+
+def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
+    """As `numpy.ndenumerate`."""
+    return zip(np.ndindex(arr.shape), arr.flat) if isinstance(arr, Array) else np.ndenumerate(arr)
 
 
 class vectorize(np.vectorize):

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, axes_of, masked, mean_fold, reduce
 from undertow.tracing.array import as_array

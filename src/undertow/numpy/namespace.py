@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy import creation, mapping, subscripts
 from undertow.numpy.fallback import is_numeric, map_leaves
 from undertow.tracing.array import BINARY_OPERATORS, Array, as_array, asarray, holds_array
@@ -105,6 +106,7 @@ _OWN: dict[str, Any] = {
     "ndarray": ndarray,
     "isscalar": isscalar,
     "vectorize": mapping.vectorize,
+    "ndenumerate": mapping.ndenumerate,
     "from_dlpack": creation.from_dlpack,
     "asarray_chkfinite": creation.asarray_chkfinite,
     **{name: getattr(subscripts, name) for name in ("r_", "c_", "mgrid", "ogrid")},

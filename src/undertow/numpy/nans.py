@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, masked, with_initial
 from undertow.tracing.array import as_array

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import numpy as np
+
 from undertow.errors import GradientError
 from undertow.numpy.fallback import map_leaves, values_in
 from undertow.tracing.array import Array

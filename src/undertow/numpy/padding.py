@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.shapes import along
 from undertow.tracing.array import as_array, holds_array
 from undertow.tracing.dispatch import implements

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.fallback import eagerly, without_rule
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import axes_of

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy.fallback import eagerly
 from undertow.tracing.array import as_array, asarray, holds_array
 from undertow.tracing.dispatch import implements

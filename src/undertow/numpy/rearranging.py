@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-import numpy as np
 from undertow.ir import Var
 from undertow.numpy.shapes import along, as_shape
 from undertow.primitives.elementwise import identity

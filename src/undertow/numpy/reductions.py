@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-import numpy as np
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.outputs import deliver
 from undertow.primitives import elementwise as e

@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import numpy as np
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import accumulated

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import numpy as np
 from undertow.ir import Var
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along

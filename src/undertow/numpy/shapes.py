@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-import numpy as np
 from undertow.tracing import lenses
 from undertow.tracing.array import Array, as_array, cell, viewed
 from undertow.tracing.dispatch import implements

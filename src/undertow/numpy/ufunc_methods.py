@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-import numpy as np
 from undertow.ir import DType, Var
 from undertow.numpy import reductions
 from undertow.numpy.fallback import without_rule

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from undertow.numpy import outputs
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.shapes import moveaxis

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import DType, Kind, Operand, Primitive, Type, Var
 from undertow.primitives.rules import broadcast_shapes, each
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Kind, Primitive, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import gather, scatter, scatter_add

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Kind, Primitive, Type, Var
 from undertow.primitives.elementwise import scale
 from undertow.primitives.rules import each

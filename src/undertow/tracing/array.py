@@ -8,13 +8,14 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import Primitive
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
 from undertow.tracing import borrowing, indexing, lenses, ops
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
-from undertow.tracing.methods import Methods, fixed
+from undertow.tracing.methods import Flat, Methods, fixed
 from undertow.tracing.ops import UFUNC_OPS
 from undertow.tracing.recorder import THREAD, record, record1, record2, record_number
 from undertow.tracing.trie import Op
@@ -381,8 +382,9 @@ def _is_mask(index: Any, shape: tuple[int, ...]) -> bool:
 def holds_array(thing: Any) -> bool:
     """Whether `thing` is an `Array`, or a list or tuple with one at any depth."""
     if isinstance(thing, _SEQUENCES):
-        return not _NO_ARRAYS.issuperset(map(type, thing)) and any(map(holds_array, thing))
-    return isinstance(thing, Array)
+        kinds = set(map(type, thing))
+        return Array in kinds or (not kinds <= _NO_ARRAYS and any(map(holds_array, thing)))
+    return isinstance(thing, (Array, Flat))
 
 
 def operand(thing: Any) -> Any:
@@ -396,6 +398,8 @@ def operand(thing: Any) -> Any:
         return thing
     if kind is int:
         return thing if -_INT64_LIMIT <= thing < _INT64_LIMIT else float(thing)
+    if kind is Flat:
+        return thing.copy()._value
     if holds_array(thing):
         return record(ops.stacked, *map(operand, thing))
     if kind is np.matrix:

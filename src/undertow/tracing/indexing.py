@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from undertow.ir import Primitive, Var
+
+from undertow.ir import DType, Primitive, Var
 from undertow.primitives import indexing as primitives
 from undertow.primitives.elementwise import equal, where
 from undertow.primitives.ordering import scatter_max
@@ -22,6 +25,8 @@ from undertow.tracing.recorder import record
 from undertow.tracing.values import Value
 
 _STENCIL_REACH = 4
+_MAX_REMEMBERED = 1024  # elements of an index
+_FEW = 64  # below this many, a set finds a repeated index sooner than NumPy does
 _INTEGERS = (int, np.integer)
 
 
@@ -147,8 +152,25 @@ def _axes_used(item: Any) -> int:
 
 def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Selection:
     items = list(map(_as_index, index))
-    if len(items) <= len(shape) and all(type(item) is np.ndarray and item.dtype.kind != "b" for item in items):
-        return Selection((), _checked(list(zip(items, range(len(items)), shape))), 0)
+    return _of_whole_axes(items, shape) or _general(items, shape)
+
+
+def _of_whole_axes(items: list[Any], shape: tuple[int, ...]) -> Selection | None:
+    """The commonest selection, with nothing but integer arrays and `:`."""
+    if len(items) > len(shape):
+        return None
+    chosen, axes = [], []
+    for axis, item in enumerate(items):
+        if type(item) is np.ndarray and item.dtype.kind != "b":
+            chosen.append((item, axis, shape[axis]))
+            axes.append(axis)
+        elif type(item) is not slice or not (item.start is item.stop is item.step is None):
+            return None
+    chain, position = _arrangement(tuple(axes), len(shape))
+    return Selection(chain, _checked(chosen), position)
+
+
+def _general(items: list[Any], shape: tuple[int, ...]) -> Selection:
     skipped = _ellipsis_length(items, shape, sum(map(_axes_used, items)))
     plain: list[Any] = []  # the basic index that goes first, with one item for each axis of its result
     chosen: dict[int, tuple[Any, int, int]] = {}  # by axis of that result: index, axis of the array, length
@@ -176,7 +198,7 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Selection:
                 plain.append(slice(None))
         axis += _axes_used(item)
 
-    indices = _checked(list(chosen.values()))
+    indices = _checked(chosen.values())
     rank = len(plain) + len(shape) - axis
     order = (*chosen, *(other for other in range(rank) if other not in chosen))
     chain: list[Any] = [basic(tuple(plain), shape)] if any(item != slice(None) for item in plain) else []
@@ -187,28 +209,56 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...]) -> Selection:
     return Selection(tuple(chain), indices, order[0] if adjacent else 0)
 
 
-def _checked(chosen: list[tuple[Any, int, int]]) -> list[Any]:
-    # The copy is what gets checked, so that another thread cannot change an index afterwards.
-    indices = [np.array(index, order="C") if isinstance(index, np.ndarray) else index for index, _, _ in chosen]
+@lru_cache(maxsize=256)
+def _arrangement(indexed: tuple[int, ...], rank: int) -> tuple[tuple[Lens, ...], int]:
+    """The lenses and position of a selection whose other axes are whole."""
+    order = (*indexed, *(axis for axis in range(rank) if axis not in indexed))
+    chain = (((lenses.transpose, order), ()),) if order != tuple(range(rank)) else ()
+    return chain, indexed[0] if indexed[-1] - indexed[0] == len(indexed) - 1 else 0
+
+
+def _extremes(index: np.ndarray) -> tuple[int, ...]:
+    return (index.item(index.argmin()), index.item(index.argmax())) if index.size else ()
+
+
+@lru_cache(maxsize=64)
+def _examined(content: bytes, shape: tuple[int, ...], dtype: DType) -> tuple[np.ndarray, tuple[int, ...]]:
+    index = np.ndarray(shape, dtype, content)
+    return index.astype(INDEX, copy=False), _extremes(index)
+
+
+def _owned(index: Any) -> tuple[Any, tuple[int, ...]]:
+    """An int64 index that nothing can change afterwards, and its extremes. Loops use the same ones again and again."""
+    if type(index) is _PerExample:
+        return index, _extremes(every_example(index.value))
+    if index.size <= _MAX_REMEMBERED:
+        return _examined(index.tobytes(), index.shape, index.dtype)
+    copy = np.array(index, order="C")
+    return copy.astype(INDEX, copy=False), _extremes(copy)
+
+
+def _checked(chosen: Iterable[tuple[Any, int, int]]) -> list[Any]:
+    indices, error = [], None
+    for given, axis, length in chosen:
+        index, extremes = _owned(given)
+        indices.append(index)
+        if extremes and not -length <= extremes[0] <= extremes[1] < length:
+            error = error or out_of_bounds(extremes[extremes[0] >= -length], axis, length)
+            if not index.shape:
+                raise error
     try:
-        shape = _common_shape(indices)
+        shape = _common_shape(*[index.shape for index in indices])
     except ValueError:
         shapes = " ".join(str(index.shape) for index in indices)
         raise IndexError(
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
         ) from None
-    for index, (_, axis, length) in zip(indices, chosen):
-        data = every_example(index.value) if type(index) is _PerExample else index
-        if data.size and (math.prod(shape) or not index.shape):
-            for extreme in data.item(data.argmin()), data.item(data.argmax()):
-                if not -length <= extreme < length:
-                    raise out_of_bounds(extreme, axis, length)
-    return [index if type(index) is _PerExample else index.astype(INDEX, copy=False) for index in indices]
+    if error and math.prod(shape):  # NumPy does not look at an array of indices that selects nothing
+        raise error
+    return indices
 
 
-def _common_shape(indices: list[Any]) -> tuple[int, ...]:
-    shapes = {index.shape for index in indices}
-    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
+_common_shape = lru_cache(maxsize=256)(np.broadcast_shapes)
 
 
 def _values(indices: list[Any]) -> list[Value]:
@@ -256,13 +306,13 @@ def gathered(x: Value, selection: Selection) -> Value:
 def scattered(x: Value, selection: Selection, new: Any, scatter: Primitive = primitives.scatter) -> Value:
     """`x` with `new` scattered to the selected elements. Of several plain writes to one element, the last stays."""
     indices, (whole, dtype) = selection.indices, (x.signature.shape, x.signature.dtype)
-    shape = _common_shape(indices)
+    shape = _common_shape(*[index.shape for index in indices])
     part = record((_aligned, selection.position, shape, whole[len(indices) :], dtype), new)
     if scatter.combine is None and math.prod(shape) > 1:
         if _PerExample in map(type, indices):
             return record(_scatter_last, x, part, *_values(indices))
         flat = np.ravel_multi_index(indices, whole[: len(indices)], mode="wrap").ravel()
-        if not (flat[1:] > flat[:-1]).all():
+        if len(set(flat.tolist())) < len(flat) if len(flat) < _FEW else not (flat[1:] > flat[:-1]).all():
             targets, from_end = np.unique(flat[::-1], return_index=True)
             if len(targets) < len(flat):
                 unique = map(np.array, np.unravel_index(targets, whole[: len(indices)]))

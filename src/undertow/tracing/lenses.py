@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-import numpy as np
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives import views

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from undertow.tracing import lenses
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.reading import Readable

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.views import broadcasted, joined, reshaped

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 import numpy as np
+
 from undertow.errors import GradientError
 from undertow.tracing.recorder import live_levels, read
 from undertow.tracing.values import Value
@@ -18,7 +19,7 @@ _DLPACK_CPU = (1, 0)
 def _is_asked_by_sparse_product() -> bool:
     """SciPy leaves `sparse @ x` to `x.__rmatmul__` only if converting `x` gives an object scalar."""
     caller = sys._getframe(1).f_back
-    return caller is not None and caller.f_code.co_qualname == "_spbase._matmul_dispatch"
+    return caller is not None and caller.f_code.co_name == "_matmul_dispatch"
 
 
 class Readable:

@@ -3,6 +3,7 @@
 import operator
 
 import numpy as np
+
 from operations.table import assorted, booleans, call, complexes, integers, plain, reals, row, strided, transposed
 
 SPECIAL = np.array([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-310, 1e308, 0.5, -2.5])

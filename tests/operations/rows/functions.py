@@ -1,6 +1,7 @@
 """Elementwise functions that are not primitives, the keywords of ufuncs, and calculus on samples."""
 
 import numpy as np
+
 from operations.rows.elementwise import SPECIAL, binary, named, unary
 from operations.table import booleans, call, complexes, each, integers, plain, positives, reals, row
 

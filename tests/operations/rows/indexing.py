@@ -3,6 +3,7 @@
 import operator
 
 import numpy as np
+
 from operations.table import booleans, call, complexes, each, integers, plain, reals, row, strided, transposed
 
 s = np.s_

@@ -1,6 +1,7 @@
 """Reductions, scans, order statistics and the methods of ufuncs."""
 
 import numpy as np
+
 from operations.table import booleans, call, complexes, each, integers, plain, positives, reals, row
 
 AXES = call(axis=-1), call(), call(axis=0, keepdims=True), call(axis=(0, 2)), call(axis=()), call(axis=3)

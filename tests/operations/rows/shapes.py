@@ -1,8 +1,8 @@
 """Views, joining, splitting and rearranging."""
 
+import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-import numpy as np
 from operations.table import booleans, call, complexes, each, integers, plain, reals, row, strided, transposed
 
 

@@ -4,6 +4,7 @@ import io
 import tempfile
 
 import numpy as np
+
 from operations.table import integers, reals, row
 
 
