@@ -156,6 +156,13 @@ def test_leading_eigenpair_beside_repeated_zeros():
     assert_allclose(ut.grad(loss)(a), differences(loss, a), atol=1e-7)
 
 
+def test_the_order_of_a_norm_has_a_gradient_at_its_special_values_too():
+    # |(1, 1)|_p = 2^(1/p).
+    for p in 1.0, 2.0:
+        slope = ut.grad(lambda p: unp.linalg.norm(np.ones(2), p))(p)
+        assert slope == pytest.approx(-(2 ** (1 / p)) * np.log(2) / p**2)
+
+
 def test_a_norm_that_underflows_has_slope_zero():
     assert_array_equal(ut.grad(np.linalg.norm)(np.full(2, 1e-30, np.float32)), 0)
 

@@ -163,3 +163,8 @@ def test_student_with_infinitely_many_degrees_of_freedom_is_normal():
 def test_functions_and_distributions_can_be_pickled():
     function, method, frozen = pickle.loads(pickle.dumps((special.logsumexp, stats.t.cdf, stats.norm(1.0))))
     assert (function, method, frozen.cdf(1.0)) == (special.logsumexp, stats.t.cdf, 0.5)
+
+
+def test_a_frozen_distribution_takes_scipys_keywords():
+    gradient = ut.grad(lambda mean: stats.multivariate_normal(mean=mean, seed=1).logpdf(x=[1.0, 2.0]))(np.zeros(2))
+    assert_allclose(gradient, [1, 2])

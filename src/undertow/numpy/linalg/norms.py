@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from undertow.ir import Var
 from undertow.numpy.linalg.decompositions import svd, svdvals
-from undertow.numpy.linalg.operands import call, matrices
+from undertow.numpy.linalg.operands import call, is_differentiated, matrices
 from undertow.primitives import elementwise as e
 from undertow.primitives import solvers
 from undertow.primitives.reductions import reduce_sum
@@ -38,6 +38,8 @@ def _largest(x: Any, axis: Any) -> Any:
 def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"norm: invalid norm order {ord!r} for vectors. Give a number, or two axes for a matrix norm.")
+    if is_differentiated(ord):
+        return _of_order(x, ord, axes)
     if ord is None or ord == 2:
         return apply(_root, apply((_sum_of_squares, axes), x))
     if ord == 0:
@@ -46,7 +48,10 @@ def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
         return abs(x).sum(axes)
     if abs(ord) == math.inf:
         return _largest(abs(x), axes) if ord > 0 else abs(x).min(axes)
-    ord = float(ord) if isinstance(ord, np.generic) else ord
+    return _of_order(x, float(ord) if isinstance(ord, np.generic) else ord, axes)
+
+
+def _of_order(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     return (abs(x) ** ord).sum(axes) ** (1 / ord)
 
 

@@ -52,7 +52,8 @@ class Frozen:
         method = vars(self._distribution).get(name)
         if method is None:
             return getattr(self._distribution._original(*self._parameters, **self._keywords), name)
-        return lambda *point: method(*point, *self._parameters, **self._keywords)
+        keywords = {key: value for key, value in self._keywords.items() if key != "seed"}  # only `rvs` has a use for it
+        return lambda *point, **named: method(*point, *named.values(), *self._parameters, **keywords)
 
 
 def real(thing: Any) -> Any:
