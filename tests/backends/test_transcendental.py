@@ -95,10 +95,12 @@ def test_special_values_of_two_operands(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint32])
-def test_integer_division_never_traps(dtype):
+def test_integer_division_and_shifts_take_any_operands(dtype):
     limits = np.iinfo(dtype)
     values = np.array([limits.min, limits.max, 0, 1, 7, -1, -7, 3]).astype(dtype)
     x, y = np.meshgrid(values, values)
     with np.errstate(all="ignore"):
-        expected = np.stack([x // y, x % y])
-    np.testing.assert_array_equal(compiled(lambda x, y: np.stack([x // y, x % y]), x, y), expected, strict=True)
+        expected = np.stack([x // y, x % y, x << y, x >> y])
+    np.testing.assert_array_equal(
+        compiled(lambda x, y: np.stack([x // y, x % y, x << y, x >> y]), x, y), expected, strict=True
+    )

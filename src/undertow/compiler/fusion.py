@@ -27,7 +27,7 @@ class Footprint:
         self.written = buffers_of(step.writes)
         is_first = isinstance(step, Nest) and all(store.first for store in step.stores)
         self.rewritten = set() if is_first else set(self.written)
-        self.is_host = isinstance(step, HostCall)
+        self.has_effect = isinstance(step, HostCall) and step.node.primitive.effect
 
     def add(self, other: Footprint) -> None:
         self.read |= other.read
@@ -36,7 +36,7 @@ class Footprint:
 
     def conflicts(self, other: Footprint) -> bool:
         """Whether the order of the two matters."""
-        return (self.is_host and other.is_host) or not (
+        return (self.has_effect and other.has_effect) or not (
             self.written.isdisjoint(other.read)
             and self.read.isdisjoint(other.written)
             and self.rewritten.isdisjoint(other.written)

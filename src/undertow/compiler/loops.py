@@ -244,11 +244,12 @@ class Product:
 
 @dataclass(eq=False)
 class HostCall:
-    """A node that runs through its NumPy reference, on whole buffers."""
+    """A node that runs on whole buffers: through its NumPy reference, unless it `may_be_native` and can."""
 
     node: Node
     reads: list[Access]
     writes: list[Access]
+    may_be_native: bool
 
     def work(self) -> Dim:
         return 0

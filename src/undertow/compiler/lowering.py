@@ -8,7 +8,7 @@ operand's buffer once nothing else has to read that.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,15 +42,16 @@ _BROADCAST_COST = 1  # an expression this cheap is computed again for each eleme
 _REPEATABLE = 4  # one this cheap is computed at every use, if it reads at most one array as large as itself
 _REPEATABLE_IF_EXPANDING = 8  # and one this cheap, if it is much larger than all that it reads
 _MAX_WEIGHT = 400
+_MIN_REPEATS = 8
 _MAX_PIECES = 32
 _MIN_PIECED_ELEMENTS = 2048  # below this, a copy costs less than the code for the pieces
 
 _SCALAR_DTYPES = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
 
 
-def lower(graph: Graph, is_native: Callable[[Node], bool]) -> Schedule:
-    """The steps for `graph`. The nodes that are not native become host calls."""
-    return _Lowering(graph, is_native).schedule()
+def lower(graph: Graph, is_native: Callable[[Node], bool], interpreted: Collection[str]) -> Schedule:
+    """The steps for `graph`. The nodes that are not native, or are named as `interpreted`, become host calls."""
+    return _Lowering(graph, is_native, interpreted).schedule()
 
 
 def _is_empty(var: Var) -> bool:
@@ -71,9 +72,10 @@ def _added(total: Expr, part: Expr) -> Expr:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, is_native: Callable[[Node], bool]) -> None:
+    def __init__(self, graph: Graph, is_native: Callable[[Node], bool], interpreted: Collection[str]) -> None:
         self.graph = graph
-        self.is_native = is_native
+        self.interpreted = interpreted
+        self.is_native = lambda node: node.primitive.name not in interpreted and is_native(node)
         self.users = graph.users()
         self.results = set(graph.outputs)
         self.uses_left = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.operands)])
@@ -166,9 +168,13 @@ class _Lowering:
         return self.live[var] if len(self.live[var].pieces) == 1 else self.stored(var)
 
     def broadcast(self, var: Var, shape: Shape) -> Virtual:
+        """`var` over `shape`. What is read many times over is first computed, and laid out in the order of reading."""
         value = self.live[var]
-        if product(shape) != product(var.shape) and (value.cost > _BROADCAST_COST or len(value.pieces) > 1):
-            value = self.stored(var)
+        if product(shape) != product(var.shape):
+            is_repeated = _elements(shape) >= _MIN_REPEATS * _elements(var.shape)
+            is_strided = var.ndim and any(abs(estimate(access.strides[-1])) > 1 for access in value.accesses())
+            if value.cost > _BROADCAST_COST or len(value.pieces) > 1 or (is_repeated and is_strided):
+                value = self.stored(var)
         return value.broadcast(shape)
 
     def writable(self, var: Var, node: Node) -> Buffer:
@@ -333,7 +339,8 @@ class _Lowering:
     def host_call(self, node: Node) -> list[Virtual]:
         operands = [self.buffer(x) for x in node.operands]
         results = [Buffer(var.dtype, product(var.shape)) for var in node.results]
-        self.steps.append(HostCall(node, *([Access(b, 0, ()) for b in buffers] for buffers in (operands, results))))
+        reads, writes = ([Access(buffer, 0, ()) for buffer in buffers] for buffers in (operands, results))
+        self.steps.append(HostCall(node, reads, writes, node.primitive.name not in self.interpreted))
         return [Virtual.of_buffer(buffer, var.shape) for buffer, var in zip(results, node.results)]
 
     def outputs(self) -> list[Output]:

@@ -23,5 +23,5 @@ def schedule_of(
         interpreted: The names of primitives that are to run through NumPy all the same.
     """
     graph = readers_first(simplify(graph, interpreted))
-    schedule = lower(graph, lambda node: node.primitive.name not in interpreted and is_native(node))
+    schedule = lower(graph, is_native, interpreted)
     return plan_memory(bundle(tile(fuse(schedule), threads)))

@@ -15,6 +15,7 @@ from undertow.backends.cpu.assembler import Function, Val, kind_of
 from undertow.ir import DType, Kind, Node, Primitive
 
 _Code = Callable[..., Val]
+_BITS = {"float": "i32", "double": "i64"}
 
 
 def is_supported(dtype: DType) -> bool:
@@ -76,7 +77,10 @@ def _is_nan(x: Val) -> Val:
 
 
 def _scale(x: Val, y: Val) -> Val:
-    return x.function.select(x.ne(0) & y.ne(0), x * y, 0)
+    x, y = x.function.matched(x, y)
+    bits = _BITS[x.kind]
+    kept = (x * y).cast("bitcast", bits) & x.ne(0).cast("sext", bits) & y.ne(0).cast("sext", bits)
+    return kept.cast("bitcast", x.kind)
 
 
 def _extreme(wins: _Code, prefers_nan: bool) -> _Code:
@@ -93,7 +97,7 @@ def _sign(x: Val) -> Val:
 
 
 def _sign_bit(x: Val) -> Val:
-    return x.cast("bitcast", "i32" if x.kind == "float" else "i64") < 0
+    return x.cast("bitcast", _BITS[x.kind]) < 0
 
 
 def _float_divmod(x: Val, y: Val) -> tuple[Val, Val]:
@@ -120,6 +124,17 @@ def _unsigned(instruction: str) -> _Code:
     def code(x: Val, y: Val) -> Val:
         f = x.function
         return f.select(y.eq(0), 0, f.binary(instruction, x, f.select(y.eq(0), 1, y)))
+
+    return code
+
+
+def _shift(instruction: str) -> _Code:
+    """LLVM leaves a count that is negative or too large undefined. NumPy shifts everything out."""
+
+    def code(x: Val, count: Val) -> Val:
+        f, last = x.function, int(x.kind[1:]) - 1
+        shifted = f.binary(instruction, x, f.intrinsic("umin", count, last))
+        return shifted if instruction == "ashr" else f.select(f.compare("ugt", count, last), 0, shifted)
 
     return code
 
@@ -188,6 +203,8 @@ _CODE: dict[str, dict[str, _Code]] = {
     "logical_xor": {"biuf": lambda x, y: x.ne(0) ^ y.ne(0)},
     "logical_not": {"biuf": lambda x: x.eq(0)},
     "invert": {"biu": operator.invert},
+    "left_shift": {"iu": _shift("shl")},
+    "right_shift": {"i": _shift("ashr"), "u": _shift("lshr")},
     "bitwise_and": {"biu": operator.and_},
     "bitwise_or": {"biu": operator.or_},
     "bitwise_xor": {"biu": operator.xor},

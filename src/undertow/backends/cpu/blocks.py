@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from undertow.backends.cpu import runner
+from undertow.backends.cpu import routines, runner
 from undertow.backends.cpu.assembler import Function, Module, Operand, Val, kind_of
 from undertow.backends.cpu.gemm import gemm_name
 from undertow.backends.cpu.nests import call_nest, evaluated, memory_kind
@@ -99,6 +99,9 @@ class _StepEmitter:
             call_nest(self.f, step, self.address, self.symbol, self.target, self.estimate)
         elif isinstance(step, Product):
             self.product(step)
+        elif isinstance(step, HostCall) and step.may_be_native and routines.has_routine(step.node):
+            addresses = [self.address(access.buffer, 0) for access in step.reads + step.writes]
+            routines.call_routine(self.f, step.node, addresses, self.dim)
         elif isinstance(step, HostCall):
             self.host_call(step)
         else:

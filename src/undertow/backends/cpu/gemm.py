@@ -16,6 +16,8 @@ from undertow.backends.cpu.target import Target
 
 _PANEL_BYTES = 16 << 10  # half of a first-level cache
 _BLOCK_BYTES = 192 << 10  # of `a`, to stay in the second-level cache while the panels pass
+_CACHE_LINE = 64
+_UNROLL = 2
 _SIGNATURE = ("i64", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64")
 
 
@@ -50,7 +52,14 @@ class _Gemm:
                 for total, half in zip(pair, halves):
                     total.set(f.intrinsic("fmuladd", element, half, total.get()))
 
-        with f.loop(0, inner, nonempty=True) as k:
+        for row in range(height):
+            for column in range(0, self.width, _CACHE_LINE // self.itemsize):
+                _prefetch(c.at(c_row * row + column, kind))
+        unrolled = inner & -_UNROLL if height == self.heights[0] else 0
+        with f.loop(0, unrolled, _UNROLL) as k:
+            for offset in range(_UNROLL * (height == self.heights[0])):
+                step(k + offset)
+        with f.loop(unrolled, inner) as k:
             step(k)
 
         def finish(masks: list[Val | None]) -> None:
@@ -126,12 +135,26 @@ class _Gemm:
                 with f.when(~direct):
                     f.call(pack, "void", wide, deep, source, b_inner, b_column, panel)
                 lines = f.select(direct, source, panel), f.select(direct, b_inner, width)
+                # Each tile asks for its share of the next panel, whose rows lie too far apart to be foreseen.
+                share = f.select(b_column.eq(1) & ~in_place, (deep * tallest - 1) // (bottom - top) + 1, 0)
+                fetched = Variable(f.constant("i64", 0))
                 with f.loop(top, bottom, tallest) as i:
+                    until = f.intrinsic("smin", fetched.get() + share, deep)
+                    with f.loop(fetched.get(), until) as line:
+                        for column in range(2 * width - 1, width - 1, -_CACHE_LINE // self.itemsize):
+                            _prefetch(source.at(line * b_inner + column, kind))
+                    fetched.set(until)
                     left, tile = bottom - i, f.symbol(tiles[tallest])
                     for height in self.heights[1:]:
                         tile = f.select(left <= height, f.symbol(tiles[height]), tile)
                     of_a = a.at(i * a_row + k * a_inner, kind), a_row, a_inner
                     f.call(tile, "void", left, wide, deep, *of_a, *lines, c.at(i * c_row + j, kind), c_row, onto | k)
+
+
+def _prefetch(address: Val) -> None:
+    """A hint, which cannot fault wherever it points."""
+    f = address.function
+    f.call("llvm.prefetch.p0", "void", address, *(f.constant("i32", flag) for flag in (0, 2, 1)))
 
 
 def _even_share(total: Val, limit: Val | int) -> Val:

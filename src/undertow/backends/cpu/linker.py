@@ -26,7 +26,10 @@ def _machine(target: Target) -> Any:
 
 
 def _optimised(text: str, target: Target) -> Any:
-    """The code is vectorised, unrolled and hoisted already. LLVM is left with registers and peepholes."""
+    """The code is vectorised, unrolled and hoisted already. LLVM is left with registers and instructions.
+
+    Its general peepholes are left out: they turn masks as wide as the lanes into vectors of bits, which AVX2 lacks.
+    """
     from llvmlite import binding
 
     machine = _machine(target)
@@ -35,7 +38,6 @@ def _optimised(text: str, target: Target) -> Any:
     module.verify()
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
     return module

@@ -10,7 +10,8 @@ from undertow.backends.cpu.target import Target
 from undertow.compiler.loops import Access, Expr, Nest, own_cost
 from undertow.ir import Dim
 
-_LIGHT_BODY = 24  # instructions. A longer body has enough independent work without wider vectors.
+_LIGHT_BODY, _LONG_BODY = 24, 120  # instructions
+_WORK_TO_UNROLL = {2: 8_000, 4: 30_000}
 _LOOP_OVERHEAD = 2
 _LATENCY = 8  # instructions that could have run while one addition to an accumulator finishes
 
@@ -39,6 +40,16 @@ def varying_axes(nest: Nest) -> dict[Expr, int]:
             bits |= axes[argument]
         axes[expr] = bits
     return axes
+
+
+def _unrolling(nest: Nest, folds: int, estimate: Callable[[Dim], int]) -> int:
+    """The most registers to a vector. Independent chains hide one another's latency, and take longer to compile."""
+    body = sum(own_cost(expr) or 1 for expr in nest.exprs if expr.varies)
+    work = estimate(nest.work())
+    if work < _WORK_TO_UNROLL[2] or body > _LONG_BODY:
+        return 1
+    has_chains = _LIGHT_BODY < body <= 2 * _LONG_BODY // 3 or (body <= _LIGHT_BODY and 0 < folds <= 2)
+    return 4 if has_chains and work >= _WORK_TO_UNROLL[4] else 2
 
 
 def choose_layout(nest: Nest, axes: dict[Expr, int], target: Target, estimate: Callable[[Dim], int]) -> Layout:
@@ -91,8 +102,7 @@ def choose_layout(nest: Nest, axes: dict[Expr, int], target: Target, estimate: C
         if store.target.arguments:
             ordered |= sum(1 << axis for axis, stride in enumerate(store.access.strides) if stride == 0)
 
-    light = sum(own_cost(expr) or 1 for expr in nest.exprs if expr.varies) <= _LIGHT_BODY
-    widest = native * (1 if not light else 4 if 0 < folds <= 2 else 2)
+    widest = native * _unrolling(nest, folds, estimate)
     layouts = [Layout(tuple(natural), None, 1)]
     for axis in reversed(range(len(lengths))):
         order = tuple(sorted(natural, key=lambda other: (other in reduced, other == axis)))
