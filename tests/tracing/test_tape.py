@@ -162,3 +162,15 @@ def test_recursion_nearly_as_deep_as_python_allows(mode):
 
     depth = sys.getrecursionlimit() - 200
     assert ut.grad(power)(1.001, depth) == pytest.approx(depth * 1.001 ** (depth - 1))
+
+
+def test_large_ndarrays_that_no_rule_reads_are_freed_during_the_call(mode):
+    steps, size = 400, 200_000
+
+    def loss(x):
+        for step in range(steps):
+            x = x + np.full(size, float(step))
+        return np.mean(x * x)
+
+    assert ut.grad(loss)(1.0) == pytest.approx(2 + steps * (steps - 1))
+    assert peak_bytes(ut.grad(loss), 1.0) < steps * size * 8 / 3
