@@ -9,6 +9,7 @@ import undertow as ut
 from graphs import every_step, graphs_of
 from undertow.backends.cpu.arithmetic import is_native
 from undertow.compiler.pipeline import schedule_of
+from undertow.tracing import recorder
 
 pytestmark = pytest.mark.usefixtures("mode")
 
@@ -116,3 +117,21 @@ def test_a_loop_over_rows_does_not_copy_the_table(loss):
     whole = [step for schedule in schedules for step in every_step(schedule) if math.prod(step.shape) > len(table)]
     assert len(schedules) > 20
     assert len(whole) <= 3
+
+
+def test_views_of_one_buffer_enter_a_transform_without_a_copy_and_leave_it_writable():
+    flat = computed(30_000)
+    parts = [flat[:20_000].reshape(100, 200), flat[20_000:], flat.reshape(300, 100)[7], flat[::-1][::-1][3:9]]
+    places = []
+
+    def loss(parts):
+        places.extend(recorder.read(part._value).ctypes.data - address(flat) for part in parts)
+        return sum(np.sum(part**2) for part in parts)
+
+    gradients = [np.asarray(gradient) for gradient in ut.grad(loss)(parts)]
+    assert places == [0, 8 * 20_000, 8 * 700, 8 * 3]
+    before = address(flat)
+    flat[5] = -1.0
+    assert address(flat) == before
+    np.testing.assert_array_equal(gradients[2], 2 * np.arange(700, 800))
+    np.testing.assert_array_equal(parts[3], [3, 4, -1, 6, 7, 8])

@@ -16,7 +16,7 @@ from typing import Any
 from undertow import settings
 from undertow.backends.cpu import blocks, linker, target
 from undertow.backends.cpu.arithmetic import is_native
-from undertow.backends.cpu.plans import Kernel, Plan, plan_for
+from undertow.backends.cpu.plans import Kernel, Plan, operations_in, plan_for
 from undertow.backends.cpu.support import Support
 from undertow.bounded import remember
 from undertow.compiler.loops import Parallel, Schedule
@@ -40,20 +40,27 @@ _libraries: dict[str, Any] = {}
 
 
 class Compilation:
-    """The machine code for a graph, which is there once `kernel` is set, and never will be once `error` is."""
+    """The machine code for a graph, which is there once `kernel` is set.
+
+    It never will be once `error` is, or if it `is_pointless`: most of the graph would run through NumPy anyway, which
+    the interpreter does with less ado.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.kernel: Kernel | None = None
         self.error: Exception | None = None
-        self.is_reported = False
+        self.is_reported = self.is_pointless = False
         current = settings.current
         try:
             schedule = schedule_of(graph, is_native, current.interpret, current.threads)
-            job = partial(self._finish, graph, schedule, blocks.emit(schedule, target.host()), current)
+            emitted = blocks.emit(schedule, target.host())
         except Exception as error:
             self.error = error
             return
-        if current.compile == "now":
+        job = partial(self._finish, graph, schedule, emitted, current)
+        if 2 * len(emitted.host_calls) > operations_in(graph) and not current.interpret:
+            self.is_pointless = True
+        elif current.compile == "now":
             with _BUSY:
                 job()
         else:

@@ -96,6 +96,8 @@ class Launch(Holder):
         if compilation.error is not None:
             self._may_compile = False
             _warn_once(compilation, self.variant)
+        elif compilation.is_pointless:
+            self._may_compile = False
         elif compilation.kernel is not None:
             self._plan = compilation.plan(self.block.sizes, self.slots)
             self.run_queue = compilation.run_queue

@@ -12,9 +12,10 @@ from undertow.backends.interpreter import is_unshared
 from undertow.ir import DType, Var
 from undertow.primitives import views
 from undertow.tracing import borrowing, ops
-from undertow.tracing.array import Array, cell, operand, wrap
+from undertow.tracing.array import Array, View, cell, operand, wrap
 from undertow.tracing.batches import is_batched
 from undertow.tracing.recorder import THREAD, Batch, live_levels, read, record, record1
+from undertow.tracing.sharing import shared_value
 from undertow.tracing.values import Signature, Value
 
 NAMESPACE = "undertow"
@@ -49,7 +50,7 @@ def numeric_value(name: str, leaf: Any) -> Value:
 
 def inexact_value(name: str, leaf: Any) -> Value:
     """The value of a leaf that is to be differentiated. Integers and booleans become float64."""
-    value = numeric_value(name, leaf)
+    value = shared_value(leaf) if type(leaf) is View else numeric_value(name, leaf)
     return value if value.signature.inexact else record1((ops.astype, _FLOAT64), value)
 
 

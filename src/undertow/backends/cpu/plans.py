@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import ctypes
 import math
 import struct
@@ -87,6 +88,16 @@ def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan
     return Plan(struct.pack(f"{len(words)}q", *words), host, kernel)
 
 
+def _quiet_context() -> contextvars.Context:
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    return context
+
+
+# NumPy keeps its settings in context variables. In this context it does not warn and has its own allocator back.
+_quiet = _quiet_context()
+
+
 class _Prepared(NamedTuple):
     function: Callable[..., Any]
     layouts: list[tuple[tuple[int, ...], Any, Any]]
@@ -117,8 +128,7 @@ def _serve(calls: Sequence[_Prepared], words: bytes) -> None:
         results[0][...] = operands[0]
         operands[0] = results[0]
     try:
-        with np.errstate(all="ignore"):
-            computed = function(*operands)
+        computed = _quiet.copy().run(function, *operands)
     except BaseException as error:
         # The frames of the traceback hold arrays whose memory is about to be freed.
         raise error.with_traceback(None) from None

@@ -7,13 +7,14 @@ float64, and give NaN for a matrix that is singular or not positive definite.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from undertow.backends.cpu import transcendental
-from undertow.backends.cpu.assembler import Function, Operand, Val, Variable, kind_of
+from undertow.backends.cpu.assembler import FLOATS, Function, Operand, Val, Variable, kind_of
 from undertow.ir import Dim, Node, Var
 from undertow.ir.sizes import product
 
@@ -173,27 +174,33 @@ def _cumsum(length: Val, x: Val, out: Val, kind: str, reverse: bool) -> None:
         out.at(position, kind).store(total.get())
 
 
+def _bisected(length: Val, ordered: Val, keys: list[Val], is_before: Callable[[Val, Val], Val]) -> list[Val]:
+    """How many elements lie before each key. The searches go in step, with no branch, so that their loads overlap."""
+    f = length.function
+    lows, span = [Variable(f.constant("i64", 0)) for _ in keys], Variable(length + 1)
+    with f.forever() as leave_if:
+        half = span.get() >> 1
+        leave_if(half.eq(0))
+        probes = ordered.at(half - 1, keys[0].kind)
+        for low, key in zip(lows, keys):
+            element = probes.at(low.get(), key.kind).load(key.kind)
+            low.set(low.get() + half * is_before(element, key).cast("zext", "i64"))
+        span.set(span.get() - half)
+    return [low.get() for low in lows]
+
+
 def _searchsorted(length: Val, count: Val, ordered: Val, keys: Val, out: Val, kind: str, side: str) -> None:
-    """Bisect for several keys in step, with no branch, so that their loads overlap."""
     f, together = length.function, 4
-
-    def precedes(x: Val, y: Val) -> Val:
-        return (x < y) | (y.ne(y) & x.eq(x))  # NaN sorts last
-
+    # NaN sorts last: after all numbers from the left, and after everything from the right.
+    for_nan = length
+    if kind in FLOATS and side == "left":
+        (for_nan,) = _bisected(length, ordered, [f.constant(kind, math.inf)], operator.le)
     with f.loop(0, count, together) as first:
         positions = [f.intrinsic("smin", first + offset, count - 1) for offset in range(together)]
         wanted = [keys.at(position, kind).load(kind) for position in positions]
-        lows, span = [Variable(f.constant("i64", 0)) for _ in positions], Variable(length + 1)
-        with f.forever() as leave_if:
-            half = span.get() >> 1
-            leave_if(half.eq(0))
-            for low, key in zip(lows, wanted):
-                element = ordered.at(low.get() + half - 1, kind).load(kind)
-                is_beyond = precedes(element, key) if side == "left" else ~precedes(key, element)
-                low.set(low.get() + (half & is_beyond.cast("sext", "i64")))
-            span.set(span.get() - half)
-        for position, low in zip(positions, lows):
-            out.at(position).store(low.get())
+        found = _bisected(length, ordered, wanted, operator.lt if side == "left" else operator.le)
+        for position, key, place in zip(positions, wanted, found):
+            out.at(position).store(f.select(key.ne(key), for_nan, place))
 
 
 def _core_and_batch(node: Node) -> tuple[list[tuple[Any, ...]], list[Dim]]:

@@ -1,0 +1,46 @@
+"""A view as an argument of a transform, without the copy that deriving it would make.
+
+That is what lets a model's parameters be views of an optimiser's one buffer. The shared array keeps the buffer from
+being overwritten, but only for as long as the transform holds it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.tracing import lenses
+from undertow.tracing.array import View
+from undertow.tracing.recorder import THREAD, read
+from undertow.tracing.values import Value, concrete
+
+
+def _numpy_index(layout: lenses.Layout, numbers: Sequence[int]) -> tuple[Any, ...]:
+    given = iter(numbers)
+
+    def item(kind: Any) -> Any:
+        if kind in (lenses.NEW, lenses.WHOLE, lenses.PICK):
+            return None if kind == lenses.NEW else slice(None) if kind == lenses.WHOLE else next(given)
+        count, step, start = kind
+        start = next(given) if start is None else start
+        return slice(start, start + count * step if start + count * step >= 0 else None, step)
+
+    return (*map(item, layout), ...)
+
+
+def shared_value(view: View) -> Value:
+    """The value of a view, in its base's memory if it is one dense run of that and no transform is under way."""
+    if THREAD.recorder.levels or not all(op in (lenses.index, lenses.reshape) for (op, _), _ in view._lenses):
+        return view._value
+    if not view.size or not view._skeleton().flags.c_contiguous:
+        return view._value
+    # What the view derived when it was made need not be computed after all, nor kept if it has been.
+    unwanted = Value()
+    unwanted.signature = view._derived.signature
+    view._derived, view._base_run = unwanted, -1
+    data: np.ndarray = read(view._base._value)
+    for (op, parameter), numbers in view._lenses:
+        data = data[_numpy_index(parameter, numbers)] if op is lenses.index else data.reshape(parameter)
+    return concrete(data)
