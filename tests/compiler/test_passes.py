@@ -119,3 +119,23 @@ def test_the_gradient_of_a_row_that_is_read_very_often_is_summed_accurately(mode
 def test_the_result_of_a_matrix_vector_product_is_saved_and_not_computed_again():
     _, backward = graphs_of(ut.value_and_grad(lambda v: np.sum(np.sin(MATRIX @ v))), np.ones(24))
     assert [node.primitive.name for node in backward.nodes].count("matmul") == 1
+
+
+def test_an_update_from_many_large_parts_is_made_in_place_with_no_joined_copy():
+    def step(flat, moment, *parts):
+        joined = np.concatenate(parts)
+        moment = 0.9 * moment + joined
+        return flat - 0.1 * moment / (joined * joined + 1.0), moment
+
+    parts = [np.ones(20_000 + 1000 * (position % 3)) for position in range(40)]
+    schedule = scheduled(step, *[np.concatenate(parts)] * 2, *parts)
+    assert [output.origin for output in schedule.outputs] == [Origin.REUSED] * 2
+    assert (len(every_step(schedule)), schedule.arena_bytes) == (len(parts), 0)
+
+
+def test_scaling_a_window_in_place_needs_no_temporary():
+    def scale(x):
+        x[:5] *= 2.0
+        return x
+
+    assert scheduled(scale, MATRIX).arena_bytes == 0

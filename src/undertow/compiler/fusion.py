@@ -2,45 +2,79 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any, Self, TypeAlias
 
 from undertow.compiler.loops import Access, Buffer, HostCall, Nest, Schedule, Step, rebuilt
+from undertow.compiler.virtual import is_constant
 from undertow.ir import Dim
 from undertow.ir.sizes import estimate, product
 
 _MAX_STREAMS = 20  # more arrays than this in one loop run out of registers and of prefetchers
 _MAX_SCALAR_STORES = 64
 _SMALL = 256  # elements
-_LOOKBACK = 24
+_LOOKBACK, _LOOKBACK_FOR_STRANGERS = 512, 16
 
 
 def buffers_of(accesses: Iterable[Access]) -> set[Buffer | None]:
     return {access.buffer for access in accesses}
 
 
+Span: TypeAlias = tuple[float, float]
+_EVERYWHERE: Span = (-math.inf, math.inf)
+
+
+def _span(access: Access, step: Step) -> Span:
+    """The first and the last element that an access can touch."""
+    if not isinstance(step, Nest) or access.indirect or not is_constant([access.offset, *access.strides, *step.shape]):
+        return _EVERYWHERE
+    reaches: list[Any] = [stride * (length - 1) for stride, length in zip(access.strides, step.shape)]
+    return access.offset + sum(min(reach, 0) for reach in reaches), access.offset + sum(
+        max(reach, 0) for reach in reaches
+    )  # type: ignore[return-value]
+
+
+class _Spans(dict[Buffer | None, Span]):
+    """For each buffer, a range that holds all the elements touched."""
+
+    def cover(self, spans: Iterable[tuple[Buffer | None, Span]]) -> Self:
+        for buffer, (low, high) in spans:
+            known = self.get(buffer, (low, high))
+            self[buffer] = min(low, known[0]), max(high, known[1])
+        return self
+
+    def meets(self, other: _Spans) -> bool:
+        for buffer in self.keys() & other.keys():
+            if self[buffer][0] <= other[buffer][1] and other[buffer][0] <= self[buffer][1]:
+                return True
+        return False
+
+
 class Footprint:
-    """The buffers that one or more steps touch."""
+    """The memory that one or more steps touch."""
 
     def __init__(self, step: Step) -> None:
-        self.read = buffers_of(step.reads)
-        self.written = buffers_of(step.writes)
+        self.read = _Spans().cover((access.buffer, _span(access, step)) for access in step.reads)
+        self.written = _Spans().cover((access.buffer, _span(access, step)) for access in step.writes)
         is_first = isinstance(step, Nest) and all(store.first for store in step.stores)
-        self.rewritten = set() if is_first else set(self.written)
+        self.rewritten = _Spans(() if is_first else self.written)
         self.has_effect = isinstance(step, HostCall) and step.node.primitive.effect
 
     def add(self, other: Footprint) -> None:
-        self.read |= other.read
-        self.written |= other.written
-        self.rewritten |= other.rewritten
+        self.read.cover(other.read.items())
+        self.written.cover(other.written.items())
+        self.rewritten.cover(other.rewritten.items())
 
     def conflicts(self, other: Footprint) -> bool:
         """Whether the order of the two matters."""
-        return (self.has_effect and other.has_effect) or not (
-            self.written.isdisjoint(other.read)
-            and self.read.isdisjoint(other.written)
-            and self.rewritten.isdisjoint(other.written)
-            and self.written.isdisjoint(other.rewritten)
+        return (
+            self.written.meets(other.read)
+            or self.read.meets(other.written)
+            or self.rewritten.meets(other.written)
+            or self.written.meets(other.rewritten)
+            or (self.has_effect and other.has_effect)
         )
 
 
@@ -88,12 +122,15 @@ def _swept(steps: list[Step], backwards: bool, strangers: bool = False) -> list[
     for step in reversed(steps) if backwards else steps:
         footprint = Footprint(step)
         merged = None
-        for position in reversed(range(max(len(placed) - _LOOKBACK, 0), len(placed))):
+        reach = _LOOKBACK_FOR_STRANGERS if strangers else _LOOKBACK
+        for position in reversed(range(max(len(placed) - reach, 0), len(placed)) if isinstance(step, Nest) else ()):
             other, other_footprint = placed[position]
-            merged = _merged(step, other, strangers) if backwards else _merged(other, step, strangers)
+            conflicts = footprint.conflicts(other_footprint)
+            if strangers or conflicts or footprint.read.meets(other_footprint.read):
+                merged = _merged(step, other, strangers) if backwards else _merged(other, step, strangers)
             if merged is not None:
                 placed[position] = merged, Footprint(merged)
-            if merged is not None or footprint.conflicts(other_footprint):
+            if merged is not None or conflicts:
                 break
         if merged is None:
             placed.append((step, footprint))

@@ -43,7 +43,8 @@ _REPEATABLE = 4  # one this cheap is computed at every use, if it reads at most 
 _REPEATABLE_IF_EXPANDING = 8  # and one this cheap, if it is much larger than all that it reads
 _MAX_WEIGHT = 400
 _MIN_REPEATS = 8
-_MAX_PIECES = 32
+_FEW_PIECES, _MAX_PIECES = 32, 400
+_LARGE_PIECE = 16_384  # elements. There may be more than a few pieces if they are this large on average.
 _MIN_PIECED_ELEMENTS = 2048  # below this, a copy costs less than the code for the pieces
 
 _SCALAR_DTYPES = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
@@ -122,9 +123,10 @@ class _Lowering:
     # Storing
 
     def is_worth_storing(self, var: Var, value: Virtual) -> bool:
-        if var in self.results or value.weight > _MAX_WEIGHT or len(value.pieces) > _MAX_PIECES:
-            return True
         users, elements = set(self.users[var]), _elements(var.shape)
+        affordable_pieces = min(max(_FEW_PIECES, elements // _LARGE_PIECE), _MAX_PIECES)
+        if var in self.results or value.weight > _MAX_WEIGHT or len(value.pieces) > affordable_pieces:
+            return True
         reads = sum(_elements(user.result.shape) if user.primitive is views.slice else elements for user in users)
         if reads <= elements * 1.25:
             return False
@@ -177,8 +179,11 @@ class _Lowering:
                 value = self.stored(var)
         return value.broadcast(shape)
 
-    def writable(self, var: Var, node: Node) -> Buffer:
-        """A buffer with the contents of `var` that `node` may change: its own, if what else reads that is small."""
+    def writable(self, var: Var, node: Node, harmless: Var | None = None) -> Buffer:
+        """A buffer with the contents of `var` that `node` may change: its own, if what else reads that is small.
+
+        `harmless` is an operand that reads each element only where the node writes it.
+        """
         buffer = self.live[var].as_buffer()
         if buffer is None or buffer in self.scalars or self.uses_left[var] > node.operands.count(var):
             return self.copy(self.live[var])
@@ -186,7 +191,7 @@ class _Lowering:
         later = [x for x in readers if self.uses_left[x] > node.operands.count(x)]
         if node.operands.count(var) > 1 or sum(_elements(x.shape) for x in later) >= _elements(var.shape):
             return self.copy(self.live[var])
-        for reader in readers:
+        for reader in (x for x in readers if x is not harmless or x in later):
             self.live[reader] = Virtual.of_buffer(self.copy(self.live[reader]), reader.shape)
         self.updated.add(buffer)
         return buffer
@@ -330,8 +335,10 @@ class _Lowering:
             assert old is not None
             return base.overwritten(start, combined([old, self.live[part]], _added) if fold else self.live[part])
 
-        buffer = self.writable(x, node)
-        window = windowed(Access(buffer, 0, dense_strides(x.shape)), start, part.shape, steps)
+        window = windowed(Access(base.as_buffer(), 0, dense_strides(x.shape)), start, part.shape, steps)
+        is_pointwise = all(a == window for a in self.live[part].accesses() if a.buffer is window.buffer)
+        buffer = self.writable(x, node, part if is_pointwise and len(self.live[part].pieces) == 1 else None)
+        window = window._replace(buffer=buffer)
         new = self.live[part]
         self.write(window, combined([Virtual.whole(part.shape, load(window)), new], _added) if fold else new)
         return Virtual.of_buffer(buffer, x.shape)

@@ -25,33 +25,34 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
 
 
 def _overwrite_dead_operands(steps: Sequence[Step], may_share: Callable[[Buffer, Buffer], bool]) -> None:
-    """Set `shares` where a nest fills a buffer while it reads a like one, point for point, for the last time."""
-    spans = _lifetimes(steps)
+    """Set `shares` where a buffer is filled while a like one is read, point for point, for the last time."""
+    touching: dict[Buffer | None, list[tuple[int, Step]]] = {}
     for position, step in enumerate(steps):
-        nest = step.body[0] if isinstance(step, Parallel) and len(step.body) == 1 else step
-        if not isinstance(nest, Nest):
-            continue
-        reads: dict[Buffer | None, set[Access]] = {}
-        for access in nest.reads + nest.writes:
-            reads.setdefault(access.buffer, set()).add(access)
-        for store in nest.stores:
-            new = store.access.buffer
-            if new not in spans or spans[new][0] != position or not (store.is_plain and store.first):
+        for inner in step.body if isinstance(step, Parallel) else [step]:
+            for buffer in dict.fromkeys(access.buffer for access in inner.reads + inner.writes):
+                touching.setdefault(buffer, []).append((position, inner))
+
+    lent: set[Buffer] = set()
+    for new, uses in touching.items():
+        assert new is not None
+        start, first = uses[0]
+        for old in dict.fromkeys(access.buffer for access in first.reads):
+            if old is None or old is new or old in lent or (old.dtype, old.size) != (new.dtype, new.size):
                 continue
-            for old, accesses in reads.items():
-                if old is None or old is new or old not in spans or spans[old][1] != position:
-                    continue
-                same_walk = accesses == {store.access._replace(buffer=old)} and len(reads[new]) == 1
-                is_read_only = all(access.buffer is not old for access in nest.writes)
-                if (
-                    same_walk
-                    and is_read_only
-                    and (old.dtype, old.size) == (new.dtype, new.size)
-                    and may_share(new, old)
-                ):
-                    new.shares = old
-                    del reads[old]
-                    break
+            if may_share(new, old) and all(_replaces(step, old, new) for at, step in touching[old] if at >= start):
+                new.shares = old
+                lent.add(old)
+                break
+
+
+def _replaces(step: Step, old: Buffer, new: Buffer) -> bool:
+    """Whether `step` touches only those elements of `old` that it is the first to write in `new`."""
+    if not isinstance(step, Nest) or any(access.buffer is old for access in step.writes):
+        return False
+    stores = [store for store in step.stores if store.access.buffer is new]
+    if len(stores) != 1 or not (stores[0].is_plain and stores[0].first):
+        return False
+    return {access for access in step.reads if access.buffer is old} == {stores[0].access._replace(buffer=old)}
 
 
 def _padded(nbytes: Dim) -> Dim:
@@ -90,7 +91,7 @@ def _laid_out(spans: dict[Buffer, tuple[int, int]], wanted: Container[Buffer]) -
             slot = len(sizes)
             sizes.append(need)
             busy_until.append(last)
-        slots[buffer], busy_until[slot] = slot, last
+        slots[buffer], busy_until[slot] = slot, max(last, busy_until[slot])
 
     def alignment(slot: int) -> int:
         return math.gcd(_CACHE_LINE, *(coefficient for _, coefficient in terms_of(sizes[slot])))

@@ -104,11 +104,13 @@ class _Group:
         if not self.members:
             return False
         mine, scattered = self.footprint, self._not_row_local(member)
-        passed = (mine.written & (footprint.read | footprint.written)) | (mine.read & footprint.written)
+        passed = (
+            mine.written.keys() & {*footprint.read, *footprint.written} | mine.read.keys() & footprint.written.keys()
+        )
         if not passed.isdisjoint(self.scattered | scattered):
             return False
         rows = common_factor(self.rows, member.length)
-        shares_rows = not (mine.read & footprint.read) <= (self.scattered | scattered)
+        shares_rows = not (mine.read.keys() & footprint.read.keys()) <= (self.scattered | scattered)
         # With no rows in common, only a nest of just the same length is likely to meet the others later.
         is_alike = member.length == self.rows and isinstance(member.step, Nest)
         keeps_enough_rows = rows == self.rows or estimate(rows) >= max(_MIN_ROWS, threads)
@@ -256,13 +258,13 @@ def _tiled(
 
 def tile(schedule: Schedule, threads: int) -> Schedule:
     groups = _grouped(schedule.steps, threads)
-    touching = Counter(buffer for group in groups for buffer in group.footprint.read | group.footprint.written)
+    touching = Counter(buffer for group in groups for buffer in {*group.footprint.read, *group.footprint.written})
     touching.update([*schedule.inputs, *(output.buffer for output in schedule.outputs)])
     steps: list[Step] = []
     for group in groups:
         if not group.members or estimate(group.work()) < PARALLEL_WORK:
             steps += group.steps
         else:
-            private = {buffer for buffer in group.footprint.written - group.scattered if touching[buffer] == 1}
+            private = {buffer for buffer in group.footprint.written.keys() - group.scattered if touching[buffer] == 1}
             steps += _in_tiles(group, private, min(threads, estimate(group.rows)))
     return replace(schedule, steps=steps)

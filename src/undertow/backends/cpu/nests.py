@@ -66,15 +66,17 @@ def call_nest(
 ) -> None:
     """Emit `nest` as a function, and a call to it. Nests that differ only in their buffers share the function."""
     accesses = nest.loads + nest.writes
-    bases = list(dict.fromkeys((a.buffer, _varying_part(a.offset)) for a in accesses if a.buffer))
+    # Accesses a constant distance apart share one pointer, which is to the first of them.
+    bases = {(a.buffer, _varying_part(a.offset)): a.offset for a in reversed(accesses) if a.buffer}
     dims = [*nest.shape, *(a.offset for a in accesses if not a.buffer)]
     dims += [dim for a in accesses for group in (a.strides, *a.indirect) for dim in group]
     names = list(dict.fromkeys(name for dim in dims for name in symbols_of(dim)))
-    arguments = [address(*base) for base in bases] + [symbols(name) for name in names]
+    arguments = [address(buffer, offset) for (buffer, _), offset in bases.items()] + [symbols(name) for name in names]
 
     f = Function(caller.module, "void", [x.kind for x in arguments]) if nest.shape else caller
     given = f.parameters if nest.shape else arguments
-    _NestEmitter(f, nest, dict(zip(bases, given)), dict(zip(names, given[len(bases) :])), target, estimate).emit()
+    pointers = dict(zip(bases, zip(given, bases.values())))
+    _NestEmitter(f, nest, pointers, dict(zip(names, given[len(bases) :])), target, estimate).emit()
     if nest.shape:
         caller.call(caller.module.internal(f), "void", *arguments)
 
@@ -104,7 +106,7 @@ class _NestEmitter:
         self,
         f: Function,
         nest: Nest,
-        bases: Mapping[tuple[Any, Dim], Val],
+        bases: Mapping[tuple[Any, Dim], tuple[Val, Dim]],
         symbols: Mapping[str, Val],
         target: Target,
         estimate: Callable[[Dim], int],
@@ -279,8 +281,8 @@ class _NestEmitter:
     def place(self, expr: Expr, point: _Point) -> tuple[Val, int, Val | None, bool]:
         """The address or addresses of an access, its lanes and their mask, and whether memory has them backwards."""
         access: Access = expr.what
-        kind, varying = memory_kind(expr.dtype), _varying_part(access.offset)
-        address = self.bases[access.buffer, varying].at(self.position(expr, point, access.offset - varying), kind)
+        kind, (pointer, offset) = memory_kind(expr.dtype), self.bases[access.buffer, _varying_part(access.offset)]
+        address = pointer.at(self.position(expr, point, access.offset - offset), kind)
         stride = 0 if self.axis is None else access.strides[self.axis]
         if address.lanes == 1 and stride == 0:
             return address, 1, None, False
