@@ -152,12 +152,21 @@ def scatter(choice, x, pool, number):
     x[rows] = np.tanh(x[rows[::-1]]) + number
 
 
+def rotate(choice, x, pool, number):
+    z = x * (0.6 + 0.8j * number) + _partner(choice, x.shape, pool) * 1j
+    window = _window(choice, z.shape)
+    z[window] += z[window].conj() * 0.5j
+    z = np.concatenate([z[_rows(choice, len(z))], np.exp(1j * z.real), z.mean(axis=0, keepdims=True)])
+    z = z.T @ z[::-1] / len(z) if z.ndim == 2 and z.size < 2000 else z
+    return np.tanh((z * z).imag - z.real).copy()
+
+
 def read(choice, x, pool, number):
     return -x.copy() if np.sum(x) > 0.321 else x.copy()
 
 
 MOVES = [unary, unary, binary, binary, binary, select, outer, reduce, reduce, normalise, view, view, transpose, reshape]
-MOVES += [wrap_around, stencil, product, product, batched_product, gather, write, write, shift, scatter, read]
+MOVES += [wrap_around, stencil, product, product, batched_product, gather, write, write, shift, scatter, rotate, read]
 
 
 def check(seed, sizes, dtype=np.float64):

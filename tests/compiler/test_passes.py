@@ -139,3 +139,8 @@ def test_scaling_a_window_in_place_needs_no_temporary():
         return x
 
     assert scheduled(scale, MATRIX).arena_bytes == 0
+
+
+def test_complex_arithmetic_needs_no_call_to_numpy():
+    z = MATRIX * (1 + 2j)
+    assert set(kinds(scheduled(lambda z: np.sum((z * z[::-1].conj() + 1j).T, axis=0), z))) == {Nest}

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
-from undertow.ir import Dim, DType, Node, Primitive, Shape
+from undertow.ir import Dim, DType, Node, Primitive, Shape, Type
 from undertow.ir.sizes import estimate, product, symbol
 
 PART, FIRST, ROWS = symbol("part"), symbol("first"), symbol("rows")
@@ -305,7 +305,7 @@ class Output(NamedTuple):
     """
 
     buffer: Buffer
-    shape: Shape
+    type: Type
     origin: Origin = Origin.NEW
     source: int = 0
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.compiler.complexes import as_complex, as_reals, packed_type
 from undertow.compiler.loops import (
     Access,
     Buffer,
@@ -32,7 +33,7 @@ from undertow.compiler.loops import (
     scalar_name,
 )
 from undertow.compiler.virtual import Virtual, combined, is_constant, windowed
-from undertow.ir import Dim, DType, Graph, Kind, Node, Primitive, Shape, Var
+from undertow.ir import Dim, DType, Graph, Kind, Node, Primitive, Shape, Type, Var
 from undertow.ir.sizes import estimate, product, symbol
 from undertow.primitives import sources, views
 from undertow.primitives.elementwise import add, convert
@@ -53,6 +54,15 @@ _SCALAR_DTYPES = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
 def lower(graph: Graph, is_native: Callable[[Node], bool], interpreted: Collection[str]) -> Schedule:
     """The steps for `graph`. The nodes that are not native, or are named as `interpreted`, become host calls."""
     return _Lowering(graph, is_native, interpreted).schedule()
+
+
+def _buffer_for(type: Type) -> Buffer:
+    shape, dtype = packed_type(type)
+    return Buffer(dtype, product(shape))
+
+
+def _filling(buffer: Buffer, var: Var) -> Virtual:
+    return Virtual.of_buffer(buffer, packed_type(var.type).shape)
 
 
 def _is_empty(var: Var) -> bool:
@@ -81,14 +91,16 @@ class _Lowering:
         self.results = set(graph.outputs)
         self.uses_left = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.operands)])
         self.steps: list[Step] = []
-        self.inputs = [Buffer(var.dtype, product(var.shape)) for var in graph.inputs]
-        self.scalars = [Buffer(_SCALAR_DTYPES.get(var.dtype.kind, sources.INDEX), 1) for var in graph.scalars]
+        self.inputs = [_buffer_for(var.type) for var in graph.inputs]
+        self.scalars = [
+            _buffer_for(Type((), _SCALAR_DTYPES.get(var.dtype.kind, sources.INDEX))) for var in graph.scalars
+        ]
         self.updated: set[Buffer] = set()
-        self.live = {var: Virtual.of_buffer(buffer, var.shape) for var, buffer in zip(graph.inputs, self.inputs)}
-        for var, buffer in zip(graph.scalars, self.scalars):
-            given = load(Access(buffer, 0, ()))
-            self.live[var] = Virtual.whole(
-                (), given if var.dtype == buffer.dtype else Expr(convert, var.dtype, (given,))
+        self.live: dict[Var, Virtual] = {}
+        for var, buffer in zip(graph.inputs + graph.scalars, self.inputs + self.scalars):
+            value, dtype = _filling(buffer, var), packed_type(var.type).dtype
+            self.live[var] = (
+                value if dtype == buffer.dtype else Virtual.whole(value.shape, Expr(convert, dtype, (value.expr,)))
             )
         # Matrix products whose one use is a sum. They wait for it, in case they can accumulate.
         self.deferred: set[Node] = set()
@@ -103,7 +115,9 @@ class _Lowering:
 
     def lower(self, node: Node) -> None:
         if all(map(_is_empty, node.results)) and not node.primitive.effect:
-            made = [Virtual.of_buffer(Buffer(var.dtype, 0), var.shape) for var in node.results]
+            made = [_filling(_buffer_for(var.type), var) for var in node.results]
+        elif node.primitive in (as_reals, as_complex):
+            made = [self.live[node.operands[0]]]
         elif not self.is_native(node) or (any(map(_is_empty, node.operands)) and node.primitive.kind is not Kind.JOIN):
             made = self.host_call(node)
         else:
@@ -156,7 +170,7 @@ class _Lowering:
     def buffer(self, var: Var) -> Buffer:
         """The buffer that holds `var` in row-major order, filled now if there is none."""
         buffer = self.live[var].as_buffer() or self.copy(self.live[var])
-        self.live[var] = Virtual.of_buffer(buffer, var.shape)
+        self.live[var] = _filling(buffer, var)
         return buffer
 
     def stored(self, var: Var) -> Virtual:
@@ -192,7 +206,7 @@ class _Lowering:
         if node.operands.count(var) > 1 or sum(_elements(x.shape) for x in later) >= _elements(var.shape):
             return self.copy(self.live[var])
         for reader in (x for x in readers if x is not harmless or x in later):
-            self.live[reader] = Virtual.of_buffer(self.copy(self.live[reader]), reader.shape)
+            self.live[reader] = _filling(self.copy(self.live[reader]), reader)
         self.updated.add(buffer)
         return buffer
 
@@ -345,10 +359,10 @@ class _Lowering:
 
     def host_call(self, node: Node) -> list[Virtual]:
         operands = [self.buffer(x) for x in node.operands]
-        results = [Buffer(var.dtype, product(var.shape)) for var in node.results]
+        results = [_buffer_for(var.type) for var in node.results]
         reads, writes = ([Access(buffer, 0, ()) for buffer in buffers] for buffers in (operands, results))
         self.steps.append(HostCall(node, reads, writes, node.primitive.name not in self.interpreted))
-        return [Virtual.of_buffer(buffer, var.shape) for buffer, var in zip(results, node.results)]
+        return list(map(_filling, results, node.results))
 
     def outputs(self) -> list[Output]:
         outputs: list[Output] = []
@@ -358,19 +372,19 @@ class _Lowering:
             buffer, origin, source = self.buffer(var), Origin.NEW, 0
             if buffer in claimed:
                 origin, source = Origin.REPEATED, claimed[buffer]
-                usable = outputs[source].shape == var.shape
+                usable = outputs[source].type == var.type
             elif buffer in given:
                 origin, source = Origin.UPDATED if buffer in self.updated else Origin.PASSED, given[buffer]
-                usable = self.graph.inputs[source].shape == var.shape
+                usable = self.graph.inputs[source].type == var.type
             else:
                 usable = buffer not in self.scalars
             if not usable:
                 buffer, origin, source = self.copy(self.live[var]), Origin.NEW, 0
             claimed.setdefault(buffer, len(outputs))
-            outputs.append(Output(buffer, var.shape, origin, source))
+            outputs.append(Output(buffer, var.type, origin, source))
         for buffer, position in given.items():
             if buffer in self.updated and buffer not in claimed:
-                outputs.append(Output(buffer, self.graph.inputs[position].shape, Origin.UPDATED, position))
+                outputs.append(Output(buffer, self.graph.inputs[position].type, Origin.UPDATED, position))
         return outputs
 
 

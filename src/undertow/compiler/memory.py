@@ -105,9 +105,9 @@ def _laid_out(spans: dict[Buffer, tuple[int, int]], wanted: Container[Buffer]) -
 
 def plan_memory(schedule: Schedule) -> Schedule:
     given = {buffer: position for position, buffer in enumerate(schedule.inputs)}
-    returned = {output.buffer: output.shape for output in schedule.outputs}
+    returned = {output.buffer for output in schedule.outputs}
     spans = _lifetimes(schedule.steps)
-    temporaries = spans.keys() - given.keys() - returned.keys() - set(schedule.scalars)
+    temporaries = spans.keys() - given.keys() - returned - set(schedule.scalars)
 
     def may_share(new: Buffer, old: Buffer) -> bool:
         if new in temporaries:

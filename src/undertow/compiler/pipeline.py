@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
+from undertow.compiler.complexes import in_reals
 from undertow.compiler.fusion import bundle, fuse
 from undertow.compiler.loops import Schedule
 from undertow.compiler.lowering import lower
@@ -22,6 +23,6 @@ def schedule_of(
         is_native: Whether the back end has code for a node.
         interpreted: The names of primitives that are to run through NumPy all the same.
     """
-    graph = readers_first(simplify(graph, interpreted))
+    graph = readers_first(simplify(in_reals(graph, interpreted), interpreted))
     schedule = lower(graph, is_native, interpreted)
     return plan_memory(bundle(tile(fuse(schedule), threads)))

@@ -62,13 +62,16 @@ def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan
     shapes_at = len(Header) + len(sizes) + len(letters) + len(Entry) * len(schedule.outputs)
     entries: list[int] = []
     shapes: list[int] = []
-    for position, (buffer, shape, origin, source) in enumerate(schedule.outputs):
+    for position, (_, (shape, dtype), origin, source) in enumerate(schedule.outputs):
         lengths = concrete(shape)
-        if origin is Origin.REUSED and concrete(graph.inputs[source].shape) != lengths:
+        if origin is Origin.REUSED and (concrete(graph.inputs[source].shape), graph.inputs[source].dtype) != (
+            lengths,
+            dtype,
+        ):
             origin = Origin.NEW
         slot = slots[position] if position < len(slots) else -1
-        nbytes = min(math.prod(lengths) * buffer.dtype.itemsize, _MAX_BYTES)
-        entries += [origin, source, slot, id(buffer.dtype), len(lengths), shapes_at + len(shapes), nbytes]
+        nbytes = min(math.prod(lengths) * dtype.itemsize, _MAX_BYTES)
+        entries += [origin, source, slot, id(dtype), len(lengths), shapes_at + len(shapes), nbytes]
         shapes += lengths
 
     host = partial(_serve, [_prepared(call, known) for call in kernel.host_calls])
