@@ -1,0 +1,53 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from undertow import Array, asarray
+from undertow.scipy import special
+
+
+def relu(x: Any) -> Array:
+    """`max(x, 0)`, with the slope 0 at 0, where `np.maximum` has 1/2."""
+    return asarray(np.where(x <= 0, 0, x))
+
+
+def leaky_relu(x: Any, negative_slope: float = 0.01) -> Array:
+    return np.where(x > 0, x, x * float(negative_slope))
+
+
+def elu(x: Any, alpha: float = 1.0) -> Array:
+    return np.where(x > 0, x, float(alpha) * np.expm1(np.minimum(x, 1)))
+
+
+def sigmoid(x: Any) -> Array:
+    return special.expit(x)
+
+
+def silu(x: Any) -> Array:
+    return x * sigmoid(x)
+
+
+def softplus(x: Any) -> Array:
+    return np.logaddexp(x, 0)
+
+
+def gelu(x: Any, approximate: Literal["none", "tanh"] = "none") -> Array:
+    """`x` times the normal distribution function of `x`. GPT-2 uses the approximation by tanh."""
+    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u)
+        return x * sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * (x * x))))
+    if approximate != "none":
+        raise ValueError(f"gelu: expected approximate='none' or 'tanh', got {approximate!r}.")
+    return 0.5 * x * (1 + special.erf(x * math.sqrt(0.5)))
+
+
+def softmax(x: Any, axis: int = -1) -> Array:
+    return special.softmax(x, axis)
+
+
+def log_softmax(x: Any, axis: int = -1) -> Array:
+    return special.log_softmax(x, axis)
