@@ -29,7 +29,7 @@ from undertow.runtime.programs import Block, Program
 if TYPE_CHECKING:
     from undertow.runtime.compilation import Compilation
 
-MAX_LAUNCHES = 8192
+MAX_LAUNCHES = 4096
 UNWANTED = next(map(sys.getrefcount, [object()]))
 
 _SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper than compiling a variant without it

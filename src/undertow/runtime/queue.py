@@ -46,7 +46,7 @@ def flush() -> None:
         if not PENDING:
             return
         runs: list[Any] = PENDING[:]
-        PENDING.clear()
+        del PENDING[: len(runs)]  # another thread may append meanwhile
         try:
             if 1 < len(runs) <= merging.MAX_RUNS:
                 runs[:] = merging.merged(runs) or runs

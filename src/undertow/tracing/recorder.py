@@ -18,8 +18,7 @@ from undertow.errors import BatchingError, GradientError
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing import trie
-from undertow.tracing.callsites import user_frame
-from undertow.tracing.trie import ROOTS, Key, Op, Step
+from undertow.tracing.trie import Key, Op, Step
 from undertow.tracing.values import Signature, Value, next_token, signature_of
 
 if TYPE_CHECKING:
@@ -146,16 +145,15 @@ class Recorder:
     def detour(self, key: Key, operands: Sequence[Any]) -> Any:
         """Record an operation for which the current step has no edge."""
         self.roll_back()
-        if key in self.step.cuts:
+        root = self.step.cuts.get(key)
+        if root is not None:
             self.close()
+            self.step = root
         return self.record(key[0], operands)
 
     def record(self, op: Op, operands: Sequence[Any]) -> Any:
         if self.step is _BETWEEN:
-            frame = user_frame()
-            site = id(frame.f_code), frame.f_lasti
-            self.step = ROOTS.get(site) or ROOTS.setdefault(site, Step())
-            del frame
+            self.step = trie.root()
         token = self.token
         try:
             parts: list[Any] = [op]

@@ -145,7 +145,7 @@ def pull_back(
         cotangents = inbox.pop(token, None)
         if not cotangents:
             continue
-        if isinstance(rule, Opaque):
+        if type(rule) is not Rule:
             for where, part in zip(origins, rule.pullback([cotangents.get(slot) for slot in range(rule.results)])):
                 if where is not None and part is not None:
                     _deliver(inbox, where, part)
@@ -176,8 +176,7 @@ def pull_back(
             total.slot = len(results)
             total.signature = signature
             results.append(total)
-        with LOCK:
-            PENDING.append([plan.block, inputs, scalars, results, None])
+        PENDING.append([plan.block, inputs, scalars, results, None])
         if len(PENDING) > MAX_RUNS:
             del saved, cotangents, carried, inputs
             queue.flush()

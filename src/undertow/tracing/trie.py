@@ -36,6 +36,9 @@ MAX_BLOCK = 256
 MIN_LOOP = 12
 
 
+_NO_CUTS: dict[Key, Step] = {}
+
+
 class Weak(Var):
     """A Python `int`, `float` or `complex`, which gives way to an array's dtype in NumPy's promotion."""
 
@@ -51,7 +54,7 @@ class Step:
     """A node of the trie: the operations on the path from its root.
 
     Attributes:
-        cuts: The keys at which the block ends instead of going on.
+        cuts: The keys at which the block ends instead of going on, each with the root of the next block.
         slot: The number of the step's first result within the block.
         signature: That of its result, or None if the op gives a tuple.
     """
@@ -75,7 +78,7 @@ class Step:
         self.parent = parent
         self.place = place
         self.edges: dict[Key, Step] = {}
-        self.cuts: tuple[()] | set[Key] = ()
+        self.cuts: dict[Key, Step] = _NO_CUTS
         self.ending: Ending | None = None
         self.inputs: list[Typed] = []
         self.scalars: list[Var] = []
@@ -124,8 +127,14 @@ def end(step: Step) -> Ending:
 
 # Each block starts from the root for the user's call site, so that one program does not inherit another's cuts.
 # The key holds the id of a code object: should that be reused, the worst that follows is a poor cut.
-ROOTS: dict[tuple[int, int], Step] = {}
+_ROOTS: dict[tuple[int, int], Step] = {}
 _step_count = 0
+
+
+def root() -> Step:
+    frame = callsites.user_frame()
+    site = id(frame.f_code), frame.f_lasti
+    return _ROOTS.get(site) or _ROOTS.setdefault(site, Step())
 
 
 def extend(step: Step, key: Key) -> Step | None:
@@ -133,7 +142,7 @@ def extend(step: Step, key: Key) -> Step | None:
     global _step_count
     path, place = step.path(), callsites.place()
     if len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP]):
-        step.cuts = {*step.cuts, key}
+        step.cuts = {**step.cuts, key: root()}
         return None
 
     new = Step(step, place)
@@ -155,7 +164,8 @@ def extend(step: Step, key: Key) -> Step | None:
     _step_count += 1
     if _step_count > MAX_STEPS:
         _step_count = 0
-        ROOTS.clear()
+        while _ROOTS:
+            _ROOTS.popitem()[1].edges = {}  # a loop that is under way still reaches its root through a cut
     step.edges[key] = new
     return new
 
