@@ -1,0 +1,159 @@
+"""Data parallelism over MPI: start the same script on every rank, and give each optimiser the `World`.
+
+Mpiexec ends the job when a rank is killed, but not when one raises or returns: that rank waits in MPI_Finalize while
+the others wait for it in a collective. So an uncaught exception aborts the job, and a rank that exits tells the next
+one, in a ring, how many collectives it took part in. Whenever some ranks have left and others wait for them, one of
+those that wait follows one that has left.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import sys
+import time
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any, TypeVar, final
+
+import numpy as np
+import optree
+
+import undertow as ut
+
+__all__ = ["World", "init"]
+
+T = TypeVar("T")
+
+_NAMESPACE = "undertow"
+# Mpiexec drops the output that it has not forwarded by the time of an abort.
+_SECONDS_TO_FORWARD = 0.2
+
+
+def _share_of_cores(own: set[int], everyones: list[set[int]]) -> int:
+    """Each core counts for the ranks that may use it in equal parts."""
+    return max(1, int(sum(1 / sum(core in cores for cores in everyones) for core in own) + 1e-6))
+
+
+def _usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+@final
+class World:
+    """The processes of a job. Get it from `init`. Every rank must call its methods in the same order.
+
+    Attributes:
+        rank: This process's number, from 0.
+        size: How many processes there are.
+    """
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except ImportError as error:
+            raise ImportError("undertow.distributed needs mpi4py and an MPI: pip install 'undertow[mpi]'") from error
+        self._mpi = MPI
+        self._ranks = MPI.COMM_WORLD.Dup()
+        self.rank: int = self._ranks.rank
+        self.size: int = self._ranks.size
+        self._collectives = 0
+        self._settings = ExitStack()
+        if self.size > 1:
+            self._share_cores()
+            self._watch_for_exits()
+
+    def mean(self, tree: Any) -> Any:
+        """The mean over the ranks of each array or number in `tree`, with one collective for each.
+
+        An `Array` gives an `Array`, and anything else a NumPy value. Integers and booleans give float64.
+        """
+        return optree.tree_map(self._mean, tree, namespace=_NAMESPACE)
+
+    def broadcast(self, thing: T) -> T:
+        """Rank 0's `thing`, on every rank. It travels as a pickle."""
+        message = np.frombuffer(pickle.dumps(thing) if self.rank == 0 else b"", np.uint8)
+        length = np.array(message.size)
+        self._wait(self._ranks.Ibcast(length))
+        if self.rank != 0:
+            message = np.empty(length, np.uint8)
+        self._wait(self._ranks.Ibcast(message))
+        return thing if self.rank == 0 else pickle.loads(message.data)
+
+    def barrier(self) -> None:
+        """Wait until every rank has got here."""
+        self._wait(self._ranks.Ibarrier())
+
+    def _mean(self, leaf: Any) -> Any:
+        given = np.asarray(leaf, order="C")
+        if given.dtype.kind not in "biufc":
+            raise TypeError(f"mean: expected arrays and numbers, got {type(leaf).__name__} of {given.dtype}.")
+        dtype = given.dtype if given.dtype.kind in "fc" else np.dtype(np.float64)
+        # MPI has no float16.
+        total = np.divide(given, self.size, out=np.empty(given.shape, np.result_type(dtype, np.float32)))
+        self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, total))
+        total = total.astype(dtype, copy=False)
+        if isinstance(leaf, ut.Array):
+            return ut.asarray(total)
+        return total if isinstance(leaf, np.ndarray) else total[()]
+
+    def _share_cores(self) -> None:
+        from threadpoolctl import threadpool_limits
+
+        machine = self._ranks.Split_type(self._mpi.COMM_TYPE_SHARED)
+        own = _usable_cores()
+        threads = _share_of_cores(own, machine.allgather(own))
+        machine.Free()
+        if threads < len(own) and not os.environ.get("UNDERTOW_THREADS"):
+            self._settings.enter_context(ut.config(threads=threads))
+            threadpool_limits(threads)  # NumPy's BLAS, which the interpreter calls
+            atexit.register(self._settings.close)
+
+    def _watch_for_exits(self) -> None:
+        self._previous = (self.rank - 1) % self.size
+        self._previous_count = np.array(sys.maxsize)
+        self._farewell = self._ranks.Irecv(self._previous_count, self._previous)
+        self._process = os.getpid()
+        report = sys.excepthook
+
+        def report_and_abort(*exception: Any) -> None:
+            try:
+                report(*exception)
+            finally:
+                self._abort("raised an exception")
+
+        sys.excepthook = report_and_abort
+        atexit.register(self._leave)
+
+    def _wait(self, collective: Any) -> None:
+        self._collectives += 1
+        if self.size > 1 and self._farewell and self._mpi.Request.Waitany([collective, self._farewell]) == 0:
+            return
+        if self.size > 1 and self._previous_count < self._collectives:
+            self._abort(f"waits for rank {self._previous}, which has exited")
+        collective.Wait()
+
+    def _leave(self) -> None:
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
+            count = np.array(self._collectives)
+            self._mpi.Request.Waitall([self._ranks.Isend(count, (self.rank + 1) % self.size), self._farewell])
+
+    def _abort(self, reason: str) -> None:
+        if os.getpid() != self._process:  # a forked child is no rank
+            return
+        with suppress(OSError, ValueError):
+            print(f"undertow.distributed: rank {self.rank} {reason}. Ending the job.", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+        time.sleep(_SECONDS_TO_FORWARD)
+        self._ranks.Abort(1)
+
+
+@cache
+def init() -> World:
+    """Join the job that `mpiexec` started. Without `mpiexec`, the world is this process alone.
+
+    From then on, ranks on one machine divide its cores, unless `UNDERTOW_THREADS` is set, and a rank that raises or
+    exits while others need it ends the job with an error. Later calls return the same `World`.
+    """
+    return World()

@@ -1,0 +1,119 @@
+"""What all optimisers share: flat buffers, the learning rate, accumulation, averaging over ranks and clipping."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import undertow as ut
+from undertow.optim.flat import Buffers, FlatTree
+
+if TYPE_CHECKING:
+    from undertow.distributed import World
+
+_NORM_EPSILON = 1e-6  # as in PyTorch's clip_grad_norm_
+
+
+def checked(name: str, number: Any, below: float = math.inf) -> float:
+    """A setting as a Python float, which unlike a NumPy one leaves the dtype of a buffer as it is."""
+    if not 0 <= float(number) < below:
+        raise ValueError(f"optim: expected 0 <= {name} < {below}, got {number}.")
+    return float(number)
+
+
+def _clipping_factor(gradients: Iterable[Any], max_norm: float) -> Any:
+    square: Any = 0.0
+    for gradient in map(ut.asarray, gradients):
+        wide = gradient.astype(np.result_type(gradient.dtype, np.float32), copy=False)
+        square = square + np.sum(wide * wide)
+    return np.minimum(max_norm / (np.sqrt(square) + _NORM_EPSILON), 1.0)
+
+
+class Optimiser(ABC):
+    """The base of `SGD`, `Adam` and `AdamW`. It copies the parameters, and trains the copy: go on with `params`.
+
+    Attributes:
+        lr: The learning rate, or a function from `steps` to it. It may be replaced at any time.
+        steps: How many steps have been taken.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Callable[[int], float],
+        state_names: Sequence[str],
+        max_norm: float | None,
+        world: World | None,
+    ) -> None:
+        self.lr = lr if callable(lr) else checked("lr", lr)
+        self.steps = 0
+        self._max_norm = None if max_norm is None else checked("max_norm", max_norm)
+        self._world = world
+        self._flat = FlatTree(params)
+        self._state = {name: self._flat.zeros() for name in state_names}
+        self._accumulated: Buffers | None = None
+        if world is not None:
+            if world.broadcast(self._flat.places) != self._flat.places:
+                raise ValueError(
+                    f"optim: rank {world.rank}'s parameters differ from rank 0's in names, shapes or dtypes. Build the "
+                    "same model on every rank."
+                )
+            for buffer in self._flat.buffers.values():
+                buffer[...] = world.broadcast(np.asarray(buffer))
+
+    @property
+    def params(self) -> Any:
+        """The tree that was given, with views of the flat buffers for leaves. Each step changes them in place."""
+        return self._flat.tree
+
+    def locate(self, parameter: ut.Array) -> tuple[ut.Array, int]:
+        """The flat buffer that holds a leaf of `params`, and the position of its first element there."""
+        for place, view in zip(self._flat.places, self._flat.views):
+            if view is parameter:
+                return self._flat.buffers[place.dtype], place.offset
+        raise ValueError(
+            "locate: expected a leaf of this optimiser's `params`, which are copies of those it was given."
+        )
+
+    def accumulate(self, gradients: Any) -> None:
+        """Add a tree of gradients to the sum that the next `step` will use."""
+        self._accumulated = self._total(self._flat.matched(gradients))
+        # Computing the sum now frees the gradients. Otherwise a whole queue of them would wait for the step.
+        for total in self._accumulated.values():
+            np.asarray(total)
+
+    def step(self, gradients: Any = None) -> None:
+        """Update `params` in place, with the sum of `gradients` and of those accumulated since the last step."""
+        lr = checked("lr", self.lr(self.steps) if callable(self.lr) else self.lr)
+        totals, factor = self._final_gradient(None if gradients is None else self._flat.matched(gradients))
+        self.steps, self._accumulated = self.steps + 1, None
+        for dtype, buffer in self._flat.buffers.items():
+            gradient = totals[dtype] if factor is None else totals[dtype] * factor.astype(dtype)
+            self._update(lr, buffer, gradient, *(buffers[dtype] for buffers in self._state.values()))
+
+    def _final_gradient(self, parts: list[Any] | None) -> tuple[Buffers, Any]:
+        """The gradient to step with, and the factor that clips it, if any."""
+        if parts is not None and self._accumulated is None and self._world is None:
+            # With the norm taken from the parts, only the update reads the joined gradient, which is never stored.
+            factor = None if self._max_norm is None else _clipping_factor(parts, self._max_norm)
+            return self._flat.joined(parts), factor
+        totals = self._accumulated if parts is None else self._total(parts)
+        if totals is None:
+            raise ValueError("step: there are no gradients. Pass them, or call accumulate first.")
+        if self._world is not None:
+            totals = {dtype: self._world.mean(total) for dtype, total in totals.items()}
+        return totals, None if self._max_norm is None else _clipping_factor(totals.values(), self._max_norm)
+
+    def _total(self, parts: list[Any]) -> Buffers:
+        joined = self._flat.joined(parts)
+        if self._accumulated is None:
+            return joined
+        return {dtype: total + joined[dtype] for dtype, total in self._accumulated.items()}
+
+    @abstractmethod
+    def _update(self, lr: float, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
+        """Write one step into a flat buffer and its state."""
