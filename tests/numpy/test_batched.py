@@ -33,6 +33,9 @@ FUNCTIONS = {
     "take": lambda x, i: np.take(x, i, mode="clip") * np.take_along_axis(x, i, 0),
     "order": lambda x, i: np.sort(x) + x[np.argsort(x)] + x[np.argmax(x)] + np.median(x) + np.quantile(x, 0.3),
     "fallback": lambda x, i: x * np.digitize(x, [0, 1]) + np.partition(x, 2)[2],
+    "checked": lambda x, i: (
+        np.average(x, weights=x * x) * np.nanargmax(x) + np.choose(i % 2, np.geomspace(1, x[0] ** 2, 2))
+    ),
     "scans": lambda x, i: np.cumsum(x) * np.cumprod(x) + np.logaddexp.accumulate(x),
     "interp": lambda x, i: np.interp(x, np.sort(2 * x), x),
     **{function.__name__: function for function in (assigned, scattered, accumulated)},

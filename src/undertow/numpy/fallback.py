@@ -9,8 +9,8 @@ import numpy as np
 
 from undertow.errors import GradientError
 from undertow.tracing import borrowing, levels
-from undertow.tracing.array import Array, cell, wrap
-from undertow.tracing.batches import for_each_example, is_batched
+from undertow.tracing.array import Array, cell, value_of, wrap
+from undertow.tracing.batches import every_example, for_each_example, is_batched
 from undertow.tracing.callsites import user_line
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.recorder import live_levels, read
@@ -83,6 +83,11 @@ def eagerly(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any])
 
 def _as_array(original: Any, value: Value) -> Array:
     return cell(value) if isinstance(original, np.ndarray) else wrap(value)
+
+
+def anywhere(condition: Any) -> bool:
+    """Whether a condition holds for any element, of any example. For checks that raise."""
+    return bool(every_example(value_of(condition)).any())
 
 
 def without_rule(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

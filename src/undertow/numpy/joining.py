@@ -10,15 +10,22 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.ir import Var
+from undertow.ir.sizes import product
 from undertow.numpy.outputs import deliver
-from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis, ravel
+from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis
 from undertow.primitives.elementwise import cast
 from undertow.primitives.views import joined, reshaped
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
+from undertow.tracing.ops import promoted
+from undertow.tracing.trie import Weak
 
 
-def _concatenate(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
+def _concatenate(axis: int | None, dtype: Any, casting: Any, *parts: Var) -> Var:
+    if axis is None:
+        # Only here may a part be a Python number, which gives way to the others' dtype.
+        settled = [common if isinstance(part, Weak) else part for part, common in zip(parts, promoted(*parts))]
+        parts, axis = tuple(reshaped(part, (product(part.shape),)) for part in settled), 0
     first = parts[0]
     if not first.ndim:
         raise ValueError("concatenate: zero-dimensional arrays cannot be concatenated. Use np.stack.")
@@ -46,9 +53,7 @@ def _stack(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
 
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
-    if axis is None:
-        arrays, axis = map(ravel, arrays), 0
-    op = _concatenate, index(axis), None if dtype is None else np.dtype(dtype), casting
+    op = _concatenate, None if axis is None else index(axis), None if dtype is None else np.dtype(dtype), casting
     return deliver("concatenate", apply(op, *arrays), out, casting)
 
 
@@ -81,7 +86,7 @@ def column_stack(tup: Any) -> Array:
 
 @implements(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> Array:
-    return concatenate((arr, values), axis)
+    return concatenate((as_array(arr), as_array(values)), axis)
 
 
 def _depth_and_rank(nest: Any) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, axes_of, masked, mean_fold, reduce
 from undertow.tracing.array import as_array
@@ -88,7 +89,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
             w = w.transpose(np.argsort(axes)).reshape([n if axis in axes else 1 for axis, n in enumerate(x.shape)])
         w = w.astype(np.result_type(_inexact(x.dtype), w.dtype))
         total = w.sum(axis, keepdims=keepdims)
-        if np.any(total == 0):
+        if anywhere(total == 0):
             raise ZeroDivisionError("average: weights sum to zero, so they cannot be normalised.")
         result = (x * w).sum(axis, keepdims=keepdims) / total
     return (result, np.broadcast_to(as_array(total), result.shape).copy()) if returned else result
@@ -101,11 +102,11 @@ def _variables(m: Any, rowvar: bool, dtype: Any) -> Any:
 
 def _observation_weights(name: str, weights: Any, count: int) -> Any:
     w: Any = as_array(weights).astype(float)
-    if name == "fweights" and np.any(w != np.rint(w)):
+    if name == "fweights" and anywhere(w != np.rint(w)):
         raise TypeError("cov: fweights must be integers. Use aweights for other weights.")
     if w.shape != (count,):
         raise RuntimeError(f"cov: expected {name} of shape {(count,)}, one for each observation, got {w.shape}.")
-    if np.any(w < 0):
+    if anywhere(w < 0):
         raise ValueError(f"cov: {name} cannot be negative.")
     return w
 

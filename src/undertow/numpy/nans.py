@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, masked, with_initial
 from undertow.tracing.array import as_array
@@ -49,7 +50,7 @@ def _position(function: Any, ordinary: Callable[..., Any], fill: float) -> None:
     @implements(function)
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         x = as_array(a)
-        if x.dtype.kind in "fc" and x.size and np.isnan(x).all(axis).any():
+        if x.dtype.kind in "fc" and x.size and anywhere(np.isnan(x).all(axis)):
             raise ValueError(f"{function.__name__}: All-NaN slice encountered. Check with np.isnan first.")
         return ordinary(_filled(x, fill), axis, out, keepdims=keepdims)
 

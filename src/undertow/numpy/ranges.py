@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.numpy.fallback import eagerly
+from undertow.numpy.fallback import anywhere, eagerly
 from undertow.tracing.array import as_array, asarray, holds_array
 from undertow.tracing.dispatch import implements
 from undertow.tracing.methods import check_device
@@ -69,7 +69,7 @@ def logspace(
 @implements(np.geomspace)
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Any:
     start, stop = as_array(start), as_array(stop)
-    if np.any(start == 0) or np.any(stop == 0):
+    if anywhere((start == 0) | (stop == 0)):
         raise ValueError("geomspace: a geometric sequence cannot include zero.")
     exact = np.result_type(start, stop, 1.0, np.zeros((), dtype))
     start, stop = start.astype(exact), stop.astype(exact)

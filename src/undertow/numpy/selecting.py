@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.ir import Var
+from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along
 from undertow.primitives import elementwise as e
@@ -99,7 +100,7 @@ def ix_(*args: Any) -> tuple[Any, ...]:
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     given = [x if type(x) in (int, float, complex) else as_array(x) for x in choices]
     index: Any = as_array(in_range("choose", a, len(given), mode))
-    if mode == "raise" and np.any((index < 0) | (index >= len(given))):
+    if mode == "raise" and anywhere((index < 0) | (index >= len(given))):
         raise ValueError(f"choose: invalid entry in choice array; expected indices from 0 to {len(given) - 1}.")
     index, *arrays = np.broadcast_arrays(index, *given)
     stacked = np.stack(arrays, dtype=np.result_type(*given), casting="unsafe")

@@ -17,7 +17,7 @@ from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
 from undertow.tracing.methods import Flat, Methods, fixed
 from undertow.tracing.ops import UFUNC_OPS
-from undertow.tracing.recorder import THREAD, record, record1, record2, record_number
+from undertow.tracing.recorder import THREAD, live_levels, record, record1, record2, record_number
 from undertow.tracing.trie import Op
 from undertow.tracing.values import Value
 
@@ -76,7 +76,7 @@ def _in_place(name: str, operator: Callable[[Array, Any], Array]) -> Callable[[A
         result = operator(self, other)
         if result is NotImplemented or (type(self) is Array and not self._value.signature.shape):
             return result
-        if (levels := THREAD.recorder.levels) and levels[-1].rebinding:
+        if (levels := THREAD.recorder.levels) and levels[-1].rebinding and live_levels(result._value):
             return result
         self._store(name, result._value)
         return self

@@ -188,7 +188,7 @@ def _general(items: list[Any], shape: tuple[int, ...]) -> Selection:
             chosen[len(plain)] = np.zeros(int(item), np.int64), axis, 1
             plain.append(None)
         else:
-            if item.shape != shape[axis : axis + item.ndim]:
+            if any(given not in (0, length) for given, length in zip(item.shape, shape[axis:])):
                 raise IndexError(
                     f"boolean index did not match indexed array: expected a mask of shape "
                     f"{shape[axis : axis + item.ndim]}, got {item.shape}."

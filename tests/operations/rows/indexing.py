@@ -20,6 +20,7 @@ ADVANCED = [
     *((s[:], integers(2, 2, low=0, high=4)), (..., [1, 1]), (1, s[:], [0, 4]), (s[:], 1, [0, 4]), ([0], None, [1])),
     *(([[0], [2]], [1, 3]), (s[:], [1, 2], ..., [0, 1]), True, False, (s[:], True), ([0, 1], [0, 1, 2]), [3], [0.5]),
     *(booleans(3), booleans(3, 4), booleans(3, 4, 5), plain(booleans(3, 4, 5)), (s[:], booleans(4), 1), booleans(2)),
+    *(booleans(3, 0), booleans(0)),
     *([True, False, True], (..., booleans(5)), plain(np.zeros(3, bool)), (plain([True, False, True]), [0, 1])),
 ]
 

@@ -53,6 +53,12 @@ ROWS = [
     each(np.rot90, call(), 0, 2, 3, -1, call(1, (2, 0)), call(1, (0, 0)), shape=(2, 3, 4)),
     each(sliding_window_view, call(2, 0), (2, 3), call((2, 2), (1, 1)), call(6, 1), call(5, -1)),
     joining(np.concatenate, {"axis": -1}, {"axis": None}, {"dtype": np.float32}, {"dtype": int}, {"out": reals(6, 5)}),
+    row(
+        lambda x, number: (np.concatenate([x, number], None), np.append(x, number)),
+        call(reals(3, 2, dtype=np.float32), 1.5),
+        call(integers(3, low=0, dtype=np.uint8), 2),
+        name="flattened_with_a_number",
+    ),
     joining(np.stack, {"axis": -1}, {"axis": 1}, {"axis": 3}, {"dtype": complex}),
     joining(np.hstack, {"dtype": np.float32}),
     joining(np.vstack, {"dtype": np.float32}),
