@@ -135,3 +135,12 @@ def test_results_do_not_depend_on_which_thread_ran_a_part():
     assert len(sums) == 1
     exact = np.tanh(np.asarray(x, np.float64)).sum(axis=0)
     np.testing.assert_allclose(np.frombuffer(sums.pop(), np.float32), exact, atol=1e-3)
+
+
+def test_a_huge_block_is_compiled_before_its_first_run():
+    x = ut.asarray(np.linspace(0, 1, 6000))
+    with ut.config(compile="background"):
+        before = ut.stats().interpreted_ops
+        total = float(np.sum((x[:, None] - x) ** 2))
+    assert ut.stats().interpreted_ops == before
+    assert total == pytest.approx(2 * 6000**2 * np.var(np.linspace(0, 1, 6000)))

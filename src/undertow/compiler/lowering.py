@@ -86,7 +86,7 @@ class _Lowering:
     def __init__(self, graph: Graph, is_native: Callable[[Node], bool], interpreted: Collection[str]) -> None:
         self.graph = graph
         self.interpreted = interpreted
-        self.is_native = lambda node: node.primitive.name not in interpreted and is_native(node)
+        self.is_native: Callable[[Node], bool] = lambda node: node.primitive.name not in interpreted and is_native(node)
         self.users = graph.users()
         self.results = set(graph.outputs)
         self.uses_left = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.operands)])

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
-from undertow.compiler.loops import PART, Access, Buffer, Nest, Origin, Output, Parallel, Schedule, Step
+from undertow.compiler.loops import PART, Buffer, Nest, Origin, Output, Parallel, Schedule, Step
 from undertow.ir import Dim
 from undertow.ir.sizes import estimate, product, symbol, terms_of
 

@@ -13,7 +13,6 @@ from undertow.primitives.elementwise import add
 from undertow.primitives.rules import Sparse, broadcast_shapes, each
 from undertow.primitives.views import full
 
-
 # With more terms than this for each element, on average, float32 is added up in float64.
 LONG_SUM = 16
 

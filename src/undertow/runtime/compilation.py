@@ -46,7 +46,7 @@ class Compilation:
     the interpreter does with less ado.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_urgent: bool) -> None:
         self.kernel: Kernel | None = None
         self.error: Exception | None = None
         self.is_reported = self.is_pointless = False
@@ -60,7 +60,7 @@ class Compilation:
         job = partial(self._finish, graph, schedule, emitted, current)
         if 2 * len(emitted.host_calls) > operations_in(graph) and not current.interpret:
             self.is_pointless = True
-        elif current.compile == "now":
+        elif is_urgent:
             with _BUSY:
                 job()
         else:

@@ -6,7 +6,6 @@ sizes, and is what a run is given.
 
 from __future__ import annotations
 
-import math
 import sys
 import time
 import warnings
@@ -23,8 +22,7 @@ from undertow.errors import CompileWarning
 from undertow.ir import Kind
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import clone, resizer
-from undertow.ir.sizes import evaluate
-from undertow.runtime.programs import Block, Program
+from undertow.runtime.programs import Block, Program, bytes_of
 
 if TYPE_CHECKING:
     from undertow.runtime.compilation import Compilation
@@ -35,6 +33,7 @@ UNWANTED = next(map(sys.getrefcount, [object()]))
 _SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper than compiling a variant without it
 # What compiling takes from the caller's thread. A variant is compiled once interpreting it has taken as long.
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 2e-3, 1e-4
+_HUGE_BYTES, _HUGE_BYTES_A_NODE = 192 << 20, 1 << 20  # of all the values that a run makes
 _MAX_SPECIALISATIONS = 8
 
 Sizes = tuple[int | None, ...]
@@ -55,6 +54,7 @@ class Variant:
         self.compilations: dict[Sizes, Compilation] = {}
         self.runs = 0
         self.seconds = 0.0
+        self._huge: dict[tuple[int, ...], bool] = {}
 
     def compilation_for(self, sizes: tuple[int, ...]) -> Compilation | None:
         """One that serves these sizes, begun now if it is due."""
@@ -62,7 +62,8 @@ class Variant:
             if all(constant is None or constant == size for constant, size in zip(constants, sizes)):
                 return compilation
         cost = _COMPILE_SECONDS + _COMPILE_SECONDS_A_NODE * len(self.graph.nodes)
-        if settings.current.compile == "background" and (self.runs < 1 or self.seconds < cost):
+        is_urgent = settings.current.compile == "now" or self._is_huge(sizes)
+        if not is_urgent and (self.runs < 1 or self.seconds < cost):
             return None
         from undertow.runtime.compilation import Compilation
 
@@ -71,8 +72,17 @@ class Variant:
         if len(self.compilations) >= _MAX_SPECIALISATIONS:
             constants = (None,) * len(sizes)
         self.runs, self.seconds = 0, 0.0
-        self.compilations[constants] = Compilation(clone(self.graph, resizer(named_sizes(constants))))
+        self.compilations[constants] = Compilation(clone(self.graph, resizer(named_sizes(constants))), is_urgent)
         return self.compilations[constants]
+
+    def _is_huge(self, sizes: tuple[int, ...]) -> bool:
+        """Whether one interpreted run would take longer than compiling does, and far more memory than compiled code."""
+        if sizes not in self._huge:
+            known = named_sizes(sizes)
+            made = (node.result.type for node in self.graph.nodes if node.primitive.cost)
+            total = sum(bytes_of(type, known) for type in made)
+            remember(self._huge, sizes, total > _HUGE_BYTES + _HUGE_BYTES_A_NODE * len(self.graph.nodes), 64)
+        return self._huge[sizes]
 
 
 class Launch(Holder):
@@ -136,8 +146,7 @@ def _variant_for(block: Block, wanted: set[int]) -> Variant:
     known: list[Variant] = block.program.derived.setdefault((Variant, current.interpret, current.threads), [])
 
     def is_small(slot: int) -> bool:
-        shape, dtype = graph.outputs[slot].type
-        return math.prod(evaluate(dim, sizes) for dim in shape) * dtype.itemsize <= _SPARE_BYTES
+        return bytes_of(graph.outputs[slot].type, sizes) <= _SPARE_BYTES
 
     near = [variant for variant in known if all(map(is_small, set(variant.slots) - wanted))]
     for variant in near:

@@ -5,7 +5,6 @@ What the forward run would have saved is then an ordinary temporary, and often n
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from sys import getrefcount
@@ -15,9 +14,9 @@ from undertow.bounded import remember
 from undertow.ir import Dim, Graph, Node, Size, Var
 from undertow.ir.generalise import named_sizes, size_name
 from undertow.ir.rewrite import copy_node, inline, resized, resizer
-from undertow.ir.sizes import evaluate, symbol, symbols_of
+from undertow.ir.sizes import symbol, symbols_of
 from undertow.runtime.launches import UNWANTED
-from undertow.runtime.programs import Block, Program, program_of
+from undertow.runtime.programs import Block, Program, bytes_of, program_of
 
 MAX_RUNS = 8
 _MAX_NODES = 1000
@@ -53,9 +52,7 @@ def _first_same(things: Sequence[Any]) -> tuple[int, ...]:
 def _has_large_value(block: Block) -> bool:
     sizes = named_sizes(block.sizes)
     types = {var.type for var in block.program.graph.variables()}
-    return any(
-        math.prod(evaluate(dim, sizes) for dim in shape) * dtype.itemsize >= _LARGE_BYTES for shape, dtype in types
-    )
+    return any(bytes_of(type, sizes) >= _LARGE_BYTES for type in types)
 
 
 def _worth_merging(blocks: tuple[Block, ...]) -> bool:

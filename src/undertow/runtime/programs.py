@@ -6,13 +6,15 @@ binds a block to values; see `queue`.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from undertow.bounded import remember
-from undertow.ir import Graph
+from undertow.ir import Graph, Type
 from undertow.ir.generalise import generalise, named_sizes
 from undertow.ir.rewrite import clone, resizer
+from undertow.ir.sizes import evaluate
 
 MAX_PROGRAMS = 2048
 
@@ -47,6 +49,10 @@ class Block:
     def concrete(self, graph: Graph | None = None) -> Graph:
         """The program's graph, or another in the same symbols, at this block's sizes."""
         return clone(graph or self.program.graph, resizer(named_sizes(self.sizes)))
+
+
+def bytes_of(type: Type, sizes: Mapping[str, int]) -> int:
+    return math.prod(evaluate(dim, sizes) for dim in type.shape) * type.dtype.itemsize
 
 
 _programs: dict[Hashable, Program] = {}

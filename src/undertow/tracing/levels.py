@@ -10,7 +10,7 @@ import numpy as np
 
 from undertow.primitives.elementwise import stop_gradient
 from undertow.runtime.queue import LOCK
-from undertow.tracing import borrowing, segments, tape
+from undertow.tracing import loans, segments, tape
 from undertow.tracing.batches import Pullback
 from undertow.tracing.recorder import ACTIVE_LEVELS, THREAD, live_levels, read, record, record1
 from undertow.tracing.trie import Ending, with_levels
@@ -57,7 +57,7 @@ class Level:
         """Copies of `values`, which are inexact, that depend on this level as well as on their own."""
         if values and (THREAD.recorder.batching or any(map(live_levels, values))):
             return _marked(values, self.bit)
-        return [borrowing.share(value, concrete(read(value), self.bit)) for value in values]
+        return [loans.share(value, concrete(read(value), self.bit)) for value in values]
 
     def untrack(self, values: Sequence[Value]) -> Sequence[Value]:
         """Copies of `values` that depend on their other levels alone."""
@@ -176,7 +176,7 @@ def _opaque(
         results = list(map(level.tied, results))
     bits = sum(level.bit for level in levels)
     if len(results) == 1 and type(results[0].data) is np.ndarray and not live_levels(results[0]):
-        results = [borrowing.share(results[0], concrete(results[0].data, bits))]
+        results = [loans.share(results[0], concrete(results[0].data, bits))]
     else:
         results = _marked(results, bits)
     for level in reversed(crossed):

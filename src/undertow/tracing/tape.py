@@ -145,7 +145,7 @@ def pull_back(
         cotangents = inbox.pop(token, None)
         if not cotangents:
             continue
-        if type(rule) is not Rule:
+        if isinstance(rule, Opaque):
             for where, part in zip(origins, rule.pullback([cotangents.get(slot) for slot in range(rule.results)])):
                 if where is not None and part is not None:
                     _deliver(inbox, where, part)

@@ -13,8 +13,8 @@ from undertow.errors import BatchingError, GradientError
 from undertow.primitives import elementwise
 from undertow.tracing import tape
 from undertow.tracing.array import Array
-from undertow.tracing.borrowing import Loans
 from undertow.tracing.levels import Level
+from undertow.tracing.loans import lending
 from undertow.tracing.recorder import live_levels, record1
 from undertow.tracing.values import Value, concrete
 from undertow.transforms import trees
@@ -146,18 +146,19 @@ def _differentiate(
 ) -> Callable[..., Any]:
     check_function(name, function)
 
+    def there_and_back(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Taped, list[Any]]:
+        """The leaves are the gradients, then the auxiliary values, then the value."""
+        taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
+        seed = concrete(np.array(1, _scalar_loss(name, taped).signature.dtype))
+        leaves = [*taped.pull_back([seed], last_use=True), *taped.aux_leaves, *taped.result_leaves[:with_value]]
+        # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
+        taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []
+        return taped, leaves
+
     @wraps(function)
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
-        with Loans():
-            taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
-            seed = concrete(np.array(1, _scalar_loss(name, taped).signature.dtype))
-            leaves: list[Any] = taped.pull_back([seed], last_use=True)
-            count = len(leaves)
-            leaves += taped.aux_leaves
-            if with_value:
-                leaves += taped.result_leaves
-            # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
-            taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []
+        taped, leaves = lending(lambda: there_and_back(arguments, keywords))
+        count = len(taped.sources)
         leaves = trees.exported(leaves, taped.gives_numpy)
         value = leaves.pop() if with_value else None
         gradients: Any = taped.structure.unflatten(leaves[:count])

@@ -73,7 +73,7 @@ def _eliminate(a: _Matrix, b: _Matrix | None = None) -> Val:
                     matrix[k, j], matrix[other, j] = matrix[other, j], matrix[k, j]
         with f.when(a[k, k].ne(0)), f.loop(k + 1, n) as i:
             factor = a[i, k] / a[k, k]
-            for matrix, first in [(a, k + 1)] + ([] if b is None else [(b, 0)]):  # type: ignore[list-item]
+            for matrix, first in [(a, k + 1)] + ([] if b is None else [(b, 0)]):
                 with f.loop(first, matrix.columns) as j:
                     matrix[i, j] = matrix[i, j] - factor * matrix[k, j]
     return sign.get()
