@@ -76,6 +76,17 @@ def in_place_operators_rebind(ag, load):
 
 
 @program
+def constants_are_written_in_place(ag, load):
+    def function(x):
+        weights = ag.numpy.ones_like(x)
+        tail = weights[1:]
+        tail += 1
+        return ag.numpy.sum(weights * x)
+
+    return ag.grad(function)(X)
+
+
+@program
 def lists_of_traced_values(ag, load):
     def function(x):
         np_ = ag.numpy

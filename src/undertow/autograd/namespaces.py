@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.array import holds_array
+from undertow.tracing.array import as_array, holds_array
 
 
 def _either(plain: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,6 +24,19 @@ def _either(plain: Callable[..., Any], traced: Callable[..., Any]) -> Callable[.
 def of_any_iterable(join: Callable[..., Any]) -> Callable[..., Any]:
     """A function such as `stack`, taking a generator too."""
     return wraps(join)(lambda parts, *a, **k: join(list(parts) if isinstance(parts, Iterator) else parts, *a, **k))
+
+
+def of_shape_alone(make: Callable[..., Any]) -> Callable[..., Any]:
+    """A function such as `zeros_like`, which gives an ndarray for a traced value too."""
+
+    @wraps(make)
+    def function(a: Any, *arguments: Any, **keywords: Any) -> Any:
+        if holds_array(a):
+            a = as_array(a)
+            a = np.empty(a.shape, a.dtype)
+        return make(a, *arguments, **keywords)
+
+    return function
 
 
 def counterpart(plain: Any, traced: Any, name: str) -> Any:

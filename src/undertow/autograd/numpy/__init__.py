@@ -19,6 +19,8 @@ __getattr__ = _namespaces.mirror(globals(), _numpy, _traced)
 
 for _name in "concatenate", "stack", "hstack", "vstack", "column_stack":
     globals()[_name] = _namespaces.of_any_iterable(__getattr__(_name))
+for _name in "zeros_like", "ones_like", "empty_like":
+    globals()[_name] = _namespaces.of_shape_alone(getattr(_numpy, _name))
 
 
 class _Joiner:
