@@ -1,9 +1,11 @@
 """Every row of the table, interpreted on all its calls and compiled on the first.
 
-With `OPERATIONS_EXHAUSTIVE=1`, every call is compiled too. That takes far longer than the rest of the suite.
+Second derivatives cost the most to compile, so a fixed third of the rows have theirs compiled. With
+`OPERATIONS_EXHAUSTIVE=1`, everything is compiled, which takes longer than the rest of the suite.
 """
 
 import os
+import zlib
 
 import numpy as np
 import pytest
@@ -43,7 +45,8 @@ def test_compiled(name):
     with ut.config(compile="now"):
         on_each(checks.check_value, entry, samples, aliasing=False)
         on_each(checks.check_gradient, entry, samples)
-        on_each(checks.check_second_derivative, entry, samples)
+        if EXHAUSTIVE or zlib.crc32(name.encode()) % 3 == 0:
+            on_each(checks.check_second_derivative, entry, samples)
 
 
 def _differing(for_array):
