@@ -75,7 +75,7 @@ class Embedding(Module):
 
 
 def dropout(x: Any, p: float, rng: Generator) -> Any:
-    return np.where(rng.bernoulli(1 - p, x.shape), x * (1 / (1 - p) if p < 1 else 0.0), 0)
+    return np.where(rng.bernoulli(1 - p, x.shape), asarray(x) * (1 / (1 - p) if p < 1 else 0.0), 0)
 
 
 def checked_rate(name: str, p: float) -> float:

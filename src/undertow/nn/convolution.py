@@ -7,13 +7,12 @@ compiler keeps in the cache, and the gradient makes it again instead of saving i
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from undertow import Array, asarray, custom_vjp
+from undertow import Array, asarray, custom_vjp, vjp
 from undertow.nn.basic import initial
 from undertow.nn.generator import Generator
 from undertow.nn.module import Module
@@ -42,26 +41,25 @@ def _columns(chunks: Any, window: Window) -> Any:
     return _matrices(np.stack(window.taps(chunks), 3), 2)
 
 
-@partial(custom_vjp, nondiff_argnums=(2, 3))
-def _convolve(x: Any, weight: Any, window: Window, groups: int) -> Any:
+def _product(x: Any, weight: Any, window: Window, groups: int) -> Any:
     counts = window.counts(x.shape)
     chunks = _chunked(x, groups, math.prod(counts))
     y = weight.reshape(groups, len(weight) // groups, -1) @ _columns(chunks, window)
     return _unchunked(y.reshape(*y.shape[:3], chunks.shape[3], *counts))
 
 
-def _convolve_backward(window: Window, groups: int, operands: tuple[Any, Any], cotangent: Any) -> tuple[Any, Any]:
+def _gradients(window: Window, groups: int, operands: tuple[Any, Any], cotangent: Any) -> tuple[Any, Any]:
     x, weight = operands
-    counts = cotangent.shape[2:]
-    chunks = _chunked(x, groups, math.prod(counts))
-    rows = _matrices(_chunked(cotangent, groups, math.prod(counts)), 1)
-    of_weight = (rows @ _columns(chunks, window).swapaxes(-1, -2)).sum(0).reshape(weight.shape)
-    of_columns = weight.reshape(groups, len(weight) // groups, -1).swapaxes(-1, -2) @ rows
-    of_taps = of_columns.reshape(*chunks.shape[:3], math.prod(window.size), chunks.shape[3], *counts)
-    return _unchunked(window.overlaid(list(np.moveaxis(of_taps, 3, 0)), chunks.shape)), of_weight
+    windows = math.prod(cotangent.shape[2:])
+    rows, columns = _matrices(_chunked(cotangent, groups, windows), 1), _columns(_chunked(x, groups, windows), window)
+    of_weight = (rows @ columns.swapaxes(-1, -2)).sum(0).reshape(weight.shape)
+    # This gradient needs the weight alone, so the product that it is taken of is never computed.
+    (of_input,) = vjp(lambda x: _product(x, weight, window, groups), x)[1](cotangent)
+    return of_input, of_weight
 
 
-_convolve.defvjp(lambda x, weight, *settings: (_convolve(x, weight, *settings), (x, weight)), _convolve_backward)
+_convolve = custom_vjp(_product, nondiff_argnums=(2, 3))
+_convolve.defvjp(lambda x, weight, *settings: (_convolve(x, weight, *settings), (x, weight)), _gradients)
 
 
 class _Conv(Module):
