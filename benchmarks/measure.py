@@ -8,6 +8,7 @@ warm_ms    the mean step over 24 batches that the engine has not met, best of fi
            after a warm-up of three rounds and three seconds; shapes and loop counts may recur
 import_mb  the process's peak resident memory after the import
 peak_mb    the same at the end; the batches count, and so does whatever the library loads on first use
+code_mb    how much of the rise is pages of libraries that were first touched after the import
 check      the loss and each gradient's norm on the last batch, to compare engines by
 """
 
@@ -20,7 +21,7 @@ import numpy as np
 
 from engines import ENGINES, library
 from more_workloads import MORE_WORKLOADS
-from processes import peak_mb
+from processes import mapped_mb, peak_mb
 from workloads import WORKLOADS
 
 ALL_WORKLOADS = WORKLOADS | MORE_WORKLOADS
@@ -37,7 +38,7 @@ def converted(batches, to_array):
 def measure(engine, make, seed=0, quick=False):
     start = time.perf_counter()
     importlib.import_module(library(engine))
-    import_s, import_mb = time.perf_counter() - start, peak_mb()
+    import_s, import_mb, mapped_at_import = time.perf_counter() - start, peak_mb(), mapped_mb()
 
     params, _, loss = make(np.random.default_rng(seed))
     to_array, step = ENGINES[engine](loss)
@@ -64,6 +65,7 @@ def measure(engine, make, seed=0, quick=False):
         "warm_ms": round(1e3 * min(timed), 3),
         "import_mb": round(import_mb, 1),
         "peak_mb": round(peak_mb(), 1),
+        "code_mb": round(mapped_mb() - mapped_at_import, 1),
         "check": [value] + [float(np.linalg.norm(g.astype(np.float64))) for g in grads],
     }
 

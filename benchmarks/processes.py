@@ -35,6 +35,15 @@ def run(script, *arguments, limit):
     return json.loads(out.splitlines()[-1])
 
 
+def mapped_mb():
+    """The resident memory that is the pages of files, which is to say of libraries. Linux alone tells."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/status").read_text().splitlines():
+            if line.startswith("RssFile:"):
+                return int(line.split()[1]) / 1024
+    return 0.0
+
+
 def peak_mb():
     """The most resident memory that this process has had."""
     # On Linux `ru_maxrss` starts from the parent's peak.

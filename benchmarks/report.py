@@ -100,6 +100,11 @@ def _by_engine(results, title, figure):
     return _table(title, ["workload", *results["engines"]], rows)
 
 
+def _memory(result):
+    rise = result["peak_mb"] - result["import_mb"]
+    return f"{rise:.0f} ({rise - result['code_mb']:.0f})"
+
+
 def _imports(results):
     runs = {}
     for row in results["workloads"].values():
@@ -144,7 +149,7 @@ def markdown(results):
         results["machine"] + (" A quick run: too short to quote." if results["quick"] else ""),
         _warm(results),
         _by_engine(results, "First 24 steps from an empty cache, s", "{0[cold_s]:.2f}".format),
-        _by_engine(results, "Peak memory above the import, MB", lambda r: f"{r['peak_mb'] - r['import_mb']:.0f}"),
+        _by_engine(results, "Peak memory above the import (and without library code), MB", _memory),
         _imports(results),
         _growth(results),
         _tables(results),

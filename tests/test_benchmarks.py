@@ -11,7 +11,15 @@ import report
 
 
 def result(warm_ms, check=(1.0, 2.0)):
-    return {"import_s": 0.1, "cold_s": 1, "warm_ms": warm_ms, "import_mb": 30, "peak_mb": 42, "check": list(check)}
+    return {
+        "import_s": 0.1,
+        "cold_s": 1,
+        "warm_ms": warm_ms,
+        "import_mb": 30,
+        "peak_mb": 42,
+        "code_mb": 5,
+        "check": list(check),
+    }
 
 
 def results(**workloads):

@@ -144,3 +144,8 @@ def test_scaling_a_window_in_place_needs_no_temporary():
 def test_complex_arithmetic_needs_no_call_to_numpy():
     z = MATRIX * (1 + 2j)
     assert set(kinds(scheduled(lambda z: np.sum((z * z[::-1].conj() + 1j).T, axis=0), z))) == {Nest}
+
+
+def test_the_gradient_of_a_transposed_weight_is_written_by_the_product():
+    *_, backward = graphs_of(ut.grad(lambda w: np.sum(np.tanh(MATRIX @ w.T))), MATRIX)
+    assert simplify(backward).outputs[0].node.primitive.name == "matmul"

@@ -15,7 +15,8 @@ from undertow.ir.sizes import estimate, product
 _MAX_STREAMS = 20  # more arrays than this in one loop run out of registers and of prefetchers
 _MAX_SCALAR_STORES = 64
 _SMALL = 256  # elements
-_LOOKBACK, _LOOKBACK_FOR_STRANGERS = 512, 16
+_NEAR, _FAR = 24, 400  # how many steps a small nest, and a large one, may move
+_MAX_ATTEMPTS = 12
 
 
 def buffers_of(accesses: Iterable[Access]) -> set[Buffer | None]:
@@ -121,16 +122,17 @@ def _swept(steps: list[Step], backwards: bool, strangers: bool = False) -> list[
     placed: list[tuple[Step, Footprint]] = []
     for step in reversed(steps) if backwards else steps:
         footprint = Footprint(step)
-        merged = None
-        reach = _LOOKBACK_FOR_STRANGERS if strangers else _LOOKBACK
-        for position in reversed(range(max(len(placed) - reach, 0), len(placed)) if isinstance(step, Nest) else ()):
+        merged, attempts = None, 0
+        reach = 0 if not isinstance(step, Nest) else _NEAR if estimate(product(step.shape)) <= _SMALL else _FAR
+        for position in reversed(range(max(len(placed) - reach, 0), len(placed))):
             other, other_footprint = placed[position]
             conflicts = footprint.conflicts(other_footprint)
             if strangers or conflicts or footprint.read.meets(other_footprint.read):
+                attempts += 1
                 merged = _merged(step, other, strangers) if backwards else _merged(other, step, strangers)
             if merged is not None:
                 placed[position] = merged, Footprint(merged)
-            if merged is not None or conflicts:
+            if merged is not None or conflicts or attempts == _MAX_ATTEMPTS:
                 break
         if merged is None:
             placed.append((step, footprint))

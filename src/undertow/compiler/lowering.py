@@ -240,6 +240,10 @@ class _Lowering:
         if node.primitive is views.broadcast:
             return self.broadcast(x, shape)
         if node.primitive is views.transpose:
+            # A product reads any strides, so its operand is computed in the order of its own operands' memory.
+            for_product = any(user.primitive.kind is Kind.CONTRACTION for user in self.users[node.result])
+            if for_product and self.live[x].as_access() is None:
+                self.buffer(x)
             return self.live[x].rearranged(shape, node.params["axes"])
         if node.primitive is views.reshape:
             return self.live[x].reshaped(shape) or Virtual.of_buffer(self.buffer(x), shape)

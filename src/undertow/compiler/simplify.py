@@ -13,7 +13,7 @@ from undertow.ir.rewrite import copy_node, rewrite
 from undertow.ir.sizes import estimate, product
 from undertow.primitives import elementwise as e
 from undertow.primitives import views
-from undertow.primitives.contraction import matmul
+from undertow.primitives.contraction import matmul, swapped
 from undertow.primitives.indexing import LONG_SUM, scatter_add
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.sources import constant
@@ -58,6 +58,15 @@ def _product_as_sum(node: Node, a: Var, b: Var) -> Var | None:
     return views.reshaped(total, node.result.shape)
 
 
+def _turned_product(node: Node, x: Var) -> Var | None:
+    """`(a @ b).T` as `b.T @ a.T`, which writes the gradient of the `w` in `x @ w.T` where it belongs."""
+    made = x.made_by(matmul)
+    if made is None or x.ndim != 2 or tuple(node.params["axes"]) != (1, 0):
+        return None
+    a, b = made.operands
+    return swapped(b) @ swapped(a)
+
+
 def _widened_scatter(node: Node, x: Var, part: Var, *indices: Var) -> Var | None:
     if x.dtype != np.float32 or estimate(product(part.shape)) <= LONG_SUM * estimate(product(x.shape)):
         return None
@@ -71,14 +80,19 @@ _RULES: dict[Primitive, Callable[..., Var | None]] = {
     e.stop_gradient: _unchanged,
     e.scale: _unguarded_scale,
     views.reshape: _one_reshape,
+    views.transpose: _turned_product,
     matmul: _product_as_sum,
     scatter_add: _widened_scatter,
 }
 
 
 def _by_rules(graph: Graph, untouched: Collection[str]) -> Graph:
+    users = graph.users()
+
     def replace(node: Node, operands: list[Var]) -> Sequence[Var]:
         rule = None if node.primitive.name in untouched else _RULES.get(node.primitive)
+        if rule is _turned_product and (len(users[node.operands[0]]) > 1 or node.operands[0] in graph.outputs):
+            rule = None  # the product would be computed twice
         if rule is not None:
             with located(node.source):
                 simpler = rule(node, *operands)

@@ -257,6 +257,8 @@ def _tiled(
 
 
 def tile(schedule: Schedule, threads: int) -> Schedule:
+    if sum(estimate(step.work()) for step in schedule.steps) < PARALLEL_WORK:
+        return schedule
     groups = _grouped(schedule.steps, threads)
     touching = Counter(buffer for group in groups for buffer in {*group.footprint.read, *group.footprint.written})
     touching.update([*schedule.inputs, *(output.buffer for output in schedule.outputs)])

@@ -35,6 +35,7 @@ _SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 2e-3, 1e-4
 _HUGE_BYTES, _HUGE_BYTES_A_NODE = 192 << 20, 1 << 20  # of all the values that a run makes
 _MAX_SPECIALISATIONS = 8
+_MAX_NODES = 2500  # only joining thousands of arrays makes more, and code would be no faster at that
 
 Sizes = tuple[int | None, ...]
 
@@ -93,7 +94,7 @@ class Launch(Holder):
         self.block = block
         self.variant = variant
         self.slots = variant.slots
-        self._may_compile = settings.current.compile != "off"
+        self._may_compile = settings.current.compile != "off" and len(variant.graph.nodes) <= _MAX_NODES
         self._compilation: Compilation | None = None
 
     def is_native(self) -> bool:

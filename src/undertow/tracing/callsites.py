@@ -9,13 +9,17 @@ import numpy as np
 from undertow.ir import Source
 
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__))
+# Layers and optimisers are programs like a user's: each line is a place of its own, and their loops are loops.
+_LAYERS = tuple(os.path.join(_LIBRARIES[0], package, "") for package in ("nn", "optim"))
 _MAX_FRAMES = 64
 
 
 def user_frame() -> FrameType:
-    """The innermost frame that is neither Undertow's nor NumPy's."""
+    """The innermost frame that is neither NumPy's nor the engine's."""
     frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back is not None:
+    while (name := frame.f_code.co_filename).startswith(_LIBRARIES) and frame.f_back is not None:
+        if name.startswith(_LAYERS):
+            break
         frame = frame.f_back
     return frame
 
