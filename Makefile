@@ -1,7 +1,7 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: test lint demo bench clean
+.PHONY: test lint demo bench check-training clean
 
 test: lint
 	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
@@ -18,6 +18,9 @@ demo: .venv-demo/installed
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/compare.py $(ARGS)
 
+check-training: .venv-training/installed
+	.venv-training/bin/pytest checks --verbose --capture=no $(ARGS)
+
 .venv-%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv-$*
@@ -25,4 +28,4 @@ bench: .venv-bench/installed
 	touch $@
 
 clean:
-	rm -rf .venv-test .venv-demo .venv-bench build dist
+	rm -rf .venv-test .venv-demo .venv-bench .venv-training build dist
