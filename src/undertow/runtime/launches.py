@@ -32,7 +32,8 @@ UNWANTED = next(map(sys.getrefcount, [object()]))
 
 _SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper than compiling a variant without it
 # What compiling takes from the caller's thread. A variant is compiled once interpreting it has taken as long.
-_COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 2e-3, 1e-4
+_COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 3e-3, 2.5e-4
+_START_SECONDS = 0.15  # what loading LLVM takes. Nothing is compiled until the process has interpreted for as long.
 _HUGE_BYTES, _HUGE_BYTES_A_NODE = 192 << 20, 1 << 20  # of all the values that a run makes
 _MAX_SPECIALISATIONS = 8
 _MAX_NODES = 2500  # only joining thousands of arrays makes more, and code would be no faster at that
@@ -46,6 +47,8 @@ class Variant:
         compilations: By the sizes that each takes as constants; None stands for a size that is an argument.
         runs, seconds: What has been interpreted since the last compilation began.
     """
+
+    all_seconds = 0.0
 
     def __init__(self, program: Program, slots: tuple[int, ...]) -> None:
         self.program = program
@@ -64,7 +67,7 @@ class Variant:
                 return compilation
         cost = _COMPILE_SECONDS + _COMPILE_SECONDS_A_NODE * len(self.graph.nodes)
         is_urgent = settings.current.compile == "now" or self._is_huge(sizes)
-        if not is_urgent and (self.runs < 1 or self.seconds < cost):
+        if not is_urgent and (self.runs < 1 or self.seconds < cost or Variant.all_seconds < _START_SECONDS):
             return None
         from undertow.runtime.compilation import Compilation
 
@@ -121,10 +124,12 @@ class Launch(Holder):
         return Interpreter(self.block.concrete(self.variant.graph))
 
     def interpret(self, arrays: list[Any], scalars: Sequence[Any]) -> list[Any]:
-        variant, start = self.variant, time.perf_counter()
-        outputs = self._interpreter(arrays, scalars)
+        variant, interpreter, start = self.variant, self._interpreter, time.perf_counter()
+        outputs = interpreter(arrays, scalars)
+        seconds = time.perf_counter() - start
         variant.runs += 1
-        variant.seconds += time.perf_counter() - start
+        variant.seconds += seconds
+        Variant.all_seconds += seconds
         COUNTERS.interpreted_ops += variant.operations
         return outputs
 
