@@ -120,7 +120,7 @@ def read(path: Path, prefix: str = "") -> Contents:
     """What the file has under the names that start with `prefix`."""
     path.open("rb").close()  # for Python's own errors, which name the path
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
+        with safetensors.safe_open(path, framework="numpy", backend="pread") as file:
             metadata, stored = file.metadata() or {}, file.keys()
             is_foreign = _VERSION_KEY not in metadata
             contents = Contents({}, is_foreign=True) if is_foreign else Contents({}, **_sections(path, metadata))
