@@ -9,12 +9,12 @@ those that wait follows one that has left.
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import os
 import pickle
 import sys
 import time
 from contextlib import ExitStack, suppress
-from functools import cache
 from typing import Any, TypeVar, final
 
 import numpy as np
@@ -27,6 +27,7 @@ __all__ = ["World", "init"]
 T = TypeVar("T")
 
 _NAMESPACE = "undertow"
+_STDERR = 2
 # Mpiexec drops the output that it has not forwarded by the time of an abort.
 _SECONDS_TO_FORWARD = 0.2
 
@@ -149,11 +150,24 @@ class World:
         self._ranks.Abort(1)
 
 
-@cache
-def init() -> World:
+_world: World | None = None
+
+
+def init(*, timeout: float = 600.0) -> World:
     """Join the job that `mpiexec` started. Without `mpiexec`, the world is this process alone.
 
     From then on, ranks on one machine divide its cores, unless `UNDERTOW_THREADS` is set, and a rank that raises or
     exits while others need it ends the job with an error. Later calls return the same `World`.
+
+    Args:
+        timeout: How many seconds to wait for the other ranks to get here, before ending the job.
     """
-    return World()
+    global _world
+    if _world is None:
+        # MPI_Init waits for ever for a rank that has exited before it. This watchdog needs no GIL.
+        faulthandler.dump_traceback_later(timeout, exit=True, file=_STDERR)
+        try:
+            _world = World()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+    return _world

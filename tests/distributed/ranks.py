@@ -9,6 +9,10 @@ import numpy as np
 import undertow as ut
 from undertow import distributed, optim, settings
 
+if sys.argv[1] == "absent":
+    if os.environ["PMI_RANK"] == "1":
+        sys.exit(1)
+    distributed.init(timeout=0.5)
 world = distributed.init()
 
 

@@ -21,6 +21,7 @@ def test_ranks_that_take_different_branches_match_one_process(ranks):
         (2, "return", "rank 0 waits for rank 1, which has exited"),
         (3, "exit", "rank 2 waits for rank 1, which has exited"),
         (2, "kill", "signal 9"),
+        (2, "absent", "Timeout"),
         (2, "differ", "rank 1's parameters differ from rank 0's"),
     ],
 )
