@@ -111,9 +111,11 @@ def test_a_result_may_take_the_place_of_the_input_that_it_is_made_from():
 
 
 def test_the_gradient_of_a_row_that_is_read_very_often_is_summed_accurately(mode):
-    rows, weight = np.zeros(1 << 18, int), np.float32(0.1)
-    gradient = ut.grad(lambda x: np.sum(x[rows] * weight))(np.ones((1, 2), np.float32))
-    np.testing.assert_allclose(gradient, [[float(weight) * len(rows)] * 2], rtol=1e-6)
+    weight = np.float32(0.1)
+    for count in 3, 5, 1 << 18, 7:  # by the third, the length is an argument of the code
+        rows = np.zeros(count, int)
+        gradient = ut.grad(lambda x, rows: np.sum(x[rows] * weight))(np.ones((40, 2), np.float32), rows)
+        np.testing.assert_allclose(gradient[0], [float(weight) * count] * 2, rtol=1e-6)
 
 
 def test_the_result_of_a_matrix_vector_product_is_saved_and_not_computed_again():

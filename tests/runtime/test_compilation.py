@@ -9,6 +9,7 @@ import pytest
 
 import undertow as ut
 from undertow.backends.cpu import linker
+from undertow.backends.cpu.runner import Header
 from undertow.runtime import compilation, disk
 
 PROGRAM = """
@@ -144,3 +145,25 @@ def test_a_huge_block_is_compiled_before_its_first_run():
         total = float(np.sum((x[:, None] - x) ** 2))
     assert ut.stats().interpreted_ops == before
     assert total == pytest.approx(2 * 6000**2 * np.var(np.linspace(0, 1, 6000)))
+
+
+@pytest.mark.parametrize("code", "?bhilqBHIfdFD")
+def test_a_numpy_scalar_of_every_type_arrives_whole(code, mode):
+    x, number = np.arange(3, dtype=np.int8), np.array(101.5 + 2j if code in "FD" else 101.5).astype(code)[()]
+    np.testing.assert_array_equal(ut.asarray(x) * number, x * number, strict=True)
+
+
+def test_a_tile_takes_no_more_memory_than_the_rows_that_there_are(monkeypatch):
+    arenas, plan_for = [], compilation.plan_for
+
+    def noting(*arguments):
+        plan = plan_for(*arguments)
+        arenas.append(memoryview(plan.words).cast("q")[Header.ARENA_BYTES])
+        return plan
+
+    monkeypatch.setattr(compilation, "plan_for", noting)
+    with ut.config(compile="now", threads=2):
+        for rows, columns in (300, 400), (200, 500), (2, 100_000):
+            x, w = np.ones((rows, 30)), np.full((30, columns), 0.01)
+            np.testing.assert_allclose(np.tanh(ut.asarray(x) @ ut.asarray(w)).sum(1), np.tanh(x @ w).sum(1))
+    assert arenas[-1] <= 1.1 * (x @ w).nbytes

@@ -263,6 +263,7 @@ class Parallel:
 
     Attributes:
         scratch: The buffers that hold one tile. Each part has its own.
+        room: The symbol in their sizes for the rows of the longest tile, which is `tile` unless there are fewer.
     """
 
     rows: Dim
@@ -271,6 +272,7 @@ class Parallel:
     prologue: list[Nest]
     body: list[Nest | Product]
     scratch: list[Buffer]
+    room: str
     total_work: Dim
 
     @property

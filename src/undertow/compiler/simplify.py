@@ -10,11 +10,10 @@ import numpy as np
 from undertow.ir import Graph, Node, Primitive, Var, located
 from undertow.ir.graph import params_key
 from undertow.ir.rewrite import copy_node, rewrite
-from undertow.ir.sizes import estimate, product
+from undertow.ir.sizes import estimate
 from undertow.primitives import elementwise as e
 from undertow.primitives import views
 from undertow.primitives.contraction import matmul, swapped
-from undertow.primitives.indexing import LONG_SUM, scatter_add
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.sources import constant
 
@@ -67,13 +66,6 @@ def _turned_product(node: Node, x: Var) -> Var | None:
     return swapped(b) @ swapped(a)
 
 
-def _widened_scatter(node: Node, x: Var, part: Var, *indices: Var) -> Var | None:
-    if x.dtype != np.float32 or estimate(product(part.shape)) <= LONG_SUM * estimate(product(x.shape)):
-        return None
-    wide = np.dtype(np.float64)
-    return e.cast(scatter_add(e.cast(x, wide), e.cast(part, wide), *indices), x.dtype)
-
-
 # A rule takes a node and its new operands, and gives the replacement or None.
 _RULES: dict[Primitive, Callable[..., Var | None]] = {
     e.identity: _unchanged,
@@ -82,7 +74,6 @@ _RULES: dict[Primitive, Callable[..., Var | None]] = {
     views.reshape: _one_reshape,
     views.transpose: _turned_product,
     matmul: _product_as_sum,
-    scatter_add: _widened_scatter,
 }
 
 

@@ -34,7 +34,7 @@ from undertow.compiler.loops import (
     load,
 )
 from undertow.ir import Dim, DType, Primitive
-from undertow.ir.sizes import common_factor, estimate, product, quotient
+from undertow.ir.sizes import common_factor, estimate, product, quotient, symbol
 from undertow.primitives import elementwise as e
 
 # Work, as `Nest.work` counts it, below which waking a thread costs more than it saves.
@@ -212,18 +212,19 @@ def _partials(member: _Member, parts: int) -> dict[Buffer | None, _Partial]:
     return found
 
 
-def _in_tiles(group: _Group, private: set[Buffer | None], parts: int) -> list[Step]:
+def _in_tiles(group: _Group, private: set[Buffer | None], parts: int, room: str) -> list[Step]:
     """The `Parallel` for a group, and what follows it. Nothing outside the group touches `private` buffers."""
     tile = _tile_rows(group, parts)
     rows: Dim = tile if isinstance(group.rows, int) and group.rows % tile == 0 else ROWS
+    longest = tile if isinstance(group.rows, int) else symbol(room)
     scratch: dict[Buffer | None, Buffer] = {}
     body, partials = [], {}
     for member in group.members:
         own = _partials(member, parts)
         partials.update(own)
-        body.append(_tiled(member, quotient(member.length, group.rows), rows, tile, own, private, scratch))
+        body.append(_tiled(member, quotient(member.length, group.rows), rows, longest, own, private, scratch))
     prologue = [partial.clear for partial in partials.values()]
-    parallel = Parallel(group.rows, tile, parts, prologue, body, list(scratch.values()), group.work())
+    parallel = Parallel(group.rows, tile, parts, prologue, body, list(scratch.values()), room, group.work())
     return [parallel, *(nest for partial in partials.values() for nest in partial.combine)]
 
 
@@ -231,7 +232,7 @@ def _tiled(
     member: _Member,
     each: Dim,
     rows: Dim,
-    tile: int,
+    longest: Dim,
     partials: dict[Buffer | None, _Partial],
     private: set[Buffer | None],
     scratch: dict[Buffer | None, Buffer],
@@ -244,7 +245,7 @@ def _tiled(
         if buffer in partials:
             return access._replace(buffer=partials[buffer].buffer, offset=PART * partials[buffer].stride)
         if buffer is not None and buffer in private:
-            return access._replace(buffer=scratch.setdefault(buffer, Buffer(buffer.dtype, row * tile)))
+            return access._replace(buffer=scratch.setdefault(buffer, Buffer(buffer.dtype, row * longest)))
         return access._replace(offset=access.offset + FIRST * row)
 
     tiled = step.remapped((*step.shape[:axis], rows * each, *step.shape[axis + 1 :]), within_tile)
@@ -268,5 +269,5 @@ def tile(schedule: Schedule, threads: int) -> Schedule:
             steps += group.steps
         else:
             private = {buffer for buffer in group.footprint.written.keys() - group.scattered if touching[buffer] == 1}
-            steps += _in_tiles(group, private, min(threads, estimate(group.rows)))
+            steps += _in_tiles(group, private, min(threads, estimate(group.rows)), f"room{len(steps)}")
     return replace(schedule, steps=steps)

@@ -17,7 +17,7 @@ from undertow.primitives.elementwise import cast
 from undertow.primitives.views import joined, reshaped
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
-from undertow.tracing.ops import promoted
+from undertow.tracing.ops import MANY_PARTS, promoted
 from undertow.tracing.trie import Weak
 
 
@@ -59,8 +59,14 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
 
 @implements(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    parts = [*arrays]
+    if len(parts) > MANY_PARTS and dtype is None and all(isinstance(part, Array) for part in parts):
+        first = parts[0]
+        if all(part.shape == first.shape and part.dtype == first.dtype for part in parts):
+            rows = moveaxis(as_array(parts), 0, normalize_axis_index(axis, first.ndim + 1))
+            return deliver("stack", rows.copy(), out, casting)
     op = _stack, index(axis), None if dtype is None else np.dtype(dtype), casting
-    return deliver("stack", apply(op, *arrays), out, casting)
+    return deliver("stack", apply(op, *parts), out, casting)
 
 
 @implements(np.hstack)

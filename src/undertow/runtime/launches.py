@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +17,10 @@ from undertow import settings
 from undertow.backends.holder import Holder
 from undertow.backends.interpreter import Interpreter
 from undertow.bounded import remember
+from undertow.compiler.widening import long_sums, widened
 from undertow.counters import COUNTERS
 from undertow.errors import CompileWarning
-from undertow.ir import Kind
+from undertow.ir import Kind, Node
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import clone, resizer
 from undertow.runtime.programs import Block, Program, bytes_of
@@ -35,7 +36,7 @@ _SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 3e-3, 2.5e-4
 _START_SECONDS = 0.15  # what loading LLVM takes. Nothing is compiled until the process has interpreted for as long.
 _HUGE_BYTES, _HUGE_BYTES_A_NODE = 192 << 20, 1 << 20  # of all the values that a run makes
-_MAX_SPECIALISATIONS = 8
+_MAX_SPECIALISATIONS, _MAX_SURVEYS = 8, 64
 _MAX_NODES = 2500  # only joining thousands of arrays makes more, and code would be no faster at that
 
 Sizes = tuple[int | None, ...]
@@ -44,7 +45,8 @@ Sizes = tuple[int | None, ...]
 class Variant:
     """
     Attributes:
-        compilations: By the sizes that each takes as constants; None stands for a size that is an argument.
+        compilations: By the sizes that each takes as constants; None stands for a size that is an argument. Also by
+            the sums that it widens.
         runs, seconds: What has been interpreted since the last compilation began.
     """
 
@@ -55,18 +57,22 @@ class Variant:
         self.slots = slots
         self.graph = program.graph.with_outputs(program.graph.outputs[slot] for slot in slots)
         self.operations = sum(node.primitive.kind is not Kind.SOURCE for node in self.graph.nodes)
-        self.compilations: dict[Sizes, Compilation] = {}
+        self.compilations: dict[tuple[Sizes, frozenset[Node]], Compilation] = {}
         self.runs = 0
         self.seconds = 0.0
-        self._huge: dict[tuple[int, ...], bool] = {}
+        self._surveys: dict[tuple[int, ...], tuple[frozenset[Node], bool]] = {}
 
     def compilation_for(self, sizes: tuple[int, ...]) -> Compilation | None:
         """One that serves these sizes, begun now if it is due."""
-        for constants, compilation in self.compilations.items():
-            if all(constant is None or constant == size for constant, size in zip(constants, sizes)):
+        if sizes not in self._surveys:
+            known = named_sizes(sizes)
+            remember(self._surveys, sizes, (long_sums(self.graph, known), self._is_huge(known)), _MAX_SURVEYS)
+        wide, is_huge = self._surveys[sizes]
+        for (constants, its_wide), compilation in self.compilations.items():
+            if wide == its_wide and all(constant in (None, size) for constant, size in zip(constants, sizes)):
                 return compilation
         cost = _COMPILE_SECONDS + _COMPILE_SECONDS_A_NODE * len(self.graph.nodes)
-        is_urgent = settings.current.compile == "now" or self._is_huge(sizes)
+        is_urgent = is_huge or settings.current.compile == "now"
         if not is_urgent and (self.runs < 1 or self.seconds < cost or Variant.all_seconds < _START_SECONDS):
             return None
         from undertow.runtime.compilation import Compilation
@@ -76,17 +82,14 @@ class Variant:
         if len(self.compilations) >= _MAX_SPECIALISATIONS:
             constants = (None,) * len(sizes)
         self.runs, self.seconds = 0, 0.0
-        self.compilations[constants] = Compilation(clone(self.graph, resizer(named_sizes(constants))), is_urgent)
-        return self.compilations[constants]
+        graph = clone(widened(self.graph, wide), resizer(named_sizes(constants)))
+        self.compilations[constants, wide] = Compilation(graph, is_urgent)
+        return self.compilations[constants, wide]
 
-    def _is_huge(self, sizes: tuple[int, ...]) -> bool:
+    def _is_huge(self, sizes: Mapping[str, int]) -> bool:
         """Whether one interpreted run would take longer than compiling does, and far more memory than compiled code."""
-        if sizes not in self._huge:
-            known = named_sizes(sizes)
-            made = (node.result.type for node in self.graph.nodes if node.primitive.cost)
-            total = sum(bytes_of(type, known) for type in made)
-            remember(self._huge, sizes, total > _HUGE_BYTES + _HUGE_BYTES_A_NODE * len(self.graph.nodes), 64)
-        return self._huge[sizes]
+        total = sum(bytes_of(node.result.type, sizes) for node in self.graph.nodes if node.primitive.cost)
+        return total > _HUGE_BYTES + _HUGE_BYTES_A_NODE * len(self.graph.nodes)
 
 
 class Launch(Holder):

@@ -401,10 +401,22 @@ def operand(thing: Any) -> Any:
     if kind is Flat:
         return thing.copy()._value
     if holds_array(thing):
-        return record(ops.stacked, *map(operand, thing))
+        return _stacked(list(map(operand, thing)))
     if kind is np.matrix:
         raise TypeError("Expected a plain array, got an np.matrix, for which * means @. Convert it with np.asarray.")
     return _converted(thing)
+
+
+def _stacked(parts: list[Any]) -> Value:
+    """Many like parts are written row by row, which serves any number of them. One op would be a program for each."""
+    if len(parts) > ops.MANY_PARTS and all(type(part) is Value for part in parts):
+        (shape, dtype), *others = {(part.signature.shape, part.signature.dtype) for part in parts}
+        if not others:
+            rows = record((ops.zeros, (len(parts), *shape), dtype))
+            for position, part in enumerate(parts):
+                rows = record(_WRITE_FIRST, rows, part, position)
+            return rows
+    return record(ops.stacked, *parts)
 
 
 def _converted(thing: Any, dtype: Any = None) -> Value:

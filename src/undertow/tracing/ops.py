@@ -11,7 +11,7 @@ import numpy as np
 
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
-from undertow.primitives.views import broadcasted, joined, reshaped
+from undertow.primitives.views import broadcasted, full, joined, reshaped
 from undertow.tracing.borrowing import adopt
 from undertow.tracing.trie import Weak
 from undertow.tracing.values import Value
@@ -128,6 +128,13 @@ def fitted(shape: tuple[int, ...], dtype: DType, x: Var) -> Var:
     if extra > 0 and all(dim == 1 for dim in x.shape[:extra]):
         x = reshaped(x, x.shape[extra:])
     return broadcasted(e.cast(x, dtype), shape)
+
+
+def zeros(shape: tuple[int, ...], dtype: DType) -> Var:
+    return full(shape, 0, dtype)
+
+
+MANY_PARTS = 64
 
 
 def stacked(*parts: Var) -> Var:

@@ -9,8 +9,7 @@ import numpy as np
 import optree
 
 from undertow.backends.interpreter import is_unshared
-from undertow.ir import DType, Var
-from undertow.primitives import views
+from undertow.ir import DType
 from undertow.tracing import borrowing, ops
 from undertow.tracing.array import Array, View, cell, operand, wrap
 from undertow.tracing.batches import is_batched
@@ -73,17 +72,13 @@ def is_traced(leaf: Any) -> bool:
     return isinstance(leaf, Array) and bool(live_levels(leaf._value) or is_batched(leaf._value))
 
 
-def _zeros(shape: tuple[int, ...], dtype: DType) -> Var:
-    return views.full(shape, 0, dtype)
-
-
 def gradient_dtype(signature: Signature) -> DType:
     return signature.dtype if signature.inexact else _FLOAT64
 
 
 def zeros(signature: Signature) -> Value:
     """The derivative that goes with a value on which nothing depends."""
-    return record((_zeros, signature.shape, gradient_dtype(signature)))
+    return record((ops.zeros, signature.shape, gradient_dtype(signature)))
 
 
 def conformed(name: str, what: str, leaf: Any, signature: Signature) -> Value:

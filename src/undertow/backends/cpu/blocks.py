@@ -153,6 +153,7 @@ class _StepEmitter:
             inner.step(nest)
         # Parts begin at whole tiles where the tiles are all full, and otherwise are as equal as can be.
         (rows,) = f.matched(inner.dim(step.rows))
+        inner.tile_symbols[step.room] = f.intrinsic("smin", (rows - 1) // step.parts + 1, step.tile)
         unit = step.tile if isinstance(step.rows, int) and step.rows % step.tile == 0 else 1
         start, stop = ((rows // unit) * index // step.parts * unit for index in (part, part + 1))
         with f.loop(start, stop, step.tile) as first:

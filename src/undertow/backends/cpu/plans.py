@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow.backends.cpu.runner import Entry, Header
-from undertow.compiler.loops import HostCall, Origin, Schedule
+from undertow.compiler.loops import HostCall, Origin, Parallel, Schedule
 from undertow.ir import Dim, Graph, Kind, Var
 from undertow.ir.generalise import named_sizes
 from undertow.ir.sizes import evaluate
@@ -54,6 +54,9 @@ def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan
     """The plan for a run at `sizes` whose outputs go to these `slots` of its results."""
     graph, schedule = kernel.graph, kernel.schedule
     known = named_sizes(sizes)
+    for step in schedule.steps:
+        if isinstance(step, Parallel):
+            known[step.room] = min(-(-evaluate(step.rows, known) // step.parts), step.tile)
 
     def concrete(shape: Sequence[Dim]) -> tuple[int, ...]:
         return tuple(evaluate(dim, known) for dim in shape)

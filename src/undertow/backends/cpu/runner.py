@@ -93,8 +93,9 @@ def _read_scalar(number: Val, letter: Val, place: Val) -> None:
     with f.when(letter.eq(ord("b"))):
         place.store(f.call("PyObject_IsTrue", "i32", number).cast("sext", "i64"))
     with f.when(letter.eq(ord("c"))):
-        place.store(f.call("PyComplex_RealAsDouble", "double", number))
-        place.at(1).store(f.call("PyComplex_ImagAsDouble", "double", number))
+        parts = f.call("PyComplex_AsCComplex", "{ double, double }", number)
+        for part in range(2):
+            place.at(part).store(f.emit("double", 1, f"extractvalue {parts}, {part}"))
 
 
 def _run(module: Module) -> str:
