@@ -56,7 +56,8 @@ class Linear(Module):
 def linear(x: Any, weight: Any, bias: Any) -> Array:
     if x.ndim > 2:  # as one product, the gradient of the weight needs no sum over a stack of them
         return linear(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), weight, bias).reshape(*x.shape[:-1], len(weight))
-    return x @ weight.T if bias is None else x @ weight.T + bias
+    y = weight @ x if x.ndim == 1 else x @ weight.T
+    return y if bias is None else y + bias
 
 
 class Embedding(Module):
@@ -69,9 +70,9 @@ class Embedding(Module):
         self.weight = asarray(values.astype(dtype, copy=False))
 
     def __call__(self, indices: Any) -> Array:
-        if type(indices) is not int or not 0 <= indices < len(self.weight):
+        if type(indices) is not int or indices < 0:
             indices = checked_indices("Embedding", "indices", indices, len(self.weight))
-        return np.take(self.weight, indices, axis=0)
+        return self.weight[indices].copy()
 
 
 def dropout(x: Any, p: float, rng: Generator) -> Any:
