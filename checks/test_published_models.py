@@ -44,7 +44,8 @@ class Language:
         return self.theirs(torch.from_numpy(tokens)).logits
 
     def their_loss(self, tokens):
-        return self.theirs(torch.from_numpy(tokens), labels=torch.from_numpy(tokens)).loss
+        logits, labels = self.their_output(tokens[:, :-1]), torch.from_numpy(tokens[:, 1:])
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
 class Vision:
@@ -83,8 +84,9 @@ def test_outputs_and_gradients(pair):
     if isinstance(pair, Vision):
         # In float32, rounding leaves a few ReLUs on different sides of 0, and each moves a gradient by about 1e-3.
         pair.ours = optree.tree_map(lambda leaf: leaf.astype(np.float64), pair.ours, namespace="undertow")
-        pair.theirs, batch = pair.theirs.double(), (batch[0].astype(np.float64), batch[1])
-    pair.theirs.train()
+        batch = batch[0].astype(np.float64), batch[1]
+    # PyTorch's float32 gradients of distilgpt2 are themselves up to 1.4e-3 from its float64 ones.
+    pair.theirs.double().train()
     pair.their_loss(*batch).backward()
     gradients = ut.grad(pair.example.loss)(pair.ours.train(), *batch).named_parameters()
     expected = {name.removeprefix(pair.prefix): parameter.grad for name, parameter in pair.theirs.named_parameters()}
