@@ -7,6 +7,7 @@ and the page faults can cost more than the kernels. Every call comes with the GI
 from __future__ import annotations
 
 from undertow.backends.cpu.assembler import Function, Module, Val, Variable
+from undertow.backends.cpu.target import Target
 
 # In the order of NumPy's `PyDataMemAllocator`. Each takes an unused context first.
 MALLOC, CALLOC, REALLOC, FREE = ALLOCATOR = ("undertow_malloc", "undertow_calloc", "undertow_realloc", "undertow_free")
@@ -15,6 +16,7 @@ _ALIGNMENT = 64
 _KEPT_FROM = 16 << 10
 _MAX_KEPT_BLOCKS = 256
 MAX_KEPT_BYTES = 256 << 20
+_HUGE_PAGES_FROM, _PAGE, _MADV_HUGEPAGE = 4 << 20, 4096, 14
 
 _BASE, _CAPACITY = -2, -1  # the words before a block
 _COUNT, _KEPT, _LIVE, _PEAK = range(4)  # the words of the pool; all but the first count bytes of large blocks
@@ -51,7 +53,7 @@ def _trim(module: Module, take: str) -> str:
     return module.internal(f)
 
 
-def add_allocator(module: Module) -> None:
+def add_allocator(module: Module, target: Target) -> None:
     module.zeroed("pool", 4)
     module.zeroed("kept", 2 * _MAX_KEPT_BLOCKS)
     take = _take(module)
@@ -80,6 +82,11 @@ def add_allocator(module: Module) -> None:
         with f.when(base.eq(0)):
             f.ret(0)
         _adjust(f, _LIVE, f.select(size >= _KEPT_FROM, size, 0))
+        if "linux" in target.triple:
+            # As NumPy's own allocator does: huge pages mean hundreds of times fewer faults.
+            with f.when(size >= _HUGE_PAGES_FROM):
+                skipped = -base.cast("ptrtoint", "i64") & (_PAGE - 1)
+                f.call("madvise", "i32", base.at(skipped, "i8"), size - skipped, f.constant("i32", _MADV_HUGEPAGE))
         block = base.at(16 + ((-16 - base.cast("ptrtoint", "i64")) & (_ALIGNMENT - 1)), "i8")
         block.at(_BASE).store(base)
         block.at(_CAPACITY).store(size)

@@ -70,7 +70,7 @@ def check_layouts() -> None:
 
 def core_module(target: Target) -> Module:
     module = Module()
-    allocator.add_allocator(module)
+    allocator.add_allocator(module, target)
     workers.add_workers(module, target)
     runner.add_runner(module)
     return module
