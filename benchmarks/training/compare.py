@@ -34,13 +34,13 @@ def main():
         engines = ["torch", *["torch_fused"] * given.fused, "undertow"]
         results = {}
         for engine in engines:
-            result = results[engine] = run("training/measure.py", engine, model, limit=given.limit)
+            result = results[engine] = run("training", engine, model, limit=given.limit)
             if "failure" in result:
                 faults.append(f"{engine} on {model}: {result['failure']}\n{result.get('stderr', '')}")
                 break
             speed, expected = results["torch"]["step_ms"] / result["step_ms"], results["torch"]["losses"]
             cells = f"{result['step_ms']:.1f}", f"{speed:.2f}x", f"{result['cpu_ms']:.1f}", result["peak_mb"]
-            print("", model, engine, *cells, result["first_s"], "", sep=" | ", flush=True)
+            print("|", " | ".join(map(str, (model, engine, *cells, result["first_s"]))), "|", flush=True)
             if not np.allclose(result["losses"], expected, rtol=TOLERANCE, atol=0):
                 faults.append(f"{engine} on {model}: losses {result['losses']}, but PyTorch's are {expected}")
     sys.exit("\n".join(faults) or None)

@@ -1,6 +1,4 @@
-"""Time whole training steps of one model on one engine in this process, and print one line of JSON.
-
-    python measure.py ENGINE MODEL
+"""Time whole training steps of one model on one engine in this process.
 
 first_s    the first step, from an empty cache of machine code
 step_ms    the median of the timed rounds, for one step: forward, backward and AdamW, on batches not met before
@@ -9,10 +7,9 @@ peak_mb    the process's peak resident memory, from its start
 losses     of the first three steps, to compare engines by
 
 Both engines start from the same random weights, so nothing is downloaded. Dropout is off, so that results can agree.
+For `trees`, PyTorch's process imports Undertow too, with the example that makes the data, and its peak includes that.
 """
 
-import argparse
-import json
 import statistics
 import sys
 import time
@@ -122,11 +119,3 @@ def measure(engine, name):
         "peak_mb": round(peak_mb()),
         "losses": losses[:3],
     }
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("engine", choices=ENGINES)
-    parser.add_argument("model", choices=MODELS)
-    given = parser.parse_args()
-    print(json.dumps(measure(given.engine, given.model)))
