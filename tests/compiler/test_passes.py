@@ -1,6 +1,7 @@
 """What the passes make of a graph. That the results are right is for `test_random_programs` and the operation table."""
 
 import numpy as np
+import pytest
 
 import undertow as ut
 from graphs import every_step, graphs_of, scheduled
@@ -116,6 +117,13 @@ def test_the_gradient_of_a_row_that_is_read_very_often_is_summed_accurately(mode
         rows = np.zeros(count, int)
         gradient = ut.grad(lambda x, rows: np.sum(x[rows] * weight))(np.ones((40, 2), np.float32), rows)
         np.testing.assert_allclose(gradient[0], [float(weight) * count] * 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_the_gradient_of_one_busy_row_among_many_is_summed_accurately(dtype, mode):
+    rows, weight = np.zeros(200_000, int), np.float32(0.1)
+    gradient = ut.grad(lambda x: np.sum(x[rows].real * weight))(np.ones(100_000, dtype))
+    np.testing.assert_allclose(gradient[0], float(weight) * len(rows), rtol=1e-6)
 
 
 def test_the_result_of_a_matrix_vector_product_is_saved_and_not_computed_again():

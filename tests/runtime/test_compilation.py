@@ -167,3 +167,11 @@ def test_a_tile_takes_no_more_memory_than_the_rows_that_there_are(monkeypatch):
             x, w = np.ones((rows, 30)), np.full((30, columns), 0.01)
             np.testing.assert_allclose(np.tanh(ut.asarray(x) @ ut.asarray(w)).sum(1), np.tanh(x @ w).sum(1))
     assert arenas[-1] <= 1.1 * (x @ w).nbytes
+
+
+def test_an_array_too_large_to_address_fails_one_run_and_no_other(mode):
+    x = ut.asarray(np.ones(1100))
+    huge = np.sort(np.broadcast_to(x, (1100,) * 5)[..., None] * x).sum()
+    with pytest.raises((ValueError, MemoryError)):
+        float(huge)
+    assert float(np.sum(x + 1.0)) == 2200

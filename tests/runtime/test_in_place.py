@@ -135,3 +135,15 @@ def test_views_of_one_buffer_enter_a_transform_without_a_copy_and_leave_it_writa
     assert address(flat) == before
     np.testing.assert_array_equal(gradients[2], 2 * np.arange(700, 800))
     np.testing.assert_array_equal(parts[3], [3, 4, -1, 6, 7, 8])
+
+
+def test_a_snapshot_of_a_lent_ndarray_does_not_follow_later_writes():
+    lent, snapshots = np.ones(200_000), []
+
+    def loss(x):
+        snapshots.append(np.asarray(np.broadcast_arrays(x, lent)[1]))
+        return np.sum(x * lent)
+
+    assert ut.grad(loss)(1.0) == len(lent)
+    lent[:] = 7
+    assert snapshots[0].max() == 1

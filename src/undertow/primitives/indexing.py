@@ -8,13 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ir import Kind, Primitive, Type, Var
+from undertow.ir import DType, Kind, Primitive, Type, Var
+from undertow.ir.sizes import product
 from undertow.primitives.elementwise import add
 from undertow.primitives.rules import Sparse, broadcast_shapes, each
 from undertow.primitives.views import full
 
-# With more terms than this for each element, on average, float32 is added up in float64.
-LONG_SUM = 16
+_WIDER: dict[str, DType] = {"f": np.dtype(np.float64), "F": np.dtype(np.complex128)}
+
+
+def accumulator_dtype(whole: Type, part: Type, indexed_axes: int) -> DType:
+    """What a `scatter_add` with these concrete types adds up in.
+
+    Single precision is widened if one element may get very many terms, unless the copy would dwarf the scatter itself.
+    """
+    places = product(whole.shape[:indexed_axes])
+    terms = product(part.shape[: len(part.shape) - len(whole.shape) + indexed_axes])
+    assert isinstance(places, int) and isinstance(terms, int)
+    is_long = terms > 16 * places or (terms > 1024 and 8 * terms >= places)
+    return _WIDER.get(whole.dtype.char, whole.dtype) if is_long else whole.dtype
 
 
 def _gather_type(x: Type, *indices: Type) -> Type:
@@ -33,10 +45,11 @@ def _scatter(x: Any, part: Any, *indices: Any) -> Any:
 
 
 def _scatter_add(x: Any, part: Any, *indices: Any) -> Any:
-    if x.dtype == np.float32 and part.size > LONG_SUM * x.size:
-        x[...] = _scatter_add(x.astype(np.float64), part.astype(np.float64), *indices)
-    else:
-        np.add.at(x, indices, part)
+    dtype = accumulator_dtype(Type(x.shape, x.dtype), Type(part.shape, x.dtype), len(indices))
+    total = x.astype(dtype, copy=False)
+    np.add.at(total, indices, part.astype(dtype, copy=False))
+    if total is not x:
+        x[...] = total
     return x
 
 

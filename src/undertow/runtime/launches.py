@@ -116,7 +116,12 @@ class Launch(Holder):
         elif compilation.is_pointless:
             self._may_compile = False
         elif compilation.kernel is not None:
-            self._plan = compilation.plan(self.block.sizes, self.slots)
+            # Should there be no plan, as for an array too large to address, the interpreter fails this one run.
+            try:
+                self._plan = compilation.plan(self.block.sizes, self.slots)
+            except (OverflowError, MemoryError):
+                self._may_compile = False
+                return False
             self.run_queue = compilation.run_queue
             self.data = self._plan.words
             vars(self).pop("_interpreter", None)

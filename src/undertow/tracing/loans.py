@@ -59,11 +59,14 @@ def lent(array: np.ndarray) -> Value | None:
     return None if _THREAD.loans is None else _THREAD.loans.take(array)
 
 
+def is_on_loan(value: Value) -> bool:
+    return _THREAD.loans is not None and id(value.data) in _THREAD.loans.views
+
+
 def share(value: Value, twin: Value) -> Value:
     """Declare that `twin` has the data of `value`, which may be on loan. Returns `twin`."""
-    loans = _THREAD.loans
-    if loans is not None and id(value.data) in loans.views:
-        loans.values.append(twin)
+    if _THREAD.loans is not None and is_on_loan(value):
+        _THREAD.loans.values.append(twin)
     return twin
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import GradientError
+from undertow.tracing.loans import is_on_loan
 from undertow.tracing.recorder import live_levels, read
 from undertow.tracing.values import Value
 
@@ -37,8 +38,9 @@ class Readable:
                 "for math.exp and x.astype(float) for float(x). To drop the gradient on purpose, use "
                 "ut.stop_gradient(x) or x.item()."
             )
+        data = read(value).copy() if is_on_loan(value) else read(value)
         # Unlike a view, this cannot be made writable again.
-        return np.asarray(read(value).data.toreadonly())
+        return np.asarray(data.data.toreadonly())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if live_levels(self._value) and _is_asked_by_sparse_product():
