@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
+from graphs import graphs_of
 from undertow.tracing.recorder import read
 
 X = np.array([0.5, -1.0, 2.0])
@@ -174,3 +175,17 @@ def test_large_ndarrays_that_no_rule_reads_are_freed_during_the_call(mode):
 
     assert ut.grad(loss)(1.0) == pytest.approx(2 + steps * (steps - 1))
     assert peak_bytes(ut.grad(loss), 1.0) < steps * size * 8 / 3
+
+
+def test_a_longer_loop_is_cut_alike_from_another_call_site():
+    def loss(x, turns):
+        for _ in range(turns):
+            x = np.sin(x) * 0.5 + np.cos(x) * 0.25 - np.tanh(x) * 0.125 + x * x * 0.0625 - np.exp(-x * x)
+        return np.sum(x)
+
+    def longest(graphs):
+        return max(len(graph.nodes) for graph in graphs)
+
+    x, slope = np.ones(3), ut.grad(loss)
+    one_turn = longest(graphs_of(lambda x: slope(x, 1), x))
+    assert longest(graphs_of(lambda x: slope(x, 6), x)) <= one_turn + 8

@@ -11,6 +11,7 @@ from undertow.ir import Source
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__))
 # Layers and optimisers are programs like a user's: each line is a place of its own, and their loops are loops.
 _LAYERS = tuple(os.path.join(_LIBRARIES[0], package, "") for package in ("nn", "optim"))
+_TRANSFORMS = os.path.join(_LIBRARIES[0], "transforms", "reverse.py")
 _MAX_FRAMES = 64
 
 
@@ -34,7 +35,8 @@ def place() -> int:
     frame: FrameType | None = user_frame()
     sites: dict[int, int] = {}
     for _ in range(_MAX_FRAMES):
-        if frame is None:
+        # Who called the transform has no bearing on its loops, and may change while the trie stays.
+        if frame is None or frame.f_code.co_filename.startswith(_TRANSFORMS):
             break
         sites.setdefault(id(frame.f_code), frame.f_lasti)
         frame = frame.f_back
