@@ -129,7 +129,10 @@ def roots(p: Any) -> Any:
     kept = p[counted[0] : end]
     n = len(kept) - 1
     companion = np.concatenate([(-kept[1:] / kept[0])[None], np.eye(n, dtype=p.dtype)])[:n]
-    return _padded(np.linalg.eigvals(companion), 0, len(p) - end)
+    found: Any = np.linalg.eigvals(companion)
+    values = known(found)
+    is_real = p.dtype.kind != "c" and values is not None and not values.imag.any()
+    return _padded(found.real if is_real else found, 0, len(p) - end)
 
 
 @implements(np.vander)

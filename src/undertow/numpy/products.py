@@ -79,10 +79,10 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     if not a.ndim or not b.ndim:
         raise ValueError(f"cross: each operand needs at least one axis, got shapes {a.shape} and {b.shape}.")
     u, v = np.moveaxis(a, axisa, 0), np.moveaxis(b, axisb, 0)
-    if not {len(u), len(v)} <= {2, 3}:
-        raise ValueError(
-            f"cross: expected vectors of length 2 or 3, got {len(u)} and {len(v)}. Choose them with axis=."
-        )
+    lengths = (2, 3) if np.lib.NumpyVersion(np.__version__) < "2.5.0" else (3,)
+    if len(u) not in lengths or len(v) not in lengths:
+        expected = " or ".join(map(str, lengths))
+        raise ValueError(f"cross: expected vectors of length {expected}, got {len(u)} and {len(v)}. Choose with axis=.")
     if len(u) == len(v) == 2:
         return u[0] * v[1] - u[1] * v[0]
     (x, y, z), (p, q, r) = ([*w, np.zeros((), w.dtype)][:3] for w in (u, v))

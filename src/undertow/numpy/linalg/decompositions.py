@@ -59,7 +59,9 @@ def eig(a: Any) -> Any:
     (a,) = matrices("eig", a, square=True)
     w, v = call(factorisations.eig, a)
     values = known(checked(w, np.linalg.eig, a))
-    if a.dtype.kind != "c" and values is not None and not values.imag.any():
+    # From version 2.5 on, NumPy's results are complex even when they could be real.
+    may_be_real = a.dtype.kind != "c" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
+    if may_be_real and values is not None and not values.imag.any():
         w, v = w.real, v.real
     return EigResult(w, v)
 
