@@ -11,7 +11,7 @@ from undertow.ir import Dim
 from undertow.ir.sizes import estimate, product, symbol, terms_of
 
 _CACHE_LINE = 64
-_WORD = 16  # the widest element
+_WORD = 8  # the widest element; a complex number is two
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
@@ -59,7 +59,7 @@ def _padded(nbytes: Dim) -> Dim:
     """A size after which any element is aligned, and a cache line too if it costs little."""
     total: Dim = 0
     for names, coefficient in terms_of(nbytes):
-        unit = _WORD // 2 if names else _CACHE_LINE
+        unit = _WORD if names else _CACHE_LINE
         total = total + product(map(symbol, names)) * (-(-coefficient // unit) * unit)
     return total
 

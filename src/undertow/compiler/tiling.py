@@ -179,7 +179,7 @@ class _Partial(NamedTuple):
     buffer: Buffer
     stride: Dim
     clear: Nest
-    combine: list[Nest]
+    combine: Nest
 
     @staticmethod
     def of(result: Buffer, fold: Primitive, onto: bool, dtype: DType, parts: int) -> _Partial:
@@ -194,7 +194,7 @@ class _Partial(NamedTuple):
             total = Expr(fold, dtype, (total, load(Access(buffer, stride * part, unit))))
         total = Expr(fold, dtype, (_converted(target, dtype), total)) if onto else total
         combine = Nest(shape, [Store(target, _converted(total, result.dtype), first=not onto)])
-        return _Partial(buffer, stride, Nest(shape, [clear]), [combine])
+        return _Partial(buffer, stride, Nest(shape, [clear]), combine)
 
 
 def _partials(member: _Member, parts: int) -> dict[Buffer | None, _Partial]:
@@ -225,7 +225,7 @@ def _in_tiles(group: _Group, private: set[Buffer | None], parts: int, room: str)
         body.append(_tiled(member, quotient(member.length, group.rows), rows, longest, own, private, scratch))
     prologue = [partial.clear for partial in partials.values()]
     parallel = Parallel(group.rows, tile, parts, prologue, body, list(scratch.values()), room, group.work())
-    return [parallel, *(nest for partial in partials.values() for nest in partial.combine)]
+    return [parallel, *(partial.combine for partial in partials.values())]
 
 
 def _tiled(

@@ -218,6 +218,10 @@ class Graph:
     def effects(self) -> list[Node]:
         return [node for node in self.nodes if node.primitive.effect]
 
+    def operations(self) -> int:
+        """How many nodes compute something, as the counters count them."""
+        return sum(node.primitive.kind is not Kind.SOURCE for node in self.nodes)
+
     def with_outputs(self, outputs: Iterable[Var]) -> Graph:
         return Graph.of(self.inputs, self.scalars, outputs, self.effects())
 

@@ -120,3 +120,7 @@ def quotient(dim: Dim, factor: Dim) -> Dim:
 
 def evaluate(dim: Dim, known: Mapping[str, int]) -> int:
     return sum(coefficient * math.prod(known[name] for name in names) for names, coefficient in terms_of(dim))
+
+
+def evaluate_shape(shape: Shape, known: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(evaluate(dim, known) for dim in shape)

@@ -16,7 +16,7 @@ from typing import Any
 from undertow import settings
 from undertow.backends.cpu import blocks, linker, target
 from undertow.backends.cpu.arithmetic import is_native
-from undertow.backends.cpu.plans import Kernel, Plan, operations_in, plan_for
+from undertow.backends.cpu.plans import Kernel, Plan, plan_for
 from undertow.backends.cpu.support import Support
 from undertow.bounded import remember
 from undertow.compiler.loops import Parallel, Schedule
@@ -58,7 +58,7 @@ class Compilation:
             self.error = error
             return
         job = partial(self._finish, graph, schedule, emitted, current)
-        if 2 * len(emitted.host_calls) > operations_in(graph) and not current.interpret:
+        if 2 * len(emitted.host_calls) > graph.operations() and not current.interpret:
             self.is_pointless = True
         elif is_urgent:
             with _BUSY:

@@ -20,7 +20,7 @@ from undertow.bounded import remember
 from undertow.compiler.widening import long_sums, widened
 from undertow.counters import COUNTERS
 from undertow.errors import CompileWarning
-from undertow.ir import Kind, Node
+from undertow.ir import Node
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import clone, resizer
 from undertow.runtime.programs import Block, Program, bytes_of
@@ -36,7 +36,7 @@ _SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 3e-3, 2.5e-4
 _START_SECONDS = 0.15  # what loading LLVM takes. Nothing is compiled until the process has interpreted for as long.
 _HUGE_BYTES, _HUGE_BYTES_A_NODE = 192 << 20, 1 << 20  # of all the values that a run makes
-_MAX_SPECIALISATIONS, _MAX_SURVEYS = 8, 64
+_MAX_SPECIALISATIONS = 8
 _MAX_NODES = 2500  # only joining thousands of arrays makes more, and code would be no faster at that
 
 Sizes = tuple[int | None, ...]
@@ -47,7 +47,7 @@ class Variant:
     Attributes:
         compilations: By the sizes that each takes as constants; None stands for a size that is an argument. Also by
             the sums that it widens.
-        runs, seconds: What has been interpreted since the last compilation began.
+        seconds: How long it has been interpreted since the last compilation began.
     """
 
     all_seconds = 0.0
@@ -56,24 +56,18 @@ class Variant:
         self.program = program
         self.slots = slots
         self.graph = program.graph.with_outputs(program.graph.outputs[slot] for slot in slots)
-        self.operations = sum(node.primitive.kind is not Kind.SOURCE for node in self.graph.nodes)
+        self.operations = self.graph.operations()
         self.compilations: dict[tuple[Sizes, frozenset[Node]], Compilation] = {}
-        self.runs = 0
         self.seconds = 0.0
-        self._surveys: dict[tuple[int, ...], tuple[frozenset[Node], bool]] = {}
 
-    def compilation_for(self, sizes: tuple[int, ...]) -> Compilation | None:
+    def compilation_for(self, sizes: tuple[int, ...], wide: frozenset[Node], is_huge: bool) -> Compilation | None:
         """One that serves these sizes, begun now if it is due."""
-        if sizes not in self._surveys:
-            known = named_sizes(sizes)
-            remember(self._surveys, sizes, (long_sums(self.graph, known), self._is_huge(known)), _MAX_SURVEYS)
-        wide, is_huge = self._surveys[sizes]
         for (constants, its_wide), compilation in self.compilations.items():
             if wide == its_wide and all(constant in (None, size) for constant, size in zip(constants, sizes)):
                 return compilation
         cost = _COMPILE_SECONDS + _COMPILE_SECONDS_A_NODE * len(self.graph.nodes)
         is_urgent = is_huge or settings.current.compile == "now"
-        if not is_urgent and (self.runs < 1 or self.seconds < cost or Variant.all_seconds < _START_SECONDS):
+        if not is_urgent and (self.seconds < cost or Variant.all_seconds < _START_SECONDS):
             return None
         from undertow.runtime.compilation import Compilation
 
@@ -81,12 +75,12 @@ class Variant:
         constants = self.program.steady_sizes
         if len(self.compilations) >= _MAX_SPECIALISATIONS:
             constants = (None,) * len(sizes)
-        self.runs, self.seconds = 0, 0.0
+        self.seconds = 0.0
         graph = clone(widened(self.graph, wide), resizer(named_sizes(constants)))
         self.compilations[constants, wide] = Compilation(graph, is_urgent)
         return self.compilations[constants, wide]
 
-    def _is_huge(self, sizes: Mapping[str, int]) -> bool:
+    def is_huge(self, sizes: Mapping[str, int]) -> bool:
         """Whether one interpreted run would take longer than compiling does, and far more memory than compiled code."""
         total = sum(bytes_of(node.result.type, sizes) for node in self.graph.nodes if node.primitive.cost)
         return total > _HUGE_BYTES + _HUGE_BYTES_A_NODE * len(self.graph.nodes)
@@ -107,7 +101,9 @@ class Launch(Holder):
         """Whether there is machine code by now. Asking may begin to compile it."""
         if self.data is not None or not self._may_compile:
             return self.data is not None
-        compilation = self._compilation = self._compilation or self.variant.compilation_for(self.block.sizes)
+        compilation = self._compilation = self._compilation or self.variant.compilation_for(
+            self.block.sizes, *self._survey
+        )
         if compilation is None:
             return False
         if compilation.error is not None:
@@ -128,6 +124,12 @@ class Launch(Holder):
         return self.data is not None
 
     @cached_property
+    def _survey(self) -> tuple[frozenset[Node], bool]:
+        """The sums to widen at these sizes, and whether a run is huge."""
+        sizes = named_sizes(self.block.sizes)
+        return long_sums(self.variant.graph, sizes), self.variant.is_huge(sizes)
+
+    @cached_property
     def _interpreter(self) -> Interpreter:
         return Interpreter(self.block.concrete(self.variant.graph))
 
@@ -135,7 +137,6 @@ class Launch(Holder):
         variant, interpreter, start = self.variant, self._interpreter, time.perf_counter()
         outputs = interpreter(arrays, scalars)
         seconds = time.perf_counter() - start
-        variant.runs += 1
         variant.seconds += seconds
         Variant.all_seconds += seconds
         COUNTERS.interpreted_ops += variant.operations

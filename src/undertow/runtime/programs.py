@@ -14,7 +14,7 @@ from undertow.bounded import remember
 from undertow.ir import Graph, Type
 from undertow.ir.generalise import generalise, named_sizes
 from undertow.ir.rewrite import clone, resizer
-from undertow.ir.sizes import evaluate
+from undertow.ir.sizes import evaluate_shape
 
 MAX_PROGRAMS = 2048
 
@@ -52,7 +52,7 @@ class Block:
 
 
 def bytes_of(type: Type, sizes: Mapping[str, int]) -> int:
-    return math.prod(evaluate(dim, sizes) for dim in type.shape) * type.dtype.itemsize
+    return math.prod(evaluate_shape(type.shape, sizes)) * type.dtype.itemsize
 
 
 _programs: dict[Hashable, Program] = {}

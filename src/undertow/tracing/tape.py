@@ -17,7 +17,7 @@ from undertow.autodiff.saving import choose_saved
 from undertow.ir import Graph, Var
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import copy_node, inline
-from undertow.ir.sizes import evaluate
+from undertow.ir.sizes import evaluate_shape
 from undertow.primitives.elementwise import add
 from undertow.runtime import queue
 from undertow.runtime.programs import Block, Program, program_of
@@ -98,7 +98,7 @@ class _Plan:
         self.block = block
         self.pick = _picker(picks)
         self.results = [
-            (tracked, signature_of(tuple(evaluate(dim, sizes) for dim in var.shape), var.dtype))
+            (tracked, signature_of(evaluate_shape(var.shape, sizes), var.dtype))
             for tracked, var in zip(reaches, block.program.graph.outputs)
         ]
         self._graph: Graph | None = None

@@ -14,9 +14,9 @@ import numpy as np
 
 from undertow.backends.cpu.runner import Entry, Header
 from undertow.compiler.loops import HostCall, Origin, Parallel, Schedule
-from undertow.ir import Dim, Graph, Kind, Var
+from undertow.ir import Graph, Kind, Var
 from undertow.ir.generalise import named_sizes
-from undertow.ir.sizes import evaluate
+from undertow.ir.sizes import evaluate, evaluate_shape
 
 # Work, as the compiler counts it, from which a run takes about a millisecond and lets other threads have the GIL.
 _LONG_WORK = 20_000_000
@@ -46,10 +46,6 @@ class Plan(NamedTuple):
     kernel: Kernel
 
 
-def operations_in(graph: Graph) -> int:
-    return sum(node.primitive.kind is not Kind.SOURCE for node in graph.nodes)
-
-
 def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan:
     """The plan for a run at `sizes` whose outputs go to these `slots` of its results."""
     graph, schedule = kernel.graph, kernel.schedule
@@ -58,33 +54,30 @@ def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan
         if isinstance(step, Parallel):
             known[step.room] = min(-(-evaluate(step.rows, known) // step.parts), step.tile)
 
-    def concrete(shape: Sequence[Dim]) -> tuple[int, ...]:
-        return tuple(evaluate(dim, known) for dim in shape)
-
     letters = [ord("i" if var.dtype.kind == "u" else var.dtype.kind) for var in graph.scalars]
     shapes_at = len(Header) + len(sizes) + len(letters) + len(Entry) * len(schedule.outputs)
     entries: list[int] = []
     shapes: list[int] = []
     for position, (_, (shape, dtype), origin, source) in enumerate(schedule.outputs):
-        lengths = concrete(shape)
-        if origin is Origin.REUSED and (concrete(graph.inputs[source].shape), graph.inputs[source].dtype) != (
-            lengths,
-            dtype,
-        ):
-            origin = Origin.NEW
+        lengths = evaluate_shape(shape, known)
+        if origin is Origin.REUSED:
+            given = graph.inputs[source]
+            if given.dtype != dtype or evaluate_shape(given.shape, known) != lengths:
+                origin = Origin.NEW
         slot = slots[position] if position < len(slots) else -1
         nbytes = min(math.prod(lengths) * dtype.itemsize, _MAX_BYTES)
         entries += [origin, source, slot, id(dtype), len(lengths), shapes_at + len(shapes), nbytes]
         shapes += lengths
 
     host = partial(_serve, [_prepared(call, known) for call in kernel.host_calls])
-    on_host = min(len(kernel.host_calls), operations_in(graph))
+    operations = graph.operations()
+    on_host = min(len(kernel.host_calls), operations)
     header = [
         kernel.address,
         sum(evaluate(step.work(), known) for step in schedule.steps) >= _LONG_WORK,
         min(evaluate(schedule.arena_bytes, known), _MAX_BYTES),
         id(host),
-        operations_in(graph) - on_host,
+        operations - on_host,
         on_host,
         len(sizes),
         len(letters),
@@ -113,12 +106,12 @@ class _Prepared(NamedTuple):
 
 def _prepared(call: HostCall, known: Mapping[str, int]) -> _Prepared:
     def layout(var: Var) -> tuple[tuple[int, ...], Any, Any]:
-        shape = tuple(evaluate(dim, known) for dim in var.shape)
+        shape = evaluate_shape(var.shape, known)
         return shape, var.dtype, (ctypes.c_char * (math.prod(shape) * var.dtype.itemsize)).from_address
 
     node, params = call.node, dict(call.node.params)
     if "shape" in params:
-        params["shape"] = tuple(evaluate(dim, known) for dim in params["shape"])
+        params["shape"] = evaluate_shape(params["shape"], known)
     layouts = [layout(var) for var in node.operands + node.results]
     return _Prepared(
         partial(node.primitive.reference, **params), layouts, len(node.operands), node.primitive.kind is Kind.SCATTER
