@@ -1,7 +1,7 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: test lint demo bench check-training clean
+.PHONY: test lint demo bench check-training check-viewer clean
 
 test: lint
 	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
@@ -20,6 +20,9 @@ bench: .venv-bench/installed
 
 check-training: .venv-training/installed
 	.venv-training/bin/pytest checks --verbose --capture=no $(ARGS)
+
+check-viewer: .venv-test/installed
+	REQUIRE_CHROMIUM=1 .venv-test/bin/pytest tests/inspect/test_viewer.py $(ARGS)
 
 .venv-%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
