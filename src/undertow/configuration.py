@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from undertow import settings
 from undertow.runtime import launches, queue
-from undertow.tracing import recorder
+from undertow.tracing import borrowing, recorder
 
 
 def _switch_to(new: settings.Settings) -> None:
@@ -19,6 +19,7 @@ def _switch_to(new: settings.Settings) -> None:
         finally:
             settings.current = new
             launches.LAUNCHES.clear()
+            borrowing.forget()
 
 
 @contextmanager
@@ -28,6 +29,7 @@ def config(
     interpret: str | Iterable[str] | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     threads: int | None = None,
+    device: str | None = None,
 ) -> Iterator[None]:
     """Change settings, for the whole process, until the `with` block ends. Each has an environment variable too.
 
@@ -36,9 +38,10 @@ def config(
         interpret: The names of primitives to run through NumPy, unfused (`UNDERTOW_INTERPRET`).
         cache_dir: Where machine code is kept (`UNDERTOW_CACHE_DIR`).
         threads: How many threads kernels may use (`UNDERTOW_THREADS`).
+        device: Where new arrays are made, "cpu" or "cuda" (`UNDERTOW_DEVICE`).
     """
     before = settings.current
-    changes = {"compile": compile, "interpret": interpret, "cache_dir": cache_dir, "threads": threads}
+    changes = {"compile": compile, "interpret": interpret, "cache_dir": cache_dir, "threads": threads, "device": device}
     try:
         _switch_to(settings.changed(before, changes))
         yield

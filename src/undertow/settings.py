@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 COMPILE_MODES = ("background", "now", "off")
+DEVICES = ("cpu", "cuda")
 MAX_THREADS = 256
 
 
@@ -16,6 +17,7 @@ class Settings:
     interpret: frozenset[str]
     cache_dir: Path | None
     threads: int
+    device: str
 
     def cache_folder(self) -> Path:
         import platformdirs
@@ -26,6 +28,12 @@ class Settings:
 def _compile_mode(given: str) -> str:
     if given not in COMPILE_MODES:
         raise ValueError(f"compile (UNDERTOW_COMPILE): expected one of {', '.join(COMPILE_MODES)}, got {given!r}.")
+    return given
+
+
+def _device(given: str) -> str:
+    if given not in DEVICES:
+        raise ValueError(f"device (UNDERTOW_DEVICE): expected one of {', '.join(DEVICES)}, got {given!r}.")
     return given
 
 
@@ -44,7 +52,13 @@ def _usable_cores() -> int:
     return min(cores or 1, MAX_THREADS)
 
 
-_PARSERS: dict[str, Any] = {"compile": _compile_mode, "interpret": _names, "cache_dir": Path, "threads": _thread_count}
+_PARSERS: dict[str, Any] = {
+    "compile": _compile_mode,
+    "interpret": _names,
+    "cache_dir": Path,
+    "threads": _thread_count,
+    "device": _device,
+}
 
 
 def changed(settings: Settings, changes: dict[str, Any]) -> Settings:
@@ -53,6 +67,6 @@ def changed(settings: Settings, changes: dict[str, Any]) -> Settings:
 
 
 current = changed(
-    Settings(compile="background", interpret=frozenset(), cache_dir=None, threads=_usable_cores()),
+    Settings(compile="background", interpret=frozenset(), cache_dir=None, threads=_usable_cores(), device="cpu"),
     {name: os.environ.get(f"UNDERTOW_{name.upper()}") or None for name in _PARSERS},
 )

@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from undertow import settings
@@ -172,6 +173,12 @@ def _variant_for(block: Block, wanted: set[int]) -> Variant:
     return known[-1]
 
 
+def _new_launch(block: Block, variant: Variant) -> Any:
+    if block.devices is None:
+        return Launch(block, variant)
+    return import_module("undertow.runtime.devices").DeviceLaunch(block, variant)
+
+
 NOTHING = object()
 # By the block and the reference count of each of its results. Changing a setting empties this.
 LAUNCHES: dict[tuple[Any, ...], Any] = {}
@@ -184,5 +191,5 @@ def choose(key: tuple[Any, ...]) -> Any:
     if not wanted:
         return remember(LAUNCHES, key, NOTHING, MAX_LAUNCHES)
     shared = block, _variant_for(block, wanted)
-    launch = LAUNCHES.get(shared) or remember(LAUNCHES, shared, Launch(*shared), MAX_LAUNCHES)
+    launch = LAUNCHES.get(shared) or remember(LAUNCHES, shared, _new_launch(*shared), MAX_LAUNCHES)
     return remember(LAUNCHES, key, launch, MAX_LAUNCHES)

@@ -16,7 +16,7 @@ from undertow.ir.generalise import named_sizes, size_name
 from undertow.ir.rewrite import copy_node, inline, resized, resizer
 from undertow.ir.sizes import symbol, symbols_of
 from undertow.runtime.launches import UNWANTED
-from undertow.runtime.programs import Block, Program, bytes_of, program_of
+from undertow.runtime.programs import Block, Devices, Program, bytes_of, program_of
 
 MAX_RUNS = 8
 _MAX_NODES = 1000
@@ -59,6 +59,8 @@ def _worth_merging(blocks: tuple[Block, ...]) -> bool:
     graphs = [block.program.graph for block in blocks]
     if sum(len(graph.nodes) for graph in graphs) > _MAX_NODES or any(graph.effects() for graph in graphs):
         return False
+    if any(block.devices for block in blocks):  # there, every seam is a launch
+        return all(block.devices for block in blocks)
     return sum(map(_has_large_value, blocks)) > 1
 
 
@@ -99,7 +101,17 @@ def _block(blocks: tuple[Block, ...], wiring: _Wiring) -> Block:
     if key not in _programs:
         graph = _joined(blocks, wiring, first_symbols, len(sizes))
         remember(_programs, key, program_of(graph, len(sizes)), _MAX_CACHED)
-    return Block(_programs[key], tuple(sizes))
+    return Block(_programs[key], tuple(sizes), _devices(blocks, wiring))
+
+
+def _devices(blocks: tuple[Block, ...], wiring: _Wiring) -> Devices | None:
+    each = [block.devices for block in blocks if block.devices]
+    if not each:
+        return None
+    inputs = dict(zip(wiring.sources, (device for devices in each for device in devices.inputs)))
+    results = [device for devices in each for device in devices.outputs]
+    outside = tuple(device for source, device in inputs.items() if source >= 0)
+    return Devices(outside, tuple(results[number] for number in wiring.wanted))
 
 
 def _symbols(blocks: tuple[Block, ...], wiring: _Wiring, first_symbols: list[int], count: int) -> list[dict[str, Dim]]:

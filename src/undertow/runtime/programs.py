@@ -7,9 +7,10 @@ binds a block to values; see `queue`.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
+from undertow.backends.holder import HOST
 from undertow.bounded import remember
 from undertow.ir import Graph, Type
 from undertow.ir.generalise import generalise, named_sizes
@@ -35,16 +36,33 @@ class Program:
         self.derived: dict[Hashable, Any] = {}
 
 
+class Devices(NamedTuple):
+    """Where each input and each output of a block belongs."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+def devices_of(inputs: Iterable[str], outputs: Iterable[str]) -> Devices | None:
+    """None if all are on the host."""
+    devices = Devices(tuple(inputs), tuple(outputs))
+    return None if {HOST}.issuperset(devices.inputs + devices.outputs) else devices
+
+
 class Block:
-    """A program with a value for each of its symbols."""
+    """A program with a value for each of its symbols, and with `devices` unless it is wholly on the host."""
 
-    __slots__ = ("program", "sizes")
+    __slots__ = ("devices", "program", "sizes")
 
-    def __init__(self, program: Program, sizes: tuple[int, ...]) -> None:
+    def __init__(self, program: Program, sizes: tuple[int, ...], devices: Devices | None = None) -> None:
+        self.devices = devices
         self.program = program
         self.sizes = sizes
         seen = sizes if program.steady_sizes is None else program.steady_sizes
         program.steady_sizes = tuple(old if old == new else None for old, new in zip(seen, sizes, strict=True))
+
+    def output_devices(self) -> tuple[str, ...]:
+        return self.devices.outputs if self.devices else (HOST,) * len(self.program.graph.outputs)
 
     def concrete(self, graph: Graph | None = None) -> Graph:
         """The program's graph, or another in the same symbols, at this block's sizes."""
@@ -59,11 +77,14 @@ _programs: dict[Hashable, Program] = {}
 
 
 def program_of(graph: Graph, symbols: int) -> Program:
-    """The one program for the structure of `graph`, whose runs give values to `symbols` symbols."""
-    key = symbols, graph.key()
+    """The one program for the structure and source lines of `graph`, whose runs give values to `symbols` symbols.
+
+    The lines are in the key so that reports name the right ones. Machine code is shared whatever they are.
+    """
+    key = symbols, graph.key(), tuple([node.source for node in graph.nodes])
     return _programs.get(key) or remember(_programs, key, Program(graph), MAX_PROGRAMS)
 
 
-def block_of(concrete: Graph) -> Block:
+def block_of(concrete: Graph, devices: Devices | None = None) -> Block:
     graph, sizes = generalise(concrete)
-    return Block(program_of(graph, len(sizes)), sizes)
+    return Block(program_of(graph, len(sizes)), sizes, devices)

@@ -16,6 +16,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from undertow import observing
+from undertow.backends.holder import Resident
 from undertow.errors import FailedRunError
 from undertow.runtime import launches, merging
 from undertow.runtime.launches import LAUNCHES
@@ -24,6 +26,7 @@ Run: TypeAlias = list[Any]
 
 MAX_RUNS = 512
 MAX_HELD_BYTES = 64 << 20
+_ARRAYS = (np.ndarray, Resident)
 
 # Guards the queue, the trie and the caches of programs.
 LOCK = threading.RLock()
@@ -48,16 +51,19 @@ def flush() -> None:
         runs: list[Any] = PENDING[:]
         del PENDING[: len(runs)]  # another thread may append meanwhile
         try:
-            if 1 < len(runs) <= merging.MAX_RUNS:
-                runs[:] = merging.merged(runs) or runs
-            _choose_launches(runs)
-            _launch(runs)
+            prepare(runs)
+            (_launch if observing.current is None else _launch_observed)(runs)
         except BaseException:
             PENDING[:0] = filter(None, runs)
             raise
 
 
-def _choose_launches(runs: list[Any]) -> None:
+def prepare(runs: list[Any]) -> None:
+    """Merge the runs if that pays, give each its launch, and put None in place of those that nobody wants."""
+    if 1 < len(runs) <= merging.MAX_RUNS and (together := merging.merged(runs)):
+        if observing.current is not None:
+            observing.current.merged(runs, together[0])
+        runs[:] = together
     # Last first: a run that nobody wants lets go of its inputs, which may leave earlier runs unwanted too.
     for position in range(len(runs) - 1, -1, -1):
         run = runs[position]
@@ -79,9 +85,24 @@ def _launch(runs: list[Any]) -> None:
             _interpret(runs, position)
 
 
+def _launch_observed(runs: list[Any]) -> None:
+    """As `_launch`, one run at a time."""
+    observer = observing.current
+    assert observer is not None
+    for position in range(len(runs)):
+        if runs[position] is not None:
+            observer.starting(runs[position], runs[position][4].is_native())
+            alone, runs[position] = [runs[position]], None
+            try:
+                _launch(alone)
+            finally:
+                runs[position] = alone[0]
+                observer.finished()
+
+
 def _obstacles(run: Run) -> list[Any]:
     """What stands in the place of any input's array: None after a failed run, or a marker of the recorder's."""
-    return [holder.data for holder in run[1] if type(holder.data) is not np.ndarray]
+    return [holder.data for holder in run[1] if not isinstance(holder.data, _ARRAYS)]
 
 
 def _interpret(runs: list[Any], position: int) -> None:

@@ -39,7 +39,7 @@ def _relabelled(value: Value, shape: tuple[int, ...], data: Batch | None) -> Val
     new.data = data
     new.run = value.run
     new.slot = value.slot
-    new.signature = signature_of(shape, value.signature.dtype, value.signature.levels)
+    new.signature = signature_of(shape, value.signature.dtype, value.signature.levels, value.signature.device)
     return new
 
 
@@ -104,7 +104,12 @@ class Batching:
         key = batched, self.count
         if key not in ending.derived:
             graph, outputs = batch(ending.block.concrete(), batched, self.count)
-            remember(ending.derived, key, (Ending(block_of(graph), ending.input_levels), outputs), _MAX_VARIANTS)
+            remember(
+                ending.derived,
+                key,
+                (Ending(block_of(graph, ending.block.devices), ending.input_levels), outputs),
+                _MAX_VARIANTS,
+            )
         ending, outputs = ending.derived[key]
         twins = results[:]
         for slot, value in enumerate(results):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import settings
 from undertow.bounded import remember
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK
@@ -34,11 +35,15 @@ def adopt(array: np.ndarray) -> Value:
         return copied(array)
     if queue.hold(array.nbytes):
         recorder.flush()
-    return concrete(array)
+    return concrete(array, 0, settings.current.device)
 
 
 def copied(array: np.ndarray) -> Value:
     return adopt(np.array(array, array.dtype.newbyteorder("="), order="C"))
+
+
+def forget() -> None:
+    _recent.clear()
 
 
 def borrow(array: np.ndarray) -> Value:

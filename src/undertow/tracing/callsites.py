@@ -26,7 +26,10 @@ def user_frame() -> FrameType:
 
 
 def user_line() -> Source:
-    frame = user_frame()
+    """The innermost line that is the user's own, and not a layer's either."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back is not None:
+        frame = frame.f_back
     return Source(frame.f_code.co_filename, frame.f_lineno)
 
 

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from undertow import observing
 from undertow.primitives.elementwise import stop_gradient
 from undertow.runtime.queue import LOCK
 from undertow.tracing import loans, segments, tape
 from undertow.tracing.batches import Pullback
-from undertow.tracing.recorder import ACTIVE_LEVELS, THREAD, live_levels, read, record, record1
+from undertow.tracing.recorder import ACTIVE_LEVELS, THREAD, computed, live_levels, record, record1
 from undertow.tracing.trie import Ending, with_levels
 from undertow.tracing.values import Value, concrete, next_token
 
@@ -57,7 +58,7 @@ class Level:
         """Copies of `values`, which are inexact, that depend on this level as well as on their own."""
         if values and (THREAD.recorder.batching or any(map(live_levels, values))):
             return _marked(values, self.bit)
-        return [loans.share(value, concrete(read(value), self.bit)) for value in values]
+        return [_renamed(value, self.bit) for value in values]
 
     def untrack(self, values: Sequence[Value]) -> Sequence[Value]:
         """Copies of `values` that depend on their other levels alone."""
@@ -78,12 +79,14 @@ class Level:
         if rule is None:
             return
         origins = tuple(map(tape.origin, rule.pick_tracked(inputs)))
-        if self.repeatable is not None and (graph := segments.repeatable_graph(ending)):
+        if self.repeatable is not None and (op := segments.repeatable_op(ending)):
             held = [tape.origin(value) if value.run in self.repeatable else value for value in inputs]
-            self.tape.append(segments.Repeatable(graph, held, rule, token, origins, scalars))
+            self.tape.append(segments.Repeatable(op, held, rule, token, origins, scalars))
             self.repeatable.add(token)
         else:
             self.tape.append((rule, token, origins, rule.pick_saved(inputs + results), scalars))
+            if observing.current is not None:
+                observing.current.taped(token, self.tape[-1][3])
 
     def entries(self, last_use: bool = False) -> Iterable[tape.Entry]:
         """The tape, last entry first. On its `last_use` it frees saved values as it goes."""
@@ -134,6 +137,11 @@ def innermost(values: Iterable[Value]) -> Level | None:
     return None
 
 
+def _renamed(value: Value, levels: int) -> Value:
+    """A new value with the data of `value`, that depends on these levels and on nothing before."""
+    return loans.share(value, concrete(computed(value), levels, value.signature.device))
+
+
 def _marked(values: Sequence[Value], added: int, removed: int = 0) -> Sequence[Value]:
     """`values` as the only results of one run, with their levels changed."""
     recorder = THREAD.recorder
@@ -176,7 +184,7 @@ def _opaque(
         results = list(map(level.tied, results))
     bits = sum(level.bit for level in levels)
     if len(results) == 1 and type(results[0].data) is np.ndarray and not live_levels(results[0]):
-        results = [loans.share(results[0], concrete(results[0].data, bits))]
+        results = [_renamed(results[0], bits)]
     else:
         results = _marked(results, bits)
     for level in reversed(crossed):

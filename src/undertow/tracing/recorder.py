@@ -14,7 +14,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from undertow import observing
+from undertow.backends.holder import Resident
 from undertow.errors import BatchingError, GradientError
+from undertow.primitives.elementwise import identity
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing import trie
@@ -131,7 +134,7 @@ class Recorder:
                     "A value that another thread is differentiating was used here, where its gradient would be lost. "
                     "Keep the work of one transform in one thread, or pass ut.stop_gradient(x)."
                 )
-            return signature_of(signature.shape, signature.dtype, levels)
+            return signature_of(signature.shape, signature.dtype, levels, signature.device)
         return signature
 
     def roll_back(self) -> None:
@@ -147,7 +150,7 @@ class Recorder:
         self.roll_back()
         root = self.step.cuts.get(key)
         if root is not None:
-            self.close()
+            self.close("loop")
             self.step = root
         return self.record(key[0], operands)
 
@@ -184,7 +187,7 @@ class Recorder:
             raise
         return results[-1] if step.signature else tuple(results[step.slot :])
 
-    def close(self) -> None:
+    def close(self, reason: observing.Reason = "transform") -> None:
         """End the open block."""
         step, results = self.step, self.results
         if not results:
@@ -199,9 +202,13 @@ class Recorder:
                     level.note(ending, token, inputs, scalars, results)
                 else:
                     ending, inputs, results = level.rewritten(ending, inputs, results)
-            PENDING.append([ending.block, inputs, scalars, results, None])
+            run = [ending.block, inputs, scalars, results, None]
+            if observing.current is not None:
+                is_long = reason == "loop" and len(step.path()) >= trie.MAX_BLOCK
+                observing.current.closed(run, "long" if is_long else reason)
+            PENDING.append(run)
         if len(PENDING) > MAX_RUNS:
-            del inputs, results
+            del inputs, results, run
             queue.flush()
 
 
@@ -229,7 +236,7 @@ class _PerThread(threading.local):
         self.recorder = Recorder()
         with LOCK:
             for ended in [recorder for recorder in _RECORDERS if not recorder.thread.is_alive()]:
-                ended.close()
+                ended.close("flush")
                 _RECORDERS.remove(ended)
             _RECORDERS.append(self.recorder)
 
@@ -323,20 +330,33 @@ def live_levels(value: Value) -> int:
 
 def flush() -> None:
     """Compute everything that this thread has recorded."""
-    THREAD.recorder.close()
+    THREAD.recorder.close("flush")
     queue.flush()
 
 
-def read(value: Value) -> np.ndarray:
-    """The array of a value, computed now if need be. The caller must not write to it."""
+def computed(value: Value, reason: observing.Reason = "transform") -> np.ndarray | Resident:
+    """The data of a value, wherever it lies, computed now if need be."""
     if value.data is None:
-        THREAD.recorder.close()
+        THREAD.recorder.close(reason)
         if len(_RECORDERS) > 1:
             _queue_maker(value)
         queue.flush()
-    if type(value.data) is not np.ndarray:
-        raise value.data.refusal() if type(value.data) is Batch else queue.failure()
-    return value.data
+    if type(value.data) is np.ndarray or isinstance(value.data, Resident):
+        return value.data
+    raise value.data.refusal() if type(value.data) is Batch else queue.failure()
+
+
+def read(value: Value) -> np.ndarray:
+    """The array of a value, on the host. The caller must not write to it."""
+    if value.data is None and observing.current is not None:
+        observing.current.read(value)
+    data = computed(value, "read")
+    return data if isinstance(data, np.ndarray) else data.downloaded()
+
+
+def moved(value: Value, device: str) -> Value:
+    """`value` on a device. Its gradient comes back to where it is now."""
+    return value if value.signature.device == device else record1((trie.placed, (device,), identity), value)
 
 
 def _before_fork() -> None:

@@ -9,18 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from undertow.ir import Graph
 from undertow.tracing import tape
 from undertow.tracing.recorder import THREAD, record
 from undertow.tracing.tape import Entry, Origin, Rule
-from undertow.tracing.trie import Ending
+from undertow.tracing.trie import Ending, Op
 from undertow.tracing.values import Value
 
 
 class Repeatable(NamedTuple):
     """A taped run. An input that an earlier such run made is held by its origin alone."""
 
-    graph: Graph
+    op: Op
     inputs: list[Value | Origin]
     rule: Rule
     token: int
@@ -30,16 +29,16 @@ class Repeatable(NamedTuple):
     def repeat(self, known: dict[Origin, Value]) -> list[Value]:
         """Record the run again and enter its results in `known`. Returns its inputs and results."""
         inputs = [source if isinstance(source, Value) else known[source] for source in self.inputs]
-        results = record((tape.whole_graph, self.graph), *inputs, *self.scalars)
+        results = record(self.op, *inputs, *self.scalars)
         THREAD.recorder.close()
         known.update(((self.token, slot), value) for slot, value in enumerate(results))
         return [*inputs, *results]
 
 
-def repeatable_graph(ending: Ending) -> Graph | None:
+def repeatable_op(ending: Ending) -> Op | None:
     """None if the block has effects, which must happen once."""
     if Repeatable not in ending.derived:
-        ending.derived[Repeatable] = None if ending.block.program.graph.effects() else ending.block.concrete()
+        ending.derived[Repeatable] = None if ending.block.program.graph.effects() else tape.op_of(ending.block)
     return ending.derived[Repeatable]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.backends.holder import HOST
 from undertow.tracing import lenses
 from undertow.tracing.array import View
 from undertow.tracing.recorder import THREAD, read
@@ -34,7 +35,7 @@ def shared_value(view: View) -> Value:
     """The value of a view, in its base's memory if it is one dense run of that and no transform is under way."""
     if THREAD.recorder.levels or not all(op in (lenses.index, lenses.reshape) for (op, _), _ in view._lenses):
         return view._value
-    if not view.size or not view._skeleton().flags.c_contiguous:
+    if view._base._value.signature.device != HOST or not view.size or not view._skeleton().flags.c_contiguous:
         return view._value
     # What the view derived when it was made need not be computed after all, nor kept if it has been.
     unwanted = Value()

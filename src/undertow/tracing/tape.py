@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
+from undertow import observing
 from undertow.autodiff.expand import Backward, dependents, expand
 from undertow.autodiff.saving import choose_saved
 from undertow.ir import Graph, Var
@@ -20,10 +21,10 @@ from undertow.ir.rewrite import copy_node, inline
 from undertow.ir.sizes import evaluate_shape
 from undertow.primitives.elementwise import add
 from undertow.runtime import queue
-from undertow.runtime.programs import Block, Program, program_of
+from undertow.runtime.programs import Block, Devices, Program, devices_of, program_of
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing.recorder import THREAD, live_levels, record, record2
-from undertow.tracing.trie import Ending
+from undertow.tracing.trie import Ending, Op, placed
 from undertow.tracing.values import Value, next_token, signature_of
 
 Origin: TypeAlias = tuple[int, int]
@@ -68,11 +69,11 @@ class _Differentiated:
 class Rule:
     """How one block is taped at one level, and its backward block for each pattern of cotangents."""
 
-    __slots__ = ("_differentiated", "_sizes", "pick_saved", "pick_tracked", "plans")
+    __slots__ = ("_differentiated", "_forward", "pick_saved", "pick_tracked", "plans")
 
-    def __init__(self, differentiated: _Differentiated, sizes: tuple[int, ...]) -> None:
+    def __init__(self, differentiated: _Differentiated, forward: Block) -> None:
         self._differentiated = differentiated
-        self._sizes = sizes
+        self._forward = forward
         self.pick_tracked = _picker(differentiated.tracked)
         self.pick_saved = _picker(differentiated.saved_positions)
         self.plans: dict[tuple[Any, ...], _Plan] = {}
@@ -82,30 +83,40 @@ class Rule:
         ordered = tuple(sorted(seeded))
         with LOCK:
             backward = self._differentiated.backward(ordered, tuple(i for i, total in enumerate(carried) if total))
-            block = Block(program_of(backward.graph, len(self._sizes)), self._sizes)
+            sizes = self._forward.sizes
+            block = Block(program_of(backward.graph, len(sizes)), sizes, self._devices(ordered, backward))
         first = len(self._differentiated.saved)
         moved = {first + index: first + seeded.index(slot) for index, slot in enumerate(ordered)}
         return _Plan(block, [moved.get(pick, pick) for pick in backward.picks], backward.reaches)
+
+    def _devices(self, seeded: tuple[int, ...], backward: Backward) -> Devices | None:
+        """A cotangent belongs where its value does."""
+        if self._forward.devices is None:
+            return None
+        inputs, outputs = self._forward.devices
+        tracked = self.pick_tracked(inputs)
+        offered = [*self.pick_saved(inputs + outputs), *(outputs[slot] for slot in seeded), *tracked]
+        return devices_of((offered[pick] for pick in backward.picks), (tracked[i] for i in backward.reaches))
 
 
 class _Plan:
     """A backward block, the choice of its inputs from saved values, seeds and totals, and where its results go."""
 
-    __slots__ = ("_graph", "block", "pick", "results")
+    __slots__ = ("_op", "block", "pick", "results")
 
     def __init__(self, block: Block, picks: Sequence[int], reaches: Sequence[int]) -> None:
         sizes = named_sizes(block.sizes)
         self.block = block
         self.pick = _picker(picks)
         self.results = [
-            (tracked, signature_of(evaluate_shape(var.shape, sizes), var.dtype))
-            for tracked, var in zip(reaches, block.program.graph.outputs)
+            (tracked, signature_of(evaluate_shape(var.shape, sizes), var.dtype, 0, device))
+            for tracked, var, device in zip(reaches, block.program.graph.outputs, block.output_devices())
         ]
-        self._graph: Graph | None = None
+        self._op: Op | None = None
 
-    def graph(self) -> Graph:
-        self._graph = self._graph or self.block.concrete()
-        return self._graph
+    def op(self) -> Op:
+        self._op = self._op or op_of(self.block)
+        return self._op
 
 
 def rule_for(ending: Ending, bit: int) -> Rule | None:
@@ -118,12 +129,17 @@ def rule_for(ending: Ending, bit: int) -> Rule | None:
         if key not in program.derived:
             program.derived[key] = _Differentiated(program, tracked)
     differentiated = program.derived[key]
-    return Rule(differentiated, ending.block.sizes) if differentiated.has_gradient else None
+    return Rule(differentiated, ending.block) if differentiated.has_gradient else None
 
 
 def whole_graph(graph: Graph, *arguments: Var) -> tuple[Var, ...]:
     """The op that applies a graph with concrete sizes to its inputs and then its scalars."""
     return tuple(inline(graph, arguments, lambda node, operands: copy_node(node, operands).results)[0])
+
+
+def op_of(block: Block) -> Op:
+    """An op that does what a block does. Each is a new edge of the trie, so keep it."""
+    return placed, block.output_devices(), (whole_graph, block.concrete())
 
 
 def used_up(tape: list[Entry]) -> Iterator[Entry]:
@@ -159,7 +175,7 @@ def pull_back(
         inputs = list(plan.pick([*saved, *cotangents.values(), *carried]))
         if recorder.levels and (recorder.batching or any(map(live_levels, inputs))):
             # An outer level is to differentiate or batch this run, so it is recorded like any other.
-            totals = record((whole_graph, plan.graph()), *inputs, *scalars) if plan.results else ()
+            totals = record(plan.op(), *inputs, *scalars) if plan.results else ()
             recorder.close()
             for (tracked, _), total in zip(plan.results, totals):
                 run, slot = origins[tracked]
@@ -176,9 +192,12 @@ def pull_back(
             total.slot = len(results)
             total.signature = signature
             results.append(total)
-        PENDING.append([plan.block, inputs, scalars, results, None])
+        queued = [plan.block, inputs, scalars, results, None]
+        if observing.current is not None:
+            observing.current.pulled(queued, token)
+        PENDING.append(queued)
         if len(PENDING) > MAX_RUNS:
-            del saved, cotangents, carried, inputs
+            del saved, cotangents, carried, inputs, queued
             queue.flush()
     return [inbox[run].get(slot) for run, slot in sources]
 

@@ -15,14 +15,17 @@ An edge's key is `(op, *operands)`, with each operand as one of:
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from undertow import settings
+from undertow.backends.holder import HOST
 from undertow.ir import Graph, Type, Var, located
 from undertow.primitives.elementwise import identity
-from undertow.runtime.programs import Block, block_of
+from undertow.runtime.programs import Block, block_of, devices_of
 from undertow.tracing import callsites
 from undertow.tracing.values import Signature, signature_of
 
@@ -48,6 +51,12 @@ class Weak(Var):
 def with_levels(added: int, removed: int, *operands: Var) -> tuple[Var, ...]:
     """The op that starts or ends a dependence: its inexact results have their operands' levels, with these changes."""
     return tuple(map(identity, operands))
+
+
+def placed(devices: tuple[str, ...], op: Op, *operands: Var) -> Any:
+    """The op that is another op, with a device for each result. Otherwise results follow any operand off the host."""
+    build, *parameters = op if isinstance(op, tuple) else (op,)
+    return build(*parameters, *operands)
 
 
 class Step:
@@ -119,22 +128,31 @@ def end(step: Step) -> Ending:
     path = step.path()
     inputs = [typed for step in path for typed in step.inputs]
     scalars = [var for step in path for var in step.scalars]
-    results = [var for step in path for var, _ in step.results]
-    block = block_of(Graph.of([var for var, _ in inputs], scalars, results))
+    results = [typed for step in path for typed in step.results]
+    graph = Graph.of([var for var, _ in inputs], scalars, [var for var, _ in results])
+    block = block_of(graph, devices_of(*((signature.device for _, signature in side) for side in (inputs, results))))
     step.ending = Ending(block, [signature.levels for _, signature in inputs])
     return step.ending
 
 
 # Each block starts from the root for the user's call site, so that one program does not inherit another's cuts.
 # The key holds the id of a code object: should that be reused, the worst that follows is a poor cut.
-_ROOTS: dict[tuple[int, int], Step] = {}
+_ROOTS: dict[Hashable, Step] = {}
 _step_count = 0
 
 
 def root() -> Step:
     frame = callsites.user_frame()
-    site = id(frame.f_code), frame.f_lasti
+    site = id(frame.f_code), frame.f_lasti, settings.current.device
     return _ROOTS.get(site) or _ROOTS.setdefault(site, Step())
+
+
+def forget() -> None:
+    """Begin a new trie. Programs and their machine code stay."""
+    global _step_count
+    _step_count = 0
+    while _ROOTS:
+        _ROOTS.popitem()[1].edges = {}  # a loop that is under way still reaches its root through a cut
 
 
 def extend(step: Step, key: Key) -> Step | None:
@@ -156,44 +174,49 @@ def extend(step: Step, key: Key) -> Step | None:
 
     levels = _levels(operands, results)
     added, removed = parameters if build is with_levels else (0, 0)
-    for var in results:
+    for var, device in zip(results, _devices(build, parameters, operands)):
         belongs = levels.get(var, 0) & ~removed | added if var.dtype.kind in "fc" else 0
-        new.results.append((var, signature_of(var.shape, var.dtype, belongs)))
+        new.results.append((var, signature_of(var.shape, var.dtype, belongs, device)))
     new.signature = new.results[0][1] if isinstance(built, Var) else None
 
     _step_count += 1
     if _step_count > MAX_STEPS:
-        _step_count = 0
-        while _ROOTS:
-            _ROOTS.popitem()[1].edges = {}  # a loop that is under way still reaches its root through a cut
+        forget()
     step.edges[key] = new
     return new
 
 
-def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, int]]:
-    """The variable and levels of each operand. Those that enter the block here are added to `new`."""
+def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, Signature | None]]:
+    """The variable and signature, None for a scalar, of each operand. Those that enter here are added to `new`."""
     results = [typed for step in path for typed in step.results]
     inputs = [typed for step in path for typed in step.inputs]
-    operands = []
+    operands: list[tuple[Var, Signature | None]] = []
     for part in parts:
         if isinstance(part, type):
             var = (Weak if part in (int, float, complex) else Var)(Type((), np.dtype(part)))
             new.scalars.append(var)
-            operands.append((var, 0))
+            operands.append((var, None))
             continue
         if isinstance(part, Signature):
             new.inputs.append((Var(Type(part.shape, part.dtype)), part))
             inputs.append(new.inputs[-1])
             part = ~(len(inputs) - 1)
-        var, signature = results[part] if part >= 0 else inputs[~part]
-        operands.append((var, signature.levels))
+        operands.append(results[part] if part >= 0 else inputs[~part])
     new.input_count += len(new.inputs)
     new.scalar_count += len(new.scalars)
     return operands
 
 
-def _levels(operands: list[tuple[Var, int]], results: list[Var]) -> dict[Var, int]:
-    levels = dict(operands)
+def _devices(build: Any, parameters: list[Any], operands: list[tuple[Var, Signature | None]]) -> Iterable[str]:
+    """The device of each result."""
+    if build is placed:
+        return parameters[0]
+    given = [signature.device for _, signature in operands if signature] or [settings.current.device]
+    return given if build is with_levels else repeat(next((device for device in given if device != HOST), HOST))
+
+
+def _levels(operands: list[tuple[Var, Signature | None]], results: list[Var]) -> dict[Var, int]:
+    levels = {var: signature.levels for var, signature in operands if signature}
     if any(levels.values()):
         for node in Graph.of(levels, (), results).nodes:
             belongs = 0

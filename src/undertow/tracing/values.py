@@ -5,9 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-import numpy as np
-
-from undertow.backends.holder import Holder
+from undertow.backends.holder import HOST, Holder
 from undertow.bounded import remember
 from undertow.ir import DType
 
@@ -22,22 +20,24 @@ class Signature:
 
     Attributes:
         levels: A bit for each transform that the value depended on differentiably when it was made.
+        device: Where the value belongs. One made from an ndarray moves there when it is first used.
     """
 
-    __slots__ = ("dtype", "inexact", "levels", "shape")
+    __slots__ = ("device", "dtype", "inexact", "levels", "shape")
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, levels: int) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DType, levels: int, device: str) -> None:
         self.shape = shape
         self.dtype = dtype
         self.levels = levels
+        self.device = device
         self.inexact = dtype.kind in "fc"
 
 
 _signatures: dict[tuple[Any, ...], Signature] = {}
 
 
-def signature_of(shape: Any, dtype: DType, levels: int = 0) -> Signature:
-    key = shape, dtype, levels
+def signature_of(shape: Any, dtype: DType, levels: int = 0, device: str = HOST) -> Signature:
+    key = shape, dtype, levels, device
     return _signatures.get(key) or remember(_signatures, key, Signature(*key), MAX_SIGNATURES)
 
 
@@ -53,11 +53,11 @@ class Value(Holder):
     signature: Signature
 
 
-def concrete(data: np.ndarray, levels: int = 0) -> Value:
+def concrete(data: Any, levels: int = 0, device: str = HOST) -> Value:
     """A value for an array that is laid out as `Holder` asks and that nothing will write to."""
     value = Value()
     value.data = data
     value.run = next_token()
     value.slot = 0
-    value.signature = signature_of(data.shape, data.dtype, levels)
+    value.signature = signature_of(data.shape, data.dtype, levels, device)
     return value

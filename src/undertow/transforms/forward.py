@@ -26,7 +26,7 @@ class Transposed:
         signatures = [taped.outputs[position].signature for position in self._reached]
 
         def backward() -> tuple[Sequence[Value], list[Value | None]]:
-            seeds = self._level.track([concrete(np.zeros(x.shape, x.dtype)) for x in signatures])
+            seeds = self._level.track([concrete(np.zeros(x.shape, x.dtype), 0, x.device) for x in signatures])
             return seeds, taped.totals(self._placed(seeds), last_use)
 
         self._level = Level()

@@ -149,7 +149,8 @@ def _differentiate(
     def there_and_back(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Taped, list[Any]]:
         """The leaves are the gradients, then the auxiliary values, then the value."""
         taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
-        seed = concrete(np.array(1, _scalar_loss(name, taped).signature.dtype))
+        loss = _scalar_loss(name, taped).signature
+        seed = concrete(np.array(1, loss.dtype), 0, loss.device)
         leaves = [*taped.pull_back([seed], last_use=True), *taped.aux_leaves, *taped.result_leaves[:with_value]]
         # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
         taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []

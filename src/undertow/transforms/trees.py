@@ -13,8 +13,9 @@ from undertow.ir import DType
 from undertow.tracing import borrowing, ops
 from undertow.tracing.array import Array, View, cell, operand, wrap
 from undertow.tracing.batches import is_batched
-from undertow.tracing.recorder import THREAD, Batch, live_levels, read, record, record1
+from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record, record1
 from undertow.tracing.sharing import shared_value
+from undertow.tracing.trie import placed
 from undertow.tracing.values import Signature, Value
 
 NAMESPACE = "undertow"
@@ -78,7 +79,7 @@ def gradient_dtype(signature: Signature) -> DType:
 
 def zeros(signature: Signature) -> Value:
     """The derivative that goes with a value on which nothing depends."""
-    return record((ops.zeros, signature.shape, gradient_dtype(signature)))
+    return record((placed, (signature.device,), (ops.zeros, signature.shape, gradient_dtype(signature))))
 
 
 def conformed(name: str, what: str, leaf: Any, signature: Signature) -> Value:
@@ -90,7 +91,7 @@ def conformed(name: str, what: str, leaf: Any, signature: Signature) -> Value:
             f"got {value.signature.shape}."
         )
     dtype = gradient_dtype(signature)
-    return value if value.signature.dtype == dtype else record1((ops.astype, dtype), value)
+    return moved(value if value.signature.dtype == dtype else record1((ops.astype, dtype), value), signature.device)
 
 
 def direction(name: str, what: str, leaf: Any, signature: Signature) -> Value:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow import observing
 from undertow.backends.cpu.runner import Entry, Header
 from undertow.compiler.loops import HostCall, Origin, Parallel, Schedule
 from undertow.ir import Graph, Kind, Var
@@ -113,9 +114,8 @@ def _prepared(call: HostCall, known: Mapping[str, int]) -> _Prepared:
     if "shape" in params:
         params["shape"] = evaluate_shape(params["shape"], known)
     layouts = [layout(var) for var in node.operands + node.results]
-    return _Prepared(
-        partial(node.primitive.reference, **params), layouts, len(node.operands), node.primitive.kind is Kind.SCATTER
-    )
+    function = observing.watched(node, partial(node.primitive.reference, **params))
+    return _Prepared(function, layouts, len(node.operands), node.primitive.kind is Kind.SCATTER)
 
 
 def _serve(calls: Sequence[_Prepared], words: bytes) -> None:
