@@ -212,6 +212,9 @@ arcsinh = smooth(np.arcsinh, lambda out, x: 1 / cosh(out))
 arccosh = smooth(np.arccosh, lambda out, x: 1 / (sinh(out) if x.dtype.kind == "c" else sqrt(x - 1) * sqrt(x + 1)))
 arctanh = smooth(np.arctanh, lambda _, x: 1 / ((1 - x) * (1 + x)))
 
+# The square of one of these is smooth where it is not, so the rule of a square goes past them.
+ROOTS = sqrt, absolute, fabs, hypot
+
 equal: Primitive = ufunc(np.equal)
 not_equal, less, less_equal = map(ufunc, (np.not_equal, np.less, np.less_equal))
 greater, greater_equal = map(ufunc, (np.greater, np.greater_equal))
