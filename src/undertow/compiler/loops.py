@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
-from undertow.ir import Dim, DType, Node, Primitive, Shape, Type
+from undertow.ir import Dim, DType, Node, Primitive, Shape, Source, Type
 from undertow.ir.sizes import estimate, product, symbol
 
 PART, FIRST, ROWS = symbol("part"), symbol("first"), symbol("rows")
@@ -63,11 +63,13 @@ class Expr:
     Attributes:
         weight: Rough machine instructions, with shared parts counted each time and loads not at all.
         cost: The same without what is equal for all elements, and so is computed outside the loops.
+        source: The user's line. Here, in a `Store` and in a `Product`, it serves reports and decides nothing.
     """
 
-    __slots__ = ("arguments", "cost", "dtype", "varies", "weight", "what")
+    __slots__ = ("arguments", "cost", "dtype", "source", "varies", "weight", "what")
 
-    def __init__(self, what: Any, dtype: DType, arguments: tuple[Expr, ...] = ()) -> None:
+    def __init__(self, what: Any, dtype: DType, arguments: tuple[Expr, ...] = (), source: Source | None = None) -> None:
+        self.source = source
         self.what = what
         self.dtype = dtype
         self.arguments = arguments
@@ -118,7 +120,7 @@ def rebuilt(roots: Sequence[Expr], change: Callable[[Access], Access | Expr]) ->
             continue
         arguments = tuple([new[argument] for argument in expr.arguments])
         key = what if isinstance(what, Access | Primitive) else what.tobytes(), expr.dtype, arguments
-        new[expr] = unique.get(key) or unique.setdefault(key, Expr(what, expr.dtype, arguments))
+        new[expr] = unique.get(key) or unique.setdefault(key, Expr(what, expr.dtype, arguments, expr.source))
     return [new[root] for root in roots]
 
 
@@ -174,6 +176,7 @@ class Store(NamedTuple):
     fold: Primitive | None = None
     onto: bool = False
     first: bool = False
+    source: Source | None = None
 
     @property
     def access(self) -> Access:
@@ -226,6 +229,7 @@ class Product:
     b: Access
     c: Access
     onto: bool
+    source: Source | None = None
 
     @property
     def reads(self) -> list[Access]:

@@ -28,7 +28,7 @@ from undertow.compiler.loops import (
 )
 from undertow.compiler.storing import Values, buffer_for, elements_in, filling
 from undertow.compiler.virtual import Virtual, combined, is_constant, windowed
-from undertow.ir import Dim, DType, Graph, Kind, Node, Primitive, Shape, Var
+from undertow.ir import Dim, Graph, Kind, Node, Shape, Var
 from undertow.ir.sizes import estimate, product, symbol
 from undertow.primitives import sources, views
 from undertow.primitives.elementwise import add
@@ -45,8 +45,8 @@ def _is_empty(var: Var) -> bool:
     return 0 in var.shape
 
 
-def _applied(primitive: Primitive, dtype: DType, *arguments: Expr) -> Expr:
-    return Expr(primitive, dtype, arguments)
+def _applied(node: Node, *arguments: Expr) -> Expr:
+    return Expr(node.primitive, node.result.dtype, arguments, node.source)
 
 
 def _added(total: Expr, part: Expr) -> Expr:
@@ -72,6 +72,7 @@ class _Lowering:
         return Schedule(self.values.inputs, self.values.scalars, self.values.outputs(), self.values.steps)
 
     def lower(self, node: Node) -> None:
+        self.values.source = node.source
         if all(map(_is_empty, node.results)) and not node.primitive.effect:
             made = [filling(buffer_for(var.type), var) for var in node.results]
         elif node.primitive in (as_reals, as_complex):
@@ -92,13 +93,11 @@ class _Lowering:
         return Virtual.whole(shape, Expr(Access(None, offset, dense_strides(shape)), dtype))
 
     def elementwise(self, node: Node) -> Virtual:
-        shape, dtype = node.result.type
+        shape = node.result.shape
         for total, term in (node.operands, node.operands[::-1]) if node.primitive is add else ():
             if term.node in self.deferred:
                 return self.accumulate(total, term.node, node)
-        return combined(
-            [self.values.broadcast(x, shape) for x in node.operands], partial(_applied, node.primitive, dtype)
-        )
+        return combined([self.values.broadcast(x, shape) for x in node.operands], partial(_applied, node))
 
     def window(self, node: Node, starts: Sequence[Var]) -> tuple[list[Any], list[int]]:
         """The start and step along every axis."""
@@ -168,9 +167,7 @@ class _Lowering:
         if self.values.live[total].as_buffer() and self.values.uses_left[total] == 1:
             value = self.contraction(product_node, onto=self.values.writable(total, node))
         else:
-            value = combined(
-                [self.values.live[total], self.contraction(product_node)], partial(_applied, add, total.dtype)
-            )
+            value = combined([self.values.live[total], self.contraction(product_node)], partial(_applied, node))
         self.values.release(product_node)
         return value
 
@@ -186,7 +183,7 @@ class _Lowering:
         a = over_all_axes(a, a.strides[-2], 0, a.strides[-1])
         b = over_all_axes(b, 0, b.strides[-1], b.strides[-2])
         c = over_all_axes(c, c.strides[-2], c.strides[-1], 0)
-        step = Product((*shape, left.shape[-1]), a, b, c, onto is not None)
+        step = Product((*shape, left.shape[-1]), a, b, c, onto is not None, node.source)
         # A batch against one matrix is a single tall product.
         for simpler in (product(shape[:-1]),), (*(dim for dim in shape[:-2] if dim != 1), shape[-2]):
             restride = restrider(step.shape, simpler + step.shape[-2:], (a, b, c))

@@ -26,7 +26,7 @@ from undertow.compiler.loops import (
     load,
 )
 from undertow.compiler.virtual import Virtual, windowed
-from undertow.ir import Graph, Node, Shape, Type, Var
+from undertow.ir import Graph, Node, Shape, Source, Type, Var
 from undertow.ir.sizes import estimate, product
 from undertow.primitives import sources, views
 from undertow.primitives.elementwise import convert
@@ -66,6 +66,7 @@ class Values:
         live: The variables that still have a use.
         steps: What has been emitted so far.
         updated: The buffers that were written in place.
+        source: The line of the node that is being lowered.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -79,6 +80,7 @@ class Values:
             buffer_for(Type((), _SCALAR_DTYPES.get(var.dtype.kind, sources.INDEX))) for var in graph.scalars
         ]
         self.updated: set[Buffer] = set()
+        self.source: Source | None = None
         self.live: dict[Var, Virtual] = {}
         for var, buffer in zip(graph.inputs + graph.scalars, self.inputs + self.scalars):
             value, dtype = filling(buffer, var), packed_type(var.type).dtype
@@ -117,6 +119,7 @@ class Values:
         return value.cost > (_REPEATABLE_IF_EXPANDING if not large else _REPEATABLE if large == 1 else 0)
 
     def emit(self, shape: Shape, store: Store) -> None:
+        store = store._replace(source=(store.is_plain and store.value.source) or self.source)
         nest = Nest(shape, [store]).reshaped(tuple(dim for dim in shape if dim != 1))
         assert nest is not None
         self.steps.append(nest)
