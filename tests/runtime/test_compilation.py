@@ -171,7 +171,7 @@ def test_a_tile_takes_no_more_memory_than_the_rows_that_there_are(monkeypatch):
 
 def test_an_array_too_large_to_address_fails_one_run_and_no_other(mode):
     x = ut.asarray(np.ones(1100))
-    huge = np.sort(np.broadcast_to(x, (1100,) * 5)[..., None] * x).sum()
+    huge = np.sort(np.broadcast_to(x, (1100,) * 5)[..., None] * x[:700]).sum()
     with pytest.raises((ValueError, MemoryError)):
         float(huge)
     assert float(np.sum(x + 1.0)) == 2200

@@ -44,6 +44,11 @@ _blocks: dict[Hashable, Block] = {}
 _is_worth_merging: dict[tuple[Block, ...], bool] = {}
 
 
+def forget() -> None:
+    for cache in _programs, _blocks, _is_worth_merging:
+        cache.clear()
+
+
 def _first_same(things: Sequence[Any]) -> tuple[int, ...]:
     identities = list(map(id, things))
     return tuple(map(identities.index, identities))

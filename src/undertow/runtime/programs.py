@@ -17,7 +17,7 @@ from undertow.ir.generalise import generalise, named_sizes
 from undertow.ir.rewrite import clone, resizer
 from undertow.ir.sizes import evaluate_shape
 
-MAX_PROGRAMS = 2048
+MAX_PROGRAMS, MAX_NODES = 2048, 100_000
 
 
 class Program:
@@ -82,7 +82,13 @@ def program_of(graph: Graph, symbols: int) -> Program:
     The lines are in the key so that reports name the right ones. Machine code is shared whatever they are.
     """
     key = symbols, graph.key(), tuple([node.source for node in graph.nodes])
-    return _programs.get(key) or remember(_programs, key, Program(graph), MAX_PROGRAMS)
+    program = _programs.get(key)
+    if program is None:
+        excess = sum(len(known.graph.nodes) for known in _programs.values()) - MAX_NODES
+        while excess > 0:
+            excess -= len(_programs.pop(next(iter(_programs))).graph.nodes)
+        program = remember(_programs, key, Program(graph), MAX_PROGRAMS)
+    return program
 
 
 def block_of(concrete: Graph, devices: Devices | None = None) -> Block:

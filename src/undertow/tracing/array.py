@@ -12,7 +12,7 @@ import numpy as np
 from undertow.ir import Primitive
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
-from undertow.tracing import borrowing, indexing, lenses, ops
+from undertow.tracing import borrowing, indexing, lenses, ops, strides
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
 from undertow.tracing.methods import Flat, Methods, fixed
@@ -302,7 +302,9 @@ class Array(Methods):
         value = base._value
         view = View()
         view._base = base if value.signature.shape or type(base) is not Array else cell(value)
-        view._lenses = (*self._lenses, lens)
+        view._lenses = chain = (*self._lenses, lens)
+        if len(chain) > strides.MAX_LENSES:
+            view._lenses = strides.shortened(chain, value.signature.shape, value.signature.dtype)
         view._derived = derived
         view._base_run = value.run
         view._base_slot = value.slot

@@ -6,29 +6,14 @@ being overwritten, but only for as long as the transform holds it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from undertow.backends.holder import HOST
 from undertow.tracing import lenses
 from undertow.tracing.array import View
 from undertow.tracing.recorder import THREAD, read
+from undertow.tracing.strides import numpy_index
 from undertow.tracing.values import Value, concrete
-
-
-def _numpy_index(layout: lenses.Layout, numbers: Sequence[int]) -> tuple[Any, ...]:
-    given = iter(numbers)
-
-    def item(kind: Any) -> Any:
-        if kind in (lenses.NEW, lenses.WHOLE, lenses.PICK):
-            return None if kind == lenses.NEW else slice(None) if kind == lenses.WHOLE else next(given)
-        count, step, start = kind
-        start = next(given) if start is None else start
-        return slice(start, start + count * step if start + count * step >= 0 else None, step)
-
-    return (*map(item, layout), ...)
 
 
 def shared_value(view: View) -> Value:
@@ -43,5 +28,5 @@ def shared_value(view: View) -> Value:
     view._derived, view._base_run = unwanted, -1
     data: np.ndarray = read(view._base._value)
     for (op, parameter), numbers in view._lenses:
-        data = data[_numpy_index(parameter, numbers)] if op is lenses.index else data.reshape(parameter)
+        data = data[numpy_index(parameter, numbers)] if op is lenses.index else data.reshape(parameter)
     return concrete(data)

@@ -24,7 +24,7 @@ from undertow.runtime import queue
 from undertow.runtime.programs import Block, Devices, Program, devices_of, program_of
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing.recorder import THREAD, live_levels, record, record2
-from undertow.tracing.trie import Ending, Op, placed
+from undertow.tracing.trie import Ending, Op, placed, weigh
 from undertow.tracing.values import Value, next_token, signature_of
 
 Origin: TypeAlias = tuple[int, int]
@@ -85,6 +85,7 @@ class Rule:
             backward = self._differentiated.backward(ordered, tuple(i for i, total in enumerate(carried) if total))
             sizes = self._forward.sizes
             block = Block(program_of(backward.graph, len(sizes)), sizes, self._devices(ordered, backward))
+            weigh(1 + len(backward.graph.nodes))
         first = len(self._differentiated.saved)
         moved = {first + index: first + seeded.index(slot) for index, slot in enumerate(ordered)}
         return _Plan(block, [moved.get(pick, pick) for pick in backward.picks], backward.reaches)

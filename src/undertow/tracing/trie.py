@@ -15,6 +15,7 @@ An edge's key is `(op, *operands)`, with each operand as one of:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable
 from itertools import repeat
 from typing import Any, TypeAlias
@@ -25,6 +26,7 @@ from undertow import settings
 from undertow.backends.holder import HOST
 from undertow.ir import Graph, Type, Var, located
 from undertow.primitives.elementwise import identity
+from undertow.runtime import launches, merging
 from undertow.runtime.programs import Block, block_of, devices_of
 from undertow.tracing import callsites
 from undertow.tracing.values import Signature, signature_of
@@ -33,8 +35,10 @@ Op: TypeAlias = Hashable
 Key: TypeAlias = tuple[Any, ...]
 Typed: TypeAlias = tuple[Var, Signature]
 
-MAX_STEPS = 50_000
+# The trie starts afresh at this weight: one for each step, and for each node of a block that hangs from it.
+MAX_WEIGHT = 250_000
 MAX_BLOCK = 256
+MAX_AXES, MAX_BYTES = 64, (1 << 63) - 1  # as in NumPy
 # A loop body shorter than this is unrolled until it is not: each block costs about as much as a dozen operations.
 MIN_LOOP = 12
 
@@ -122,6 +126,7 @@ class Ending:
         self.input_levels = input_levels
         self.rules: dict[int, Any] = {}
         self.derived: dict[Hashable, Any] = {}
+        weigh(len(block.program.graph.nodes))
 
 
 def end(step: Step) -> Ending:
@@ -138,7 +143,7 @@ def end(step: Step) -> Ending:
 # Each block starts from the root for the user's call site, so that one program does not inherit another's cuts.
 # The key holds the id of a code object: should that be reused, the worst that follows is a poor cut.
 _ROOTS: dict[Hashable, Step] = {}
-_step_count = 0
+_weight = 0
 
 
 def root() -> Step:
@@ -149,15 +154,24 @@ def root() -> Step:
 
 def forget() -> None:
     """Begin a new trie. Programs and their machine code stay."""
-    global _step_count
-    _step_count = 0
+    global _weight
+    _weight = 0
     while _ROOTS:
         _ROOTS.popitem()[1].edges = {}  # a loop that is under way still reaches its root through a cut
+    launches.LAUNCHES.clear()
+    merging.forget()
+
+
+def weigh(added: int) -> None:
+    """Count something that the trie keeps alive. Call this under the lock."""
+    global _weight
+    _weight += added
+    if _weight > MAX_WEIGHT:
+        forget()
 
 
 def extend(step: Step, key: Key) -> Step | None:
     """Add the edge for `key` and return its end, or add a cut and return None."""
-    global _step_count
     path, place = step.path(), callsites.place()
     if len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP]):
         step.cuts = {**step.cuts, key: root()}
@@ -175,15 +189,22 @@ def extend(step: Step, key: Key) -> Step | None:
     levels = _levels(operands, results)
     added, removed = parameters if build is with_levels else (0, 0)
     for var, device in zip(results, _devices(build, parameters, operands)):
+        _check_size(var)
         belongs = levels.get(var, 0) & ~removed | added if var.dtype.kind in "fc" else 0
         new.results.append((var, signature_of(var.shape, var.dtype, belongs, device)))
     new.signature = new.results[0][1] if isinstance(built, Var) else None
 
-    _step_count += 1
-    if _step_count > MAX_STEPS:
-        forget()
+    weigh(1)
     step.edges[key] = new
     return new
+
+
+def _check_size(var: Var) -> None:
+    lengths: Any = var.shape
+    if var.ndim > MAX_AXES:
+        raise ValueError(f"An array has at most {MAX_AXES} axes, and this result would have {var.ndim}. Merge some.")
+    if math.prod(filter(None, lengths)) * var.dtype.itemsize > MAX_BYTES:
+        raise ValueError(f"array is too big: {var.type} would take more than 2**63 bytes. Check the operands' shapes.")
 
 
 def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, Signature | None]]:

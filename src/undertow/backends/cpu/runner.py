@@ -129,7 +129,7 @@ def _run(module: Module) -> str:
         _read_scalar(
             _item(scalars, position).load("ptr"), letters.at(position).load(), scalar_words.at(position * SCALAR_WORDS)
         )
-    is_well = Variable(f.constant("i1", True))
+    is_well = Variable(f.call("PyErr_Occurred", "ptr").eq(0))  # a number may not fit
     with f.loop(0, output_count) as position:
         made.at(position).store(null)
         with f.when(is_well.get()):
