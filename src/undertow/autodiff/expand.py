@@ -7,7 +7,7 @@ from undertow.ir import Graph, Node, Var, located
 from undertow.ir.rewrite import clone
 from undertow.primitives.elementwise import cast
 from undertow.primitives.reductions import summed_to
-from undertow.primitives.rules import Sparse
+from undertow.primitives.rules import Bypass, Sparse
 from undertow.primitives.views import full
 
 
@@ -34,7 +34,11 @@ class _Cotangents:
     def __contains__(self, var: Var) -> bool:
         return var in self._dense or var in self._sparse
 
-    def add(self, var: Var, part: Var | Sparse) -> None:
+    def add(self, var: Var, part: Var | Sparse | Bypass) -> None:
+        if isinstance(part, Bypass):
+            for earlier, cotangent in part.cotangents:
+                self.add(earlier, cotangent)
+            return
         if isinstance(part, Sparse):
             self._sparse.setdefault(var, []).append(part)
             return

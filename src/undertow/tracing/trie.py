@@ -25,7 +25,7 @@ import numpy as np
 from undertow import settings
 from undertow.backends.holder import HOST
 from undertow.ir import Graph, Type, Var, located
-from undertow.primitives.elementwise import identity
+from undertow.primitives.elementwise import ROOTS, identity
 from undertow.runtime import launches, merging
 from undertow.runtime.programs import Block, block_of, devices_of
 from undertow.tracing import callsites
@@ -173,7 +173,8 @@ def weigh(added: int) -> None:
 def extend(step: Step, key: Key) -> Step | None:
     """Add the edge for `key` and return its end, or add a cut and return None."""
     path, place = step.path(), callsites.place()
-    if len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP]):
+    is_due = len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP])
+    if is_due and not _ends_in_root(step):
         step.cuts = {**step.cuts, key: root()}
         return None
 
@@ -205,6 +206,15 @@ def _check_size(var: Var) -> None:
         raise ValueError(f"An array has at most {MAX_AXES} axes, and this result would have {var.ndim}. Merge some.")
     if math.prod(filter(None, lengths)) * var.dtype.itemsize > MAX_BYTES:
         raise ValueError(f"array is too big: {var.type} would take more than 2**63 bytes. Check the operands' shapes.")
+
+
+def _ends_in_root(step: Step) -> bool:
+    """A square that comes next stays with its root: only the two together have the right derivatives at 0."""
+
+    def is_root(step: Step | None) -> bool:
+        return step is not None and any(var.made_by(root) for var, _ in step.results for root in ROOTS)
+
+    return is_root(step) and not is_root(step.parent)
 
 
 def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, Signature | None]]:
