@@ -4,6 +4,7 @@ from undertow import numpy
 from undertow.configuration import config
 from undertow.counters import Stats, stats
 from undertow.errors import BatchingError, CompileWarning, FailedRunError, GradientError
+from undertow.inspect.explaining import explain
 from undertow.tracing.array import Array, asarray
 from undertow.transforms.checking import check_grads
 from undertow.transforms.custom import checkpoint, custom_vjp
@@ -24,6 +25,7 @@ __all__ = [
     "checkpoint",
     "config",
     "custom_vjp",
+    "explain",
     "grad",
     "hessian",
     "hvp",

@@ -7,11 +7,14 @@ counts decide what is computed and what may be overwritten.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
 
 # Why a block ended: a value was read, the program came back to a call site, the block reached its greatest length, a
 # transform began or ended, or the queue had to be emptied.
 Reason: TypeAlias = Literal["read", "loop", "long", "transform", "flush"]
+
+_UNWATCHED = nullcontext()
 
 
 class Observer:
@@ -26,8 +29,16 @@ class Observer:
     def pulled(self, run: list[Any], token: int) -> None:
         """`run`, about to be queued, is the backward run of the one with this token."""
 
-    def read(self, value: Any) -> None:
-        """The program waits for a value that has not been computed."""
+    def reading(self) -> AbstractContextManager[None]:
+        """The context in which the program waits for a value that has not been computed."""
+        return _UNWATCHED
+
+    def calling(self, function: Any) -> AbstractContextManager[None]:
+        """The context in which a function is run at once, by NumPy, on the contents of `Array`s."""
+        return _UNWATCHED
+
+    def compiled(self, launch: Any, reason: str, seconds: float) -> None:
+        """A compilation has begun, and has taken this long on the caller's thread."""
 
     def merged(self, runs: Sequence[list[Any]], run: list[Any]) -> None:
         """`run` takes the place of `runs`."""
@@ -49,3 +60,8 @@ current: Observer | None = None
 def watched(node: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     """For a launch that is being prepared. An observer must drop the cached launches when it comes and goes."""
     return function if current is None else current.watch(node, function)
+
+
+def calling(function: Any, operands: Sequence[Any]) -> AbstractContextManager[None]:
+    """For a function that is not recorded. One with no `Array` among its operands only makes a constant."""
+    return current.calling(function) if current is not None and operands else _UNWATCHED

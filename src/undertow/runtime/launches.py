@@ -14,7 +14,7 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from undertow import settings
+from undertow import observing, settings
 from undertow.backends.holder import Holder
 from undertow.backends.interpreter import Interpreter
 from undertow.bounded import remember
@@ -27,6 +27,7 @@ from undertow.ir.rewrite import clone, resizer
 from undertow.runtime.programs import Block, Program, bytes_of
 
 if TYPE_CHECKING:
+    from undertow.compiler.loops import Schedule
     from undertow.runtime.compilation import Compilation
 
 MAX_LAUNCHES = 4096
@@ -38,6 +39,7 @@ _COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 3e-3, 2.5e-4
 _START_SECONDS = 0.15  # what loading LLVM takes. Nothing is compiled until the process has interpreted for as long.
 _HUGE_BYTES, _HUGE_BYTES_A_NODE = 192 << 20, 1 << 20  # of all the values that a run makes
 _MAX_SPECIALISATIONS = 8
+_MAX_VARIANTS = 16
 _MAX_NODES = 2500  # only joining thousands of arrays makes more, and code would be no faster at that
 
 Sizes = tuple[int | None, ...]
@@ -81,6 +83,18 @@ class Variant:
         self.compilations[constants, wide] = Compilation(graph, is_urgent)
         return self.compilations[constants, wide]
 
+    def why_compiled(self) -> str:
+        """What made the latest compilation necessary. Nothing, if it is the program's first."""
+        *earlier, (sizes, _) = self.compilations
+        if not earlier:
+            others = self.program.derived[Variant, settings.current.interpret, settings.current.threads]
+            is_first = not any(other.compilations for other in others if other is not self)
+            return "" if is_first else "other results of it were wanted"
+        freed = sorted({old for old, new in zip(earlier[-1][0], sizes) if old is not None and old != new})
+        if freed:
+            return f"a length that had always been {' or '.join(map(str, freed))} changed, and became an argument"
+        return "a float32 sum changed length, and with it the precision that it needs"
+
     def is_huge(self, sizes: Mapping[str, int]) -> bool:
         """Whether one interpreted run would take longer than compiling does, and far more memory than compiled code."""
         total = sum(bytes_of(node.result.type, sizes) for node in self.graph.nodes if node.primitive.cost)
@@ -102,9 +116,7 @@ class Launch(Holder):
         """Whether there is machine code by now. Asking may begin to compile it."""
         if self.data is not None or not self._may_compile:
             return self.data is not None
-        compilation = self._compilation = self._compilation or self.variant.compilation_for(
-            self.block.sizes, *self._survey
-        )
+        compilation = self._compilation = self._compilation or self._find_compilation()
         if compilation is None:
             return False
         if compilation.error is not None:
@@ -123,6 +135,33 @@ class Launch(Holder):
             self.data = self._plan.words
             vars(self).pop("_interpreter", None)
         return self.data is not None
+
+    def _find_compilation(self) -> Compilation | None:
+        variant, earlier, start = self.variant, len(self.variant.compilations), time.perf_counter()
+        compilation = variant.compilation_for(self.block.sizes, *self._survey)
+        if observing.current is not None and len(variant.compilations) > earlier:
+            observing.current.compiled(self, variant.why_compiled(), time.perf_counter() - start)
+        return compilation
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """What its machine code does, once there is some."""
+        return None if self.data is None else self._plan.kernel.schedule
+
+    @property
+    def error(self) -> Exception | None:
+        return self._compilation.error if self._compilation else None
+
+    def why_interpreted(self) -> str:
+        if self.error:
+            return f"compiling failed with {self.error!r}"
+        if self._compilation is None:
+            if self._may_compile:
+                return "it had not yet taken as long as compiling it would"
+            return "compiling is off" if settings.current.compile == "off" else f"it has over {_MAX_NODES} nodes"
+        if self._compilation.is_pointless:
+            return "most of its operations have no machine code"
+        return "LLVM was at work on it" if self._may_compile else "its arrays are too large for machine code"
 
     @cached_property
     def _survey(self) -> tuple[frozenset[Node], bool]:
@@ -165,6 +204,9 @@ def _variant_for(block: Block, wanted: set[int]) -> Variant:
         return bytes_of(graph.outputs[slot].type, sizes) <= _SPARE_BYTES
 
     near = [variant for variant in known if all(map(is_small, set(variant.slots) - wanted))]
+    near += known[_MAX_VARIANTS - 1 :][
+        -1:
+    ]  # from here on each takes in the last, whatever that costs, so there is an end
     for variant in near:
         if wanted.issubset(variant.slots):
             return variant

@@ -349,7 +349,8 @@ def computed(value: Value, reason: observing.Reason = "transform") -> np.ndarray
 def read(value: Value) -> np.ndarray:
     """The array of a value, on the host. The caller must not write to it."""
     if value.data is None and observing.current is not None:
-        observing.current.read(value)
+        with observing.current.reading():
+            computed(value, "read")
     data = computed(value, "read")
     return data if isinstance(data, np.ndarray) else data.downloaded()
 

@@ -1,0 +1,77 @@
+"""What is the same for every run of a launch, worked out once."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from undertow.compiler.loops import Schedule
+from undertow.inspect import memory
+from undertow.inspect.causes import of_host_call
+from undertow.ir import Graph, Kind, Node, Source, Var
+from undertow.ir.sizes import evaluate_shape
+from undertow.primitives.elementwise import identity, stop_gradient
+
+# What an operation costs however small it is, in the units of `Primitive.cost`.
+_OVERHEAD, _INTERPRETER_OVERHEAD = 8, 2000
+_PRODUCTS_FOR_ONE = 8
+
+
+class Result(NamedTuple):
+    """
+    Attributes:
+        is_passed: It has the contents of an input.
+        updates: It is an input with some of its elements written.
+    """
+
+    slot: int
+    source: Source | None
+    is_passed: bool
+    updates: bool
+
+
+class Profile(NamedTuple):
+    """
+    Attributes:
+        work: For each line, without the operations that are left to NumPy: those are timed.
+    """
+
+    work: Counter[Source | None]
+    temporaries: memory.Bytes
+    results: list[Result]
+
+
+def _work(node: Node, sizes: Mapping[str, int]) -> int:
+    def elements(var: Var) -> int:
+        return math.prod(evaluate_shape(var.shape, sizes))
+
+    kind = node.primitive.kind
+    if kind in (Kind.SOURCE, Kind.VIEW):
+        return 0
+    if kind is Kind.CONTRACTION:
+        return elements(node.result) * evaluate_shape(node.operands[0].shape, sizes)[-1] // _PRODUCTS_FOR_ONE
+    extent = {Kind.SCATTER: node.operands[1:], Kind.GATHER: node.results}.get(kind, node.operands + node.results)
+    return max(map(elements, extent)) * max(node.primitive.cost, 1)
+
+
+def _result(slot: int, output: Var) -> Result:
+    var, writer = output, None
+    while var.node is not None:
+        if var.node.primitive.kind is Kind.SCATTER:
+            writer = writer or var.node
+        elif var.node.primitive not in (identity, stop_gradient):
+            return Result(slot, (writer or var.node).source, var.node.primitive.kind is Kind.VIEW, False)
+        var = var.node.operands[0]
+    maker = writer or output.node
+    return Result(slot, maker.source if maker else None, writer is None, writer is not None)
+
+
+def profile_of(graph: Graph, slots: tuple[int, ...], sizes: Mapping[str, int], schedule: Schedule | None) -> Profile:
+    work: Counter[Source | None] = Counter()
+    for node in graph.nodes:
+        if not of_host_call(node):
+            work[node.source] += _work(node, sizes) + (_OVERHEAD if schedule else _INTERPRETER_OVERHEAD)
+    temporaries = memory.arena(schedule, sizes) if schedule else memory.interpreter_temporaries(graph, sizes)
+    return Profile(work, temporaries, list(map(_result, slots, graph.outputs)))

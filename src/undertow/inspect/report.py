@@ -1,0 +1,55 @@
+"""The report of `explain`."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from undertow.inspect import text, viewer
+from undertow.inspect.memory import Moment
+from undertow.inspect.records import Block, Finding, Line
+from undertow.ir import Source
+
+
+class Report:
+    """It is filled in when the `with` block ends. Print it, `save` it, or leave it as the last line of a notebook cell.
+
+    Attributes:
+        findings: The few things worth changing.
+        blocks: By number. Of very many, the costliest are kept; `forgotten` counts the rest.
+        seconds: By activity, without what watching took.
+        timeline: The memory of arrays, run by run.
+    """
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.lines: dict[Source, Line] = {}
+        self.blocks: dict[int, Block] = {}
+        self.forgotten = 0
+        self.seconds: dict[str, float] = {}
+        self.operations: Counter[str] = Counter()
+        self.timeline: list[Moment] = []
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that the arrays which Undertow computed took at once."""
+        return max((moment.nbytes for moment in self.timeline), default=0)
+
+    def text(self, everything: bool = False) -> str:
+        """The report as `print` shows it, or with `everything`, every line, block and kernel."""
+        return text.written(self, everything)
+
+    def html(self) -> str:
+        """The viewer, as one page that needs nothing else. It holds the lines that ran and a few around them."""
+        return viewer.page(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the viewer to a file."""
+        Path(path).write_text(self.html(), "utf-8")
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return viewer.framed(self)

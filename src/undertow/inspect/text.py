@@ -1,0 +1,138 @@
+"""A report for the terminal. The viewer shows the same sentences."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from undertow.inspect.findings import described
+from undertow.inspect.records import Block, Finding, Line
+from undertow.inspect.words import Places, code_at, counted, duration, printable, size, times
+
+if TYPE_CHECKING:
+    from undertow.inspect.report import Report
+
+_WIDTH = 116
+_LINES, _BLOCKS, _KERNELS, _EVENTS = 10, 3, 4, 3
+
+_ENDINGS = {
+    "read": "a value was read",
+    "loop": "the program came back to a call site",
+    "long": "it reached the greatest length",
+    "transform": "a transform began or ended",
+    "flush": "the queue was emptied",
+}
+
+
+def places_in(report: Report) -> Places:
+    return Places({source.file for source in report.lines})
+
+
+def totals(report: Report) -> str:
+    runs, operations = sum(block.runs for block in report.blocks.values()), report.operations.total()
+    return (
+        f"{counted(operations, 'operation')} ran, {report.operations['native'] / (operations or 1):.0%} of them as "
+        f"machine code, in {counted(runs, 'run')} of {counted(len(report.blocks), 'block')}"
+        f"{f' (and {report.forgotten:,} lesser blocks)' * bool(report.forgotten)}. "
+        f"Their arrays took at most {size(report.peak_bytes)}."
+    )
+
+
+def cost(finding: Finding, report: Report) -> str:
+    if finding.kind == "memory":
+        return size(finding.nbytes)
+    return f"{duration(finding.seconds)}, {min(finding.seconds / sum(report.seconds.values()), 1):.0%} of the time"
+
+
+def title(block: Block) -> str:
+    of = {"backward": " of ", "merged": " from "}.get(block.role, "") * bool(block.parts)
+    return f"Block {block.number}, {block.role}{of}{', '.join(map(str, block.parts))}"
+
+
+def facts(block: Block, places: Places) -> Iterator[str]:
+    if block.runs:
+        yield f"Ran {times(block.runs)} in {duration(block.run_seconds)}, {block.native_runs:,} as machine code."
+    if block.merged_runs:
+        yield f"Merged with its neighbours {times(block.merged_runs)}."
+    if not (block.runs or block.merged_runs):
+        yield "Did not run: none of its results was wanted."
+    for (reason, source), count in block.endings.most_common(_EVENTS):
+        yield f"Ended {times(count)} because {_ENDINGS[reason]}, at {places.line(source)}."
+    if block.interpreted:
+        reasons = (f"{times(count)} as {printable(reason)}" for reason, count in block.interpreted.most_common())
+        yield f"Interpreted {', and '.join(reasons)}."
+    for reason, count in block.compilations.items():
+        yield f"Compiled again {times(count)}: {reason}." if reason else f"Compiled {times(count)}."
+    if block.saved_bytes:
+        yield f"Each run saves {size(block.saved_bytes)} for its backward run, operands included."
+
+
+def events(line: Line) -> list[str]:
+    ordered = sorted(line.events.values(), key=lambda event: -event.seconds)
+    return [f"{printable(described(event))} ({duration(event.seconds)})" for event in ordered]
+
+
+def _wrapped(text: str, indent: int) -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent=" " * indent, subsequent_indent=" " * indent)
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _findings(report: Report, places: Places) -> Iterator[str]:
+    yield "\nWorth changing" if report.findings else "\nNothing stands out as worth changing."
+    for number, finding in enumerate(report.findings, 1):
+        yield f"{number:>3}. {places.line(finding.source)} ({cost(finding, report)})"
+        if code := code_at(finding.source).strip():
+            yield f"       {_shortened(code, _WIDTH - 7)}"
+        yield _wrapped(printable(finding.problem), 5)
+        yield _wrapped(finding.remedy, 5)
+
+
+def _lines(report: Report, places: Places, everything: bool) -> Iterator[str]:
+    lines = [line for line in report.lines.values() if line.operations or line.events or line.run_seconds]
+    slowest, largest = sorted(lines, key=lambda x: -x.seconds), sorted(lines, key=lambda x: -x.peak_bytes)
+    first = [finding.source for finding in report.findings] + [line.source for line in largest[:2] + slowest]
+    shown = sorted(list(dict.fromkeys(first))[: None if everything else _LINES])
+    width = max([4, *(len(places.line(source)) for source in shown)])
+    columns = "{:>11}{:>11}{:>10}{:>10}{:>10}{:>10}".format
+    yield f"\n{'Line':<{width + 2}}" + columns("operations", "recording", "running", "saved", "at peak", "in place")
+    for line in map(report.lines.__getitem__, shown):
+        figures = zip(
+            (line.operations, line.record_seconds, line.run_seconds, line.saved_bytes, line.peak_bytes, line.in_place),
+            ("{:,}".format, duration, duration, size, size, "{:,}".format),
+        )
+        row = f"  {places.line(line.source):<{width}}" + columns(*(form(x) if x else "-" for x, form in figures))
+        yield f"{row}  {_shortened(code_at(line.source).strip(), max(_WIDTH - len(row) - 2, 20))}".rstrip()
+        yield from (_wrapped(event, 6) for event in (events(line) if everything else ()))
+
+
+def _blocks(report: Report, places: Places, everything: bool) -> Iterator[str]:
+    costliest = sorted(report.blocks.values(), key=lambda block: -block.run_seconds)
+    for block in sorted(costliest[: None if everything else _BLOCKS], key=lambda block: block.number):
+        yield f"\n{title(block)}: {counted(block.operations, 'operation')} at {places.lines(block.sources)}"
+        yield _wrapped(" ".join(facts(block, places)), 2)
+        if kernels := block.kernels():
+            yield f"  Fused into {counted(len(kernels), 'kernel')}:"
+        for kernel in kernels[: None if everything else _KERNELS]:
+            where = f"{kernel.kind} over {list(kernel.shape)}{', in place' * kernel.in_place}"
+            yield _wrapped(f"{where}: {kernel.work()} ({places.lines(kernel.sources)})", 4)
+        if len(kernels) > _KERNELS and not everything:
+            yield "    ..."
+
+
+def written(report: Report, everything: bool) -> str:
+    if not report.seconds:
+        return "The report is filled in when its `with` block ends."
+    spent = ", ".join(f"{name} {duration(seconds)}" for name, seconds in report.seconds.items() if seconds)
+    parts = [_wrapped(f"{duration(sum(report.seconds.values()))}: {spent}.", 0)]
+    if not report.lines:
+        return parts[0] + "\nNothing was recorded. Undertow sees only operations on its Arrays, as under ut.grad."
+    places = places_in(report)
+    parts += [_wrapped(totals(report), 0), *_findings(report, places)]
+    parts += [*_lines(report, places, everything), *_blocks(report, places, everything)]
+    if not everything and (len(report.lines) > _LINES or len(report.blocks) > _BLOCKS):
+        parts.append("\nThese are the costliest. report.text(everything=True), or --all, gives the rest.")
+    return "\n".join(parts)
