@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from sys import getrefcount
 from typing import Any, TypeVar
 
 import numpy as np
 
+from undertow import settings
+from undertow.ir import Var
+from undertow.primitives.views import transposed
 from undertow.runtime import queue
 from undertow.runtime.launches import UNWANTED
 from undertow.runtime.queue import LOCK
@@ -56,7 +60,30 @@ def lending(function: Callable[[], T]) -> T:
 
 def lent(array: np.ndarray) -> Value | None:
     """None if the array cannot be used where it lies, or if a lock would not protect it."""
-    return None if _THREAD.loans is None else _THREAD.loans.take(array)
+    if _THREAD.loans is None:
+        return None
+    value = _THREAD.loans.take(array)
+    return value if value is None or array.flags.c_contiguous else recorder.record1(_turned, value)
+
+
+def _turned(x: Var) -> Var:
+    return transposed(x, tuple(reversed(range(x.ndim))))
+
+
+def recall(targets: Iterable[Any]) -> None:
+    """End this thread's loans of the arrays that an operation is about to write to."""
+    if _THREAD.loans is not None:
+        for target in targets:
+            if id(target) in _THREAD.loans.locked:
+                _THREAD.loans.give_back(_chain(target)[-1])
+
+
+def _chain(array: np.ndarray) -> list[np.ndarray]:
+    """An array and its bases."""
+    chain = [array]
+    while type(chain[-1].base) is np.ndarray:
+        chain.append(chain[-1].base)
+    return chain
 
 
 def is_on_loan(value: Value) -> bool:
@@ -86,10 +113,9 @@ class _Loans:
         self._unswept_bytes = 0
 
     def take(self, array: np.ndarray) -> Value | None:
-        chain = [array]
-        while type(chain[-1].base) is np.ndarray:
-            chain.append(chain[-1].base)
-        usable = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+        """A value for the array, or for its transpose if that is the one in C order."""
+        chain = _chain(array)
+        usable = array.flags.forc and array.flags.aligned and array.dtype.isnative
         if not (usable and chain[-1].flags.owndata):
             return None
         with LOCK:
@@ -100,58 +126,72 @@ class _Loans:
                     self.locked[id(link)] = link
                     _borrowers.setdefault(id(link), set()).add(self)
                     link.flags.writeable = False
-        key = array.ctypes.data, array.shape, array.dtype
+        # A view does not own its data, so no run will overwrite it or pass it on as a result.
+        view = array.view() if array.flags.c_contiguous else array.T
+        key = view.ctypes.data, view.shape, view.dtype, settings.current.device
         if key not in self._taken:
             self._unswept_bytes += array.nbytes
             if self._unswept_bytes > queue.MAX_HELD_BYTES and len(self._taken) > _FEW_LOANS:
                 self._sweep()
-            # A view does not own its data, so no run will overwrite it or pass it on as a result.
-            value = self._taken[key] = concrete(array.view())
+            value = concrete(view, 0, settings.current.device)
             self.values.append(value)
-            self.views.add(id(value.data))
+            self.views.add(id(view))
+            self._taken[key] = value
         return self._taken[key]
 
-    def _still_used(self) -> list[Value]:
+    def _keep_used(self) -> None:
+        """Forget the values that nothing else refers to, and those that have been given data of their own."""
+        keys = {id(value): key for key, value in self._taken.items()}
         self._taken = {}
         counts = list(map(getrefcount, self.values))
-        return [value for value, count in zip(self.values, counts) if count > UNWANTED]
+        self.values = [
+            value for value, count in zip(self.values, counts) if count > UNWANTED and id(value.data) in self.views
+        ]
+        self.views = {id(value.data) for value in self.values}
+        self._taken = {keys[id(value)]: value for value in self.values if id(value) in keys}
 
     def _sweep(self) -> None:
         """Let go of the arrays that nothing else refers to, such as the noise that each turn of a loop draws."""
         self._unswept_bytes = 0
         recorder.flush()
-        keys = {id(value): key for key, value in self._taken.items()}
-        self.values = self._still_used()
-        self.views = {id(value.data) for value in self.values}
-        self._taken = {keys[id(value)]: value for value in self.values if id(value) in keys}
+        self._keep_used()
         with LOCK:
             for identity, count in list(zip(self.locked, map(getrefcount, self.locked.values()))):
                 if count == UNWANTED:
                     del _borrowers[identity], self.locked[identity]
 
-    def give_back(self) -> None:
-        """Compute what uses the loans, copy those that outlive the call, and unlock."""
+    def give_back(self, owner: np.ndarray | None = None) -> None:
+        """Compute what uses the loans, copy those that are still needed, and unlock: all, or those of one owner."""
         if not self.values and not self.locked:
             return
+
+        def is_due(array: np.ndarray) -> bool:
+            return owner is None or _chain(array)[-1] is owner
+
         try:
             recorder.flush()
         finally:
-            self.values = self._still_used()
-            while self.values:
-                self.values[-1].data = self.values[-1].data.copy()
-                self.values.pop()
-            self._unlock()
+            self._keep_used()
+            # The views stay alive until they are forgotten, so that no copy gets the id of one.
+            due = [(value, value.data) for value in self.values if is_due(value.data)]
+            for value, view in due:
+                try:
+                    value.data = view.copy()
+                except MemoryError:
+                    value.data = None  # reading it raises
+            self._keep_used()
+            self.unlock(filter(is_due, self.locked.values()))
 
-    def _unlock(self) -> None:
+    def unlock(self, arrays: Iterable[np.ndarray]) -> None:
         with LOCK:
             # Owners first: a view of a read-only array cannot be made writable.
-            for array in sorted(self.locked.values(), key=lambda array: array.base is not None):
+            for array in sorted(arrays, key=lambda array: array.base is not None):
                 borrowers = _borrowers.get(id(array), set())
                 borrowers.discard(self)
                 if not borrowers:
                     _make_writable(array)
                     _borrowers.pop(id(array), None)
-            self.locked = {}
+                del self.locked[id(array)]
 
 
 def _make_writable(array: np.ndarray) -> None:
@@ -161,3 +201,15 @@ def _make_writable(array: np.ndarray) -> None:
         owner.flags.writeable = False
     else:
         array.flags.writeable = True
+
+
+def _after_fork_in_child() -> None:
+    """The other threads are gone, and will give nothing back."""
+    for loans in set().union(*_borrowers.values()) - {_THREAD.loans}:
+        for value in loans.values:
+            value.data = None
+        loans.unlock(loans.locked.values())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)
