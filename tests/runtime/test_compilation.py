@@ -10,7 +10,7 @@ import pytest
 import undertow as ut
 from undertow.backends.cpu import linker
 from undertow.backends.cpu.runner import Header
-from undertow.runtime import compilation, disk
+from undertow.runtime import background, compilation, disk
 
 PROGRAM = """
 import numpy as np, undertow as ut
@@ -84,7 +84,7 @@ def test_a_block_that_recurs_is_compiled_in_the_background():
         native = ut.stats().native_ops
         for _ in range(10_000):
             total = float(np.sum(np.tanh(x) * np.exp(x) - x))
-            compilation.finish()
+            background.finish()
             if ut.stats().native_ops > native:
                 break
     assert ut.stats().native_ops > native

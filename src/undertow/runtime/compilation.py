@@ -5,12 +5,12 @@ LLVM runs without the GIL, so the program goes on meanwhile. Python in the backg
 
 from __future__ import annotations
 
-import atexit
+import operator
 import os
-import threading
-from collections import deque
+import traceback
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from undertow import settings
@@ -23,20 +23,13 @@ from undertow.compiler.loops import Parallel, Schedule
 from undertow.compiler.pipeline import schedule_of
 from undertow.counters import COUNTERS
 from undertow.ir import Graph
-from undertow.runtime import disk, queue
+from undertow.runtime import background, disk
 from undertow.runtime.launches import LAUNCHES
 
 _MAX_LIBRARIES = 1024
 
-# Held for the whole of a job. A fork and the exit wait for it, since llvmlite has a process-wide lock of its own.
-_BUSY = threading.RLock()
-_jobs: deque[Callable[[], None]] = deque()
-_thread: threading.Thread | None = None
-_wake = threading.Event()
-_is_exiting = False
-
 _support: Support | None = None
-_libraries: dict[str, Any] = {}
+_libraries: dict[str, linker.Library] = {}
 
 
 class Compilation:
@@ -50,28 +43,31 @@ class Compilation:
         self.kernel: Kernel | None = None
         self.error: Exception | None = None
         self.is_reported = self.is_pointless = False
-        current = settings.current
+        _load_llvm()
+        self._begin(graph, settings.current, partial(background.submit, wait=is_urgent))
+        if isinstance(self.error, RecursionError):
+            # The caller's own recursion may have left the passes no room.
+            self.error = None
+            background.submit(partial(self._begin, graph, settings.current, operator.call), wait=True)
+
+    def _begin(self, graph: Graph, current: settings.Settings, run: Callable[[Callable[[], None]], None]) -> None:
         try:
             schedule = schedule_of(graph, is_native, current.interpret, current.threads)
             emitted = blocks.emit(schedule, target.host())
         except Exception as error:
-            self.error = error
+            self.error = _detached(error)
             return
-        job = partial(self._finish, graph, schedule, emitted, current)
         if 2 * len(emitted.host_calls) > graph.operations() and not current.interpret:
             self.is_pointless = True
-        elif is_urgent:
-            with _BUSY:
-                job()
         else:
-            _submit(job)
+            run(partial(self._finish, graph, schedule, emitted, current))
 
     def _finish(self, graph: Graph, schedule: Schedule, emitted: blocks.Emitted, current: settings.Settings) -> None:
         try:
             library = _library(emitted, current)
             self.kernel = Kernel(graph, schedule, emitted.host_calls, library[blocks.ENTRY], library)
         except Exception as error:
-            self.error = error
+            self.error = _detached(error)
 
     def plan(self, sizes: Sequence[int], slots: Sequence[int]) -> Plan:
         assert self.kernel is not None and _support is not None
@@ -85,13 +81,20 @@ class Compilation:
         return _support.run_queue
 
 
+def _detached(error: Exception) -> Exception:
+    """`error` with its traceback as text. The frames would keep the caller's arrays alive."""
+    error.add_note("".join(traceback.format_tb(error.__traceback__)))
+    error.__context__ = error.__cause__ = None
+    return error.with_traceback(None)
+
+
 def _key(text: str, processor: target.Target) -> str:
     return disk.key_of(text, *processor, linker.version())
 
 
-def _object_code(text: str, processor: target.Target, current: settings.Settings | None = None) -> tuple[bytes, bool]:
+def _object_code(text: str, processor: target.Target, current: settings.Settings) -> tuple[bytes, bool]:
     """The code, and whether it came from the disk."""
-    folder, key = (current or settings.current).cache_folder(), _key(text, processor)
+    folder, key = current.cache_folder(), _key(text, processor)
     code = disk.load(folder, key)
     if code is not None:
         return code, True
@@ -100,10 +103,10 @@ def _object_code(text: str, processor: target.Target, current: settings.Settings
     return code, False
 
 
-def _library(emitted: blocks.Emitted, current: settings.Settings) -> Any:
+def _library(emitted: blocks.Emitted, current: settings.Settings) -> linker.Library:
     global _support
     processor = target.host()
-    _support = _support or Support(processor, lambda text: _object_code(text, processor)[0])
+    _support = _support or Support(processor, lambda text: _object_code(text, processor, settings.current)[0])
     key = _key(emitted.text, processor)
     if key not in _libraries:
         code, is_from_disk = _object_code(emitted.text, processor, current)
@@ -113,66 +116,21 @@ def _library(emitted: blocks.Emitted, current: settings.Settings) -> Any:
     return _libraries[key]
 
 
-def _submit(job: Callable[[], None]) -> None:
-    _jobs.append(job)
-    if _thread is None:
-        _start_thread()
-    _wake.set()
+@cache
+def _load_llvm() -> None:
+    def load() -> None:
+        with suppress(Exception):  # the caller meets it again
+            target.host()
 
-
-def _start_thread() -> None:
-    global _thread, _wake
-    _wake = threading.Event()
-    _wake.set()
-    _thread = threading.Thread(target=_work, name="undertow-compiler", daemon=True)
-    _thread.start()
-
-
-def _work() -> None:
-    while _wake.wait():
-        _wake.clear()
-        finish()
-
-
-def finish() -> None:
-    """Compile all that is waiting, on this thread."""
-    while True:
-        with _BUSY:
-            if _is_exiting or not _jobs:
-                return
-            _jobs.popleft()()
-
-
-@atexit.register
-def _stop() -> None:
-    global _is_exiting
-    _is_exiting = True
-    with _BUSY:
-        pass
-
-
-def _before_fork() -> None:
-    # In this order everywhere: a flush holds the first while it waits for the second.
-    queue.LOCK.acquire()
-    _BUSY.acquire()
-
-
-def _after_fork() -> None:
-    _BUSY.release()
-    queue.LOCK.release()
+    background.submit(load, wait=True)
 
 
 def _after_fork_in_child() -> None:
-    """The child has lost the workers and the compiler's thread. It starts its own, which takes over the jobs left."""
-    global _thread
-    _thread = None
+    """The child has lost the workers. Making its plans again starts its own."""
     if _support is not None:
         _support.forget_workers()
     LAUNCHES.clear()
-    _after_fork()
-    if _jobs:
-        _start_thread()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
+    os.register_at_fork(after_in_child=_after_fork_in_child)

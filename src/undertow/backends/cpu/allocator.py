@@ -76,12 +76,16 @@ def add_allocator(module: Module, target: Target) -> None:
             # What is kept may raise the process's peak by a quarter.
             live = pool.at(_LIVE).load() + size
             peak = f.intrinsic("smax", pool.at(_PEAK).load(), live)
-            pool.at(_PEAK).store(peak)
             f.call(trim, "void", peak + (peak >> 2) - live)
-        base = f.call("malloc", "ptr", size + (_ALIGNMENT + 16))
+        fresh = Variable(f.call("malloc", "ptr", size + (_ALIGNMENT + 16)))
+        with f.when(fresh.get().eq(0)):
+            f.call(trim, "void", 0)
+            fresh.set(f.call("malloc", "ptr", size + (_ALIGNMENT + 16)))
+        base = fresh.get()
         with f.when(base.eq(0)):
             f.ret(0)
-        _adjust(f, _LIVE, f.select(size >= _KEPT_FROM, size, 0))
+        live = _adjust(f, _LIVE, f.select(size >= _KEPT_FROM, size, 0))
+        pool.at(_PEAK).store(f.intrinsic("smax", pool.at(_PEAK).load(), live))
         if "linux" in target.triple:
             # As NumPy's own allocator does: huge pages mean hundreds of times fewer faults.
             with f.when(size >= _HUGE_PAGES_FROM):

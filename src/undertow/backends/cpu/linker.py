@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
-from functools import cache
-from typing import Any
+import weakref
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 from undertow.backends.cpu.target import Target, host
 
+# A JIT keeps 9 KB for each library that it has ever loaded, and takes 120 KB itself. It goes with its last library.
+_LIBRARIES_A_JIT = 16
+
+
+class _Loaded(NamedTuple):
+    """LLVM's objects for a library. Left to the garbage collector, they would go in any order and on any thread."""
+
+    library: weakref.ref[Library]
+    tracker: Any
+    jit: Any
+
+
 _library_numbers = itertools.count()
+_loaded: dict[int, _Loaded] = {}
 
 
 @cache
@@ -57,24 +71,36 @@ def version() -> str:
     return llvmlite.__version__
 
 
-@cache
-def _jit() -> Any:
+@lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
     from llvmlite import binding
 
     _machine(host())
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def linked(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
-    """Load object code. The result maps each export to its address, and the code stays for as long as it does.
+class Library(dict[str, int]):
+    """The address of each export. The code stays for as long as this does."""
+
+
+def linked(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> Library:
+    """Load object code, and unload what is no longer used.
 
     Symbols that are not in `imports` are looked for in the process: those of the C library and of Python.
     """
     from llvmlite import binding
 
+    for number in [number for number, loaded in _loaded.items() if loaded.library() is None]:
+        _loaded[number].tracker.close()
+        del _loaded[number]
     builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
-    return builder.link(_jit(), f"undertow{next(_library_numbers)}")
+    number = next(_library_numbers)
+    jit = _jit(number // _LIBRARIES_A_JIT)
+    tracker = builder.link(jit, f"undertow{number}")
+    library = Library({name: tracker[name] for name in exports})
+    _loaded[number] = _Loaded(weakref.ref(library), tracker, jit)
+    return library

@@ -122,7 +122,7 @@ class Support:
         context[:] = [id(None), id(np.ndarray), id(capsule), *counters]
         self.run_queue = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64)(core[runner.RUN_QUEUE])
 
-    def _load(self, module: Module, imports: dict[str, int], exports: list[str]) -> Any:
+    def _load(self, module: Module, imports: dict[str, int], exports: list[str]) -> linker.Library:
         return _for_good(linker.linked(self._object_code(module.text()), imports, exports))
 
     def symbols(self, products: Iterable[str]) -> dict[str, int]:

@@ -1,0 +1,90 @@
+"""The thread that runs LLVM.
+
+Every job runs there, even one that the caller waits for. Only the main thread takes Ctrl-C, and an interrupt inside
+llvmlite can leave its process-wide lock held. For the same reason the caller's side uses no lock written in Python.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import SimpleQueue
+
+MAX_WAITING = 64
+
+# Held for the whole of a job, so that a fork and the exit can wait for it.
+_BUSY = threading.RLock()
+_jobs: deque[tuple[Callable[[], object], SimpleQueue[None]]] = deque()
+_wake: SimpleQueue[None] | None = None
+_is_exiting = False
+
+
+def submit(job: Callable[[], object], wait: bool) -> None:
+    """Have a job run, which must not raise. A caller that is far ahead of the thread waits in any case.
+
+    Once the process is exiting, jobs are dropped.
+    """
+    if _is_exiting:
+        return
+    done: SimpleQueue[None] = SimpleQueue()
+    wait = wait or len(_jobs) >= MAX_WAITING
+    (_jobs.appendleft if wait else _jobs.append)((job, done))
+    _rouse()
+    if wait:
+        done.get()
+
+
+def finish() -> None:
+    """Run all that is waiting, on this thread."""
+    while True:
+        with _BUSY:
+            if not _jobs:
+                return
+            job, done = _jobs.popleft()
+            try:
+                if not _is_exiting:
+                    job()
+            finally:
+                done.put(None)
+
+
+def _rouse() -> None:
+    global _wake
+    if _wake is None:
+        wake: SimpleQueue[None] = SimpleQueue()
+        try:
+            threading.Thread(target=_work, args=(wake,), name="undertow-compiler", daemon=True).start()
+        except RuntimeError:  # the process may have no more threads
+            finish()
+            return
+        _wake = wake
+    _wake.put(None)
+
+
+def _work(wake: SimpleQueue[None]) -> None:
+    while True:
+        wake.get()
+        finish()
+
+
+@atexit.register
+def _stop() -> None:
+    global _is_exiting
+    _is_exiting = True
+    with _BUSY:
+        pass
+
+
+def _after_fork_in_child() -> None:
+    global _wake
+    _wake = None
+    _BUSY.release()
+    if _jobs:
+        _rouse()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_BUSY.acquire, after_in_parent=_BUSY.release, after_in_child=_after_fork_in_child)
