@@ -31,16 +31,14 @@ def test_each_processor_gets_its_own_vectors(target, register):
 
 
 _ON_TARGET = """
-import numpy as np
-import random_programs
+from fuzz.search import search
 from undertow.backends.cpu import target
 
 class Chosen(target.Target):
     vector_bytes, registers = {vector_bytes}, {registers}
 
 target.host = lambda chosen=Chosen(*{names}): chosen
-for seed in range(100, 104):
-    random_programs.check(seed, [(37, 35)], np.float32 if seed % 2 else np.float64)
+assert search(seed={vector_bytes}, count=8, compiled_one_in=1).compiled
 """
 
 

@@ -1,4 +1,4 @@
-"""What the passes make of a graph. That the results are right is for `test_random_programs` and the operation table."""
+"""What the passes make of a graph. That the results are right is for `tests/fuzz` and the operation table."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,110 @@
+"""A program with all that is needed to run it again, the Hypothesis strategy for one, and its check."""
+
+import inspect
+import re
+import warnings
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
+from unittest.mock import patch
+
+from hypothesis import strategies as st
+
+import undertow as ut
+from fuzz.guards import guard_pages
+from fuzz.turns import Turn
+from fuzz.ways import NESTED, WAYS
+from fuzz.writer import GENE_BYTES, Gene, Writer
+from undertow.backends.cpu import blocks
+from undertow.compiler import lowering, tiling
+from undertow.runtime import merging, programs
+from undertow.tracing import trie
+
+# Around the widths of vectors, and the lengths that broadcast or are empty.
+_LENGTHS = (5, 3, 2, 4, 6, 7, 8, 9, 11, 13, 16, 17, 19, 24, 33, 1)
+_READS = re.compile(r"if np\.|\.item\(|\[\w+(\.real)? > ")
+
+
+@dataclass(frozen=True)
+class Case:
+    """
+    Attributes:
+        sizes: `n` and `m` for each turn.
+        modes: The settings of `compile` under which all the turns run, in order.
+        threads: With more than one, small arrays pass for large: they are merged, tiled, and kept in pieces.
+    """
+
+    source: str
+    sizes: tuple[tuple[int, int], ...] = ((5, 3), (5, 3), (9, 4))
+    dtype: str = "float64"
+    way: str = "grad"
+    modes: tuple[str, ...] = ("now", "off")
+    threads: int = 1
+
+    def __repr__(self):
+        others = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in fields(self)[1:])
+        return f'Case(\n"""\n{self.source}""",\n{others})'
+
+
+def _case(compiled_one_in, choices, genes):
+    pick = Gene(choices).pick
+    is_compiled = pick(range(compiled_one_in)) == compiled_one_in - 1
+    first = n, m = pick(_LENGTHS), pick(_LENGTHS)
+    other = pick([*_LENGTHS, 0, 150]), pick([m, m, pick(_LENGTHS)])
+    sizes = pick([(first, first), (first, other, first), (other, first, (n + 1, m)) if is_compiled else (other, first)])
+    dtype = pick(["float64"] * 4 + ["float32"])
+    way = pick(["pullback"] * 9 + ["grad"] * 6 + ["pending_pullbacks"] * 4 + [None] * 5) or pick(NESTED).__name__
+    source = Writer(genes, dict.fromkeys(sizes), dtype).source()
+    if "vmap" in way and _READS.search(source):
+        way = "grad"
+    if not is_compiled:
+        return Case(source, sizes, dtype, way, ("off",))
+    # Code is specialised on the sizes seen so far, so the order decides which of them are constants.
+    return Case(source, sizes, dtype, way, pick([("off", "now"), ("off", "now"), ("now", "off")]), pick([1, 2, 3]))
+
+
+def cases(compiled_one_in=1, least=4):
+    """Programs of `least` statements or more, less those that NumPy refuses. Some of them also run as machine code."""
+    gene = st.binary(min_size=GENE_BYTES, max_size=GENE_BYTES)
+    return st.builds(_case, st.just(compiled_one_in), gene, st.lists(gene, min_size=least, max_size=60))
+
+
+def forget_programs():
+    """Make whatever is recorded next be compiled anew."""
+    trie._ROOTS.clear()
+    programs._programs.clear()
+
+
+@contextmanager
+def _small_as_large():
+    limits = [
+        (tiling, "PARALLEL_WORK", 0),
+        (blocks, "PARALLEL_WORK", 0),
+        (tiling, "_TILE_BYTES", 1000),
+        (tiling, "_PRODUCT_ROWS", 4),
+        (lowering, "_MIN_PIECED_ELEMENTS", 0),
+        (merging, "_LARGE_BYTES", 0),
+    ]
+    with ExitStack() as stack:
+        for limit in limits:
+            stack.enter_context(patch.object(*limit))
+        yield
+
+
+def check(case):
+    """Raise `AssertionError` unless Undertow agrees with NumPy, or `Inconclusive` if NumPy cannot tell."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        warnings.simplefilter("error", ut.CompileWarning)
+        code = compile(inspect.cleandoc("\n" + case.source), "<program>", "exec")
+        is_single = case.dtype == "float32" or "single" in case.source
+        turns = [Turn(code, number, sizes, case.dtype, is_single) for number, sizes in enumerate(case.sizes)]
+        if "now" in case.modes:
+            forget_programs()
+            stack.callback(forget_programs)
+            stack.enter_context(guard_pages())
+        if case.threads > 1:
+            stack.enter_context(_small_as_large())
+        for mode in case.modes:
+            with ut.config(compile=mode, threads=case.threads):
+                for turn, found in zip(turns, WAYS[case.way](turns), strict=True):
+                    turn.judge(*found, f"compile={mode}")
