@@ -108,7 +108,7 @@ class Support:
         exports = [*allocator.ALLOCATOR, workers.PARALLEL, workers.WORKER, workers.SLEEPERS]
         exports += [runner.RUN_QUEUE, runner.CALL_HOST, runner.CONTEXT]
         self._core = core = self._load(core_module(target), _numpy_functions(), exports)
-        self._symbols = {name: core[name] for name in (workers.PARALLEL, runner.CALL_HOST)}
+        self._symbols: dict[str, Any] = {name: core[name] for name in (workers.PARALLEL, runner.CALL_HOST)}
         self._workers = 0
 
         handler = _for_good(_Handler(b"undertow", 1, None, tuple(core[name] for name in allocator.ALLOCATOR)))
