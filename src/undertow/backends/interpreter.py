@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow import observing
 from undertow.compiler.ordering import readers_first
 from undertow.ir import Graph, Kind, Node, Var
 from undertow.primitives import views
@@ -64,7 +65,7 @@ class Interpreter:
         self._outputs = [register[var] for var in graph.outputs]
         self._instructions = [
             _Instruction(
-                _function(node, overwritten),
+                observing.watched(node, _function(node, overwritten)),
                 tuple(register[var] for var in node.operands),
                 tuple(register[var] for var in node.results),
                 tuple({register[var] for var in node.operands if users[var][-1] is node and var not in outputs}),

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from undertow import observing
 from undertow.errors import GradientError
 from undertow.tracing import borrowing, levels
 from undertow.tracing.array import Array, cell, value_of, wrap
@@ -72,12 +73,13 @@ def eagerly(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any])
             result = function(*positional, **named)
         return _leaves(is_numeric, result)
 
-    if any(map(is_batched, operands)):
-        values = for_each_example(numeric_results, operands)
-        if not values:
-            read(next(filter(is_batched, operands)))  # raises: the answer differs between examples
-    else:
-        values = [borrowing.copied(np.asarray(part)) for part in numeric_results(*map(read, operands))]
+    with observing.calling(function, operands):
+        if any(map(is_batched, operands)):
+            values = for_each_example(numeric_results, operands)
+            if not values:
+                read(next(filter(is_batched, operands)))  # raises: the answer differs between examples
+        else:
+            values = [borrowing.copied(np.asarray(part)) for part in numeric_results(*map(read, operands))]
     return _replaced(is_numeric, result, _as_array, values), operands
 
 

@@ -10,6 +10,7 @@ from undertow.numpy import outputs
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.ufunc_methods import METHODS
+from undertow.tracing import loans
 from undertow.tracing.array import Array, as_array, asarray, call_ufunc
 from undertow.tracing.dispatch import TABLE
 
@@ -19,6 +20,7 @@ _NUMBERS = (int, float, complex)
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if method != "__call__":
         return METHODS[method](ufunc, *inputs, **keywords)
+    loans.recall(keywords.get("out", ()))
     if keywords.keys() == {"out"} and outputs.can_rebind(keywords["out"]):
         return _in_place(ufunc, inputs, *keywords["out"])
     return call(ufunc, *inputs, **keywords)
