@@ -27,7 +27,7 @@ def _declare(name: str, function: Callable[..., Any], infer: Callable[..., Any],
         if not all(np.isfinite(x).all() for x in operands):
             raise LinAlgError(f"{name}: an operand is not finite.")
         with warnings.catch_warnings(action="ignore"):
-            result = function(*operands)
+            result = function(*map(np.array, operands))  # older SciPy needs them writable
         if isinstance(result, np.ndarray) and result.dtype.kind == "c" and operands[0].dtype.kind != "c":
             raise LinAlgError(f"{name}: the result is complex.")
         return result

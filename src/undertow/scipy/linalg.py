@@ -10,7 +10,7 @@ import scipy.linalg as _original
 
 from undertow.ir import Primitive
 from undertow.numpy.linalg import decompositions, norms, systems
-from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known
+from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known, matrices
 from undertow.primitives import matrix_functions, solvers
 from undertow.primitives.library import mirrored
 from undertow.scipy.mirroring import Mirror
@@ -211,7 +211,7 @@ def det(a: Any, *hints: Any, **more: Any) -> Any:
 
 @_mirror
 def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
-    (a,) = floating("pinv", a)
+    (a,) = matrices("pinv", a)
     rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
     truncation = systems.Truncation(a, rtol, atol or 0.0)
     return (truncation.inverse(), truncation.kept.sum(-1)) if return_rank else truncation.inverse()

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, known, matrices
-from undertow.primitives import factorisations
+from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, is_differentiated, known, matrices
+from undertow.primitives import factorisations, ties
 from undertow.primitives.library import mirrored
 from undertow.tracing.array import Array, apply
+from undertow.tracing.batches import every_example
 from undertow.tracing.dispatch import TABLE, implements
 
 # NumPy does not export the classes of its named results.
@@ -39,56 +40,88 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-@implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def _has_ties(values: Any, with_zero: bool = False) -> bool:
+    """Whether values that are being differentiated lie so close together, or to 0, that their vectors need a nudge."""
+    if not is_differentiated(values) or not values.size:
+        return False
+    w = every_example(values._value)
+    margin = abs(w).max(-1, keepdims=True) * ties.reach(w)
+    with np.errstate(invalid="ignore"):
+        close = abs(w[..., None] - w[..., None, :]) <= margin[..., None]
+    return bool(close.sum() > w.size or (with_zero and (w <= margin).any()))
+
+
+def _eigh(a: Any, UPLO: str) -> tuple[Any, Any]:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"eigh: UPLO argument must be 'L' or 'U', got {UPLO!r}.")
     lower = UPLO.upper() == "L"
     a = apply((mirrored, lower), *matrices("eigh", a, square=True))
     w, v = call(factorisations.eigh, a, lower=lower)
-    return EighResult(checked(w, np.linalg.eigh, a), v)
+    return checked(w, np.linalg.eigh, a), v
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    w, v = _eigh(a, UPLO)
+    return EighResult(w, apply((ties.nudged, True), v, w) if _has_ties(w) else v)
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Array:
-    return eigh(a, UPLO).eigenvalues
+    return _eigh(a, UPLO)[0]
 
 
-@implements(np.linalg.eig)
-def eig(a: Any) -> Any:
+def _eig(a: Any) -> tuple[Any, Any]:
     (a,) = matrices("eig", a, square=True)
     w, v = call(factorisations.eig, a)
     values = known(checked(w, np.linalg.eig, a))
     # From version 2.5 on, NumPy's results are complex even when they could be real.
     may_be_real = a.dtype.kind != "c" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
-    if may_be_real and values is not None and not values.imag.any():
-        w, v = w.real, v.real
-    return EigResult(w, v)
+    return (w.real, v.real) if may_be_real and values is not None and not values.imag.any() else (w, v)
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    w, v = _eig(a)
+    return EigResult(w, apply((ties.nudged, False), v, w) if _has_ties(w) else v)
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Array:
-    return eig(a).eigenvalues
+    return _eig(a)[0]
+
+
+def thin_svd(a: Any) -> tuple[Any, Any, Any]:
+    """Of an operand from `matrices`. The vectors are not nudged, so no function of both them and `s` may follow."""
+    m, n = a.shape[-2:]
+    u, s, vh = call(factorisations.svd, a, form="tall" if m > n else "wide" if m < n else "square")
+    return u, checked(s, np.linalg.svdvals, a), vh
+
+
+def _general_svd(a: Any) -> tuple[Any, Any, Any]:
+    u, s, vh = thin_svd(a)
+    if not _has_ties(s, with_zero=True):
+        return u, s, vh
+    u, v = (apply((ties.nudged, True), x, s) for x in (u, hermitian_transpose(vh)))
+    u, v = (u, apply(ties.nudged_null, v, s)) if a.shape[-2] < a.shape[-1] else (apply(ties.nudged_null, u, s), v)
+    return u, s, hermitian_transpose(v)
 
 
 def _hermitian_svd(a: Any) -> tuple[Any, Any, Any]:
     w, v = eigh(a)
     order = np.argsort(abs(w))[..., ::-1]
     w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, order[..., None, :], -1)
-    return u, abs(w), hermitian_transpose(np.where(w[..., None, :] < 0, -u, u))
+    # At 0 a singular value takes the slope of the side that its vectors take.
+    return u, np.where(w < 0, -w, w), hermitian_transpose(np.where(w[..., None, :] < 0, -u, u))
 
 
 @implements(np.linalg.svd)
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     (a,) = matrices("svd", a)
-    m, n = a.shape[-2:]
-    if hermitian:
-        u, s, vh = _hermitian_svd(a)
-    else:
-        u, s, vh = call(factorisations.svd, a, form="tall" if m > n else "wide" if m < n else "square")
-        checked(s, np.linalg.svdvals, a)
     if not compute_uv:
-        return s
+        return np.sort(abs(eigvalsh(a)))[..., ::-1] if hermitian else thin_svd(a)[1]
+    m, n = a.shape[-2:]
+    u, s, vh = _hermitian_svd(a) if hermitian else _general_svd(a)
     if full_matrices and m > n:
         (u,) = call(factorisations.completed, u, a, source="columns")
     elif full_matrices and m < n:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import SlogdetResult
 
-from undertow.numpy.linalg.decompositions import svd
+from undertow.numpy.linalg.decompositions import thin_svd
 from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, known, matrices
 from undertow.primitives import solvers
 from undertow.primitives.elementwise import stop_gradient
@@ -94,7 +94,7 @@ class Truncation:
     """
 
     def __init__(self, a: Any, rtol: Any, atol: Any = 0.0) -> None:
-        u, self.s, self._vh = svd(a, full_matrices=False)
+        u, self.s, self._vh = thin_svd(a)
         self._a, self._uh = a, hermitian_transpose(u)
         self.kept = self.s > as_array(atol)[..., None] + as_array(rtol)[..., None] * self.s[..., :1]
 
