@@ -3,7 +3,7 @@
 from undertow import numpy
 from undertow.configuration import config
 from undertow.counters import Stats, stats
-from undertow.errors import BatchingError, CompileWarning, FailedRunError, GradientError
+from undertow.errors import BatchingError, CompileWarning, DeviceError, FailedRunError, GradientError
 from undertow.inspect.explaining import explain
 from undertow.tracing.array import Array, asarray
 from undertow.transforms.checking import check_grads
@@ -17,6 +17,7 @@ __all__ = [
     "Array",
     "BatchingError",
     "CompileWarning",
+    "DeviceError",
     "FailedRunError",
     "GradientError",
     "Stats",

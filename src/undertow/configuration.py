@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from undertow import settings
 from undertow.runtime import launches, queue
-from undertow.tracing import borrowing, recorder
+from undertow.tracing import borrowing, devices, recorder
 
 
 def _switch_to(new: settings.Settings) -> None:
@@ -42,8 +42,10 @@ def config(
     """
     before = settings.current
     changes = {"compile": compile, "interpret": interpret, "cache_dir": cache_dir, "threads": threads, "device": device}
+    after = settings.changed(before, changes)
+    devices.check_device(device)
     try:
-        _switch_to(settings.changed(before, changes))
+        _switch_to(after)
         yield
     finally:
         _switch_to(before)

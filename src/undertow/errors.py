@@ -15,3 +15,7 @@ class CompileWarning(RuntimeWarning):
 
 class BatchingError(TypeError):
     """One value was asked for where `vmap` has one for each example."""
+
+
+class DeviceError(RuntimeError):
+    """A device was asked for that cannot be used: there is no GPU, or a library for it is missing."""

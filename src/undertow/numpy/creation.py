@@ -17,10 +17,11 @@ from undertow.primitives import views
 from undertow.tracing import array as arrays
 from undertow.tracing.array import Array, as_array, cell, holds_array, operand
 from undertow.tracing.borrowing import copied
+from undertow.tracing.devices import DLPACK_CUDA, check_device, imported, settled
 from undertow.tracing.dispatch import implements
-from undertow.tracing.methods import check_device
 from undertow.tracing.ops import fitted
 from undertow.tracing.recorder import record
+from undertow.tracing.trie import placed
 
 
 def _checked(shape: tuple[int, ...], dtype: DType) -> None:
@@ -38,10 +39,11 @@ def _filled(shape: tuple[int, ...], dtype: DType, fill: Var) -> Var:
 
 
 def _made(op: Any, shape: Any, dtype: Any, order: Any, device: Any, *fill: Any) -> Any:
-    shape = as_shape(shape)
+    op = op[0], as_shape(shape), dtype, *op[1:]
     if device is not None:
         check_device(device)
-    made = cell(record((op[0], shape, dtype, *op[1:]), *fill))
+        op = placed, (device,), op
+    made = cell(record(op, *fill))
     return made.copy("F") if order == "F" else made
 
 
@@ -74,9 +76,10 @@ def full(
     return _made((_filled,), shape, dtype, order, device, operand(fill))
 
 
-def _like(prototype: Any, shape: Any, dtype: Any) -> tuple[Any, Any]:
+def _like(prototype: Any, shape: Any, dtype: Any, device: Any) -> tuple[Any, Any, Any]:
     x = as_array(prototype) if holds_array(prototype) else np.asarray(prototype)
-    return x.shape if shape is None else shape, x.dtype if dtype is None else dtype
+    device = x.device if device is None and isinstance(x, Array) else device
+    return x.shape if shape is None else shape, x.dtype if dtype is None else dtype, device
 
 
 def _uniform_like(function: Any, make: Callable[..., Any]) -> None:
@@ -84,7 +87,8 @@ def _uniform_like(function: Any, make: Callable[..., Any]) -> None:
     def uniform_like(
         a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None, *, device: Any = None
     ) -> Any:
-        return make(*_like(a, shape, dtype), "F" if order == "F" else "C", device=device)
+        shape, dtype, device = _like(a, shape, dtype, device)
+        return make(shape, dtype, "F" if order == "F" else "C", device=device)
 
 
 _uniform_like(np.zeros_like, zeros)
@@ -103,7 +107,7 @@ def full_like(
     *,
     device: Any = None,
 ) -> Any:
-    shape, dtype = _like(a, shape, dtype)
+    shape, dtype, device = _like(a, shape, dtype, device)
     return full(shape, fill_value, dtype, "F" if order == "F" else "C", device=device)
 
 
@@ -115,12 +119,12 @@ def asarray(
     if type(a) is np.ndarray and a.dtype == object and dtype is not None and a.size:
         a = a.tolist()
     if holds_array(a):
-        result = arrays.asarray(a, dtype)
+        result = arrays.asarray(a, dtype, device=device)
     else:
         plain = np.asarray(a, dtype)
         if plain.dtype.kind not in "biufc":
             return np.asarray(a, dtype, order, copy=copy)
-        result = cell(copied(plain))
+        result = cell(settled(copied(plain), device))
     if not isinstance(result, Array):
         return result
     if order in ("C", "F") and not result.flags[order]:
@@ -180,8 +184,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
 
 @implements(np.astype)
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    check_device(device)
-    return as_array(x).astype(dtype, copy=copy)
+    return as_array(x).to_device(device).astype(dtype, copy=copy)
 
 
 @implements(np.fromiter)
@@ -192,7 +195,13 @@ def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
     """An `Array` with the contents of any array that speaks DLPack. Only another `Array` is not copied."""
-    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), device=device, copy=copy)
+    if isinstance(x, Array):
+        return asarray(x, device=device, copy=copy)
+    if x.__dlpack_device__()[0] != DLPACK_CUDA:
+        return asarray(np.from_dlpack(x), device=device or "cpu", copy=copy)
+    if copy is False:
+        raise ValueError("from_dlpack: unable to avoid a copy, since the other library may write to its array.")
+    return cell(imported(x)).to_device(device)
 
 
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:

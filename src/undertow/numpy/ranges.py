@@ -9,7 +9,6 @@ import numpy as np
 from undertow.numpy.fallback import anywhere, eagerly
 from undertow.tracing.array import as_array, asarray, holds_array
 from undertow.tracing.dispatch import implements
-from undertow.tracing.methods import check_device
 
 
 def _operand(thing: Any) -> Any:
@@ -19,7 +18,8 @@ def _operand(thing: Any) -> Any:
 @implements(np.arange)
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, **keywords: Any) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
-    values, _ = eagerly(np.arange, (start, stop, step, dtype), {"device": keywords.get("device")})
+    values, _ = eagerly(np.arange, (start, stop, step, dtype), {})
+    values = values.to_device(keywords["device"]) if "device" in keywords else values
     if values.dtype.kind not in "fc" or not holds_array([start, step]):
         return values
     return (start + np.arange(len(values)) * step).astype(values.dtype)
@@ -37,12 +37,11 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    check_device(device)
     if num < 0:
         raise ValueError(f"linspace: the number of samples cannot be negative, got {num}.")
     start, stop = _operand(start), _operand(stop)
     exact = np.result_type(start, stop, 1.0)
-    start, stop = asarray(start, exact), asarray(stop, exact)
+    start, stop = asarray(start, exact, device=device), asarray(stop, exact, device=device)
     span, intervals = stop - start, int(num) - bool(endpoint)
     step = span / intervals if intervals > 0 else np.nan
     counts = np.arange(int(num), dtype=exact).reshape(-1, *[1] * span.ndim)

@@ -12,12 +12,12 @@ import numpy as np
 from undertow.ir import Primitive
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
-from undertow.tracing import borrowing, indexing, lenses, ops, strides
+from undertow.tracing import borrowing, devices, indexing, lenses, ops, strides
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
 from undertow.tracing.methods import Flat, Methods, fixed
 from undertow.tracing.ops import UFUNC_OPS
-from undertow.tracing.recorder import THREAD, live_levels, record, record1, record2, record_number
+from undertow.tracing.recorder import THREAD, live_levels, moved, record, record1, record2, record_number
 from undertow.tracing.trie import Op
 from undertow.tracing.values import Value
 
@@ -219,6 +219,15 @@ class Array(Methods):
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: cannot cast from {self.dtype} to {dtype} according to the rule {casting!r}.")
         return (wrap if type(self) is Array else cell)(record1((ops.astype, dtype), self._value))
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
+        """This array if it is on the device, or else a copy there, whose gradient comes back here."""
+        devices.check_device(device)
+        if stream is not None:
+            raise ValueError(f"to_device: expected no stream, got {stream!r}. Undertow uses the default stream.")
+        if device is None or device == self.device:
+            return self
+        return (wrap if type(self) is Array else cell)(moved(self._value, device))
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -439,15 +448,18 @@ def as_array(thing: Any) -> Array:
     return thing if isinstance(thing, Array) else wrap(value_of(thing))
 
 
-def asarray(thing: Any, dtype: Any = None) -> Array:
+def asarray(thing: Any, dtype: Any = None, *, device: str | None = None) -> Array:
     """An `Array` with the contents of `thing`. An ndarray is copied; an `Array` of the right dtype is not.
+
+    `device` is "cpu" or "cuda". By default an `Array` stays where it is, and anything else goes to the configured one.
 
     >>> asarray([1, 2]) * 0.5
     Array([0.5, 1. ], dtype=float64)
     """
+    devices.check_device(device)
     if not holds_array(thing):
-        return cell(_converted(thing, dtype))
-    array = thing if isinstance(thing, Array) else cell(operand(thing))
+        return cell(devices.settled(_converted(thing, dtype), device))
+    array = (thing if isinstance(thing, Array) else cell(operand(thing))).to_device(device)
     return array if dtype is None else array.astype(dtype, copy=False)
 
 

@@ -58,11 +58,6 @@ def _part(function: Any) -> Any:
     return property(_method(function), assign)
 
 
-def check_device(device: Any) -> None:
-    if device is not None and device != "cpu":
-        raise ValueError(f"Expected the device 'cpu', got {device!r}.")
-
-
 class Flags(NamedTuple):
     c_contiguous: bool
     f_contiguous: bool
@@ -114,7 +109,7 @@ class Methods(Readable):
 
     shape = fixed("_value.signature.shape", "x = x.reshape(shape)")
     dtype = fixed("_value.signature.dtype", "x = x.view(dtype)")
-    device = "cpu"
+    device = fixed("_value.signature.device", "x = x.to_device(device)")
 
     @property
     def ndim(self) -> int:
@@ -191,10 +186,6 @@ class Methods(Readable):
 
     def fill(self: Any, value: Any) -> None:
         self[...] = value
-
-    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
-        check_device(device)
-        return self
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in API_VERSIONS:

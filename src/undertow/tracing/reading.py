@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import GradientError
+from undertow.tracing import devices
 from undertow.tracing.loans import is_on_loan
 from undertow.tracing.recorder import live_levels, read
 from undertow.tracing.values import Value
-
-_DLPACK_CPU = (1, 0)
 
 
 def _is_asked_by_sparse_product() -> bool:
@@ -27,8 +26,7 @@ class Readable:
     __slots__ = ()
     _value: Value
 
-    def _constant(self, action: str) -> np.ndarray:
-        """A read-only snapshot, for a use that no gradient can follow."""
+    def _without_gradient(self, action: str) -> Value:
         value = self._value
         if live_levels(value):
             raise GradientError(
@@ -38,6 +36,11 @@ class Readable:
                 "for math.exp and x.astype(float) for float(x). To drop the gradient on purpose, use "
                 "ut.stop_gradient(x) or x.item()."
             )
+        return value
+
+    def _constant(self, action: str) -> np.ndarray:
+        """A read-only snapshot, for a use that no gradient can follow."""
+        value = self._without_gradient(action)
         data = read(value).copy() if is_on_loan(value) else read(value)
         # Unlike a view, this cannot be made writable again.
         return np.asarray(data.data.toreadonly())
@@ -50,13 +53,19 @@ class Readable:
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
+        value = self._without_gradient("Exporting through DLPack")
+        if value.signature.device == devices.GPU:
+            if dl_device is None or dl_device[0] != devices.DLPACK_CPU:
+                return devices.exported(value, copy, stream=stream, max_version=max_version, dl_device=dl_device)
+            if copy is False:
+                raise BufferError("DLPack: an array on the GPU cannot be had on the host without a copy.")
         # Some consumers ignore the read-only flag, so the memory is shared only with one that insists.
         snapshot: Any = self._constant("Exporting through DLPack")
         exported = snapshot if copy is False else snapshot.copy()
         return exported.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return devices.dlpack_device(self._value)
 
     def __float__(self) -> float:
         return float(self._constant("Converting to float, or storing in an ndarray,")[()])
