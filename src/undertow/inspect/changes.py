@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from undertow.ir import Node, Source, Type, Var
+from undertow.ir import Graph, Kind, Node, Source, Type, Var
 from undertow.ir.generalise import named_sizes
 from undertow.ir.graph import params_key
 from undertow.ir.sizes import evaluate_shape
@@ -16,7 +16,7 @@ from undertow.runtime.programs import Block
 class Change(NamedTuple):
     """
     Attributes:
-        what: "shape", "dtype", "operands", "parameter", "path" or "aliasing".
+        what: "shape", "dtype", "operands", "parameter", "path" or "origin".
         example: The two sides, in words.
     """
 
@@ -47,10 +47,8 @@ def _common_length(old: Block, new: Block) -> int:
     return sum(1 for _ in takewhile(lambda pair: _outline(pair[0]) == _outline(pair[1]), pairs))
 
 
-def _read_by_line(nodes: Sequence[Node]) -> Iterator[Var]:
-    """The operands that reach the line of the first node from before it."""
-    own = dict.fromkeys(takewhile(lambda node: node.source == nodes[0].source, nodes))
-    return (var for node in own for var in node.operands if var.node not in own)
+def _first_line(nodes: Sequence[Node]) -> dict[Node, None]:
+    return dict.fromkeys(takewhile(lambda node: node.source == nodes[0].source, nodes))
 
 
 def _retyped(source: Source | None, pairs: Iterable[tuple[Var, Var]], old: Block, new: Block) -> Change | None:
@@ -58,6 +56,23 @@ def _retyped(source: Source | None, pairs: Iterable[tuple[Var, Var]], old: Block
         if _structure(before) != _structure(after):
             what = "shape" if before.dtype == after.dtype else "dtype"
             return Change(source, what, f"{concrete(before, old)}, then {concrete(after, new)}")
+    return None
+
+
+def _origins(graph: Graph) -> dict[Var, str]:
+    origins = dict.fromkeys(graph.scalars, "a Python number")
+    origins.update((var, f"input {position}") for position, var in enumerate(graph.inputs))
+    origins.update((var, f"operation {position}") for position, node in enumerate(graph.nodes) for var in node.results)
+    return origins
+
+
+def _rewired(old: Graph, new: Graph) -> Change | None:
+    """The first operand that comes from elsewhere, in two graphs of the same operations."""
+    before, after = _origins(old), _origins(new)
+    for a, b in zip(old.nodes, new.nodes):
+        for x, y in zip(a.operands, b.operands):
+            if before[x] != after[y]:
+                return Change(b.source, "origin", f"{before[x]}, then {after[y]}")
     return None
 
 
@@ -79,7 +94,7 @@ def restructured(earlier: Sequence[Block], new: Block) -> Change | None:
     common, nodes = _common_length(old, new), new.program.graph.nodes
     before, after = old.program.graph.nodes[common:], nodes[common:]
     if not before and not after:
-        return Change(nodes[0].source, "aliasing", "the same operations on other operands or with other results")
+        return _rewired(old.program.graph, new.program.graph)
     if not before or not after:
         return None
 
@@ -88,10 +103,12 @@ def restructured(earlier: Sequence[Block], new: Block) -> Change | None:
         first, second = (node.source.line if node.source else "unknown" for node in (a, b))
         return Change(nodes[max(common - 1, 0)].source, "path", f"on to line {first}, then on to line {second}")
     name = b.primitive.name
-    if a.primitive is b.primitive and len(a.operands) != len(b.operands):
-        return Change(b.source, "operands", f"{name} of {len(a.operands)}, then of {len(b.operands)}")
-    given = list(_read_by_line(before)), list(_read_by_line(after))
+    lines = _first_line(before), _first_line(after)
+    for x, y in zip(*([node for node in line if node.primitive.kind is Kind.JOIN] for line in lines)):
+        if len(x.operands) != len(y.operands):
+            return Change(b.source, "operands", f"{len(x.operands)} arrays joined, then {len(y.operands)}")
     if a.primitive is not b.primitive:
+        given = ([var for node in line for var in node.operands if var.node not in line] for line in lines)
         retyped = _retyped(b.source, zip(*given), old, new)
         return retyped or Change(b.source, "path", f"{a.primitive.name}, then {name}")
     parameter = next((key for key, value in _parameters(b).items() if _parameters(a).get(key) != value), None)

@@ -151,8 +151,9 @@ class Collector(Observer):
         record = entry.record
         record.latest = block
         if change:
-            event = record.novelty = catalogue.line(change.source).event("change", change.what)
-            event.detail = change.example
+            line = catalogue.line(change.source)
+            event = record.novelty = line.event("change", change.what)
+            event.detail, event.latest = change.example, line.operations
             event.count += 1
         self._recorded(entry, is_new)
         for line, count in entry.operations:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from undertow.inspect.records import UNKNOWN, Event, Finding, Line
-from undertow.inspect.words import counted, size, times
+from undertow.inspect.words import size, times
 
 _MAX_FINDINGS = 4  # and one on recording, and two on memory
 _MIN_SHARE = 0.01  # of the time that is not compiling
-_MIN_COUNTS = {"read": 50, "numpy": 1, "change": 4, "copy": 10, "transfer": 10}
+_MIN_COUNTS = {"read": 50, "numpy": 1, "change": 6, "copy": 10, "transfer": 10}
 _MIN_OPERATIONS = 5000
-_MIN_BYTES = 1 << 20
+_MIN_BYTES = 8 << 20
 
 # For each cause, what to say of one event, and the remedy. `{}` is the event's detail.
 _WORDS: dict[tuple[str, str], tuple[str, str]] = {
@@ -36,11 +36,11 @@ _WORDS: dict[tuple[str, str], tuple[str, str]] = {
         "Move the call out of the loop, or write it with functions that Undertow records (docs/numpy.md).",
     ),
     ("numpy", "operation"): (
-        "{} has no machine code and is run by NumPy, so nothing fuses across it",
-        "Call it less often, on larger arrays, or write it with arithmetic, reductions and matrix products.",
+        "{} has no machine code and is run by NumPy",
+        "Nothing fuses across it. Call it once on a stack of arrays, or write it with arithmetic and products.",
     ),
     ("numpy", "dtype"): (
-        "{} has no machine code and is run by NumPy, so nothing fuses across it",
+        "{} has no machine code and is run by NumPy",
         "Compute in float32 or float64.",
     ),
     ("numpy", "setting"): (
@@ -65,8 +65,8 @@ _WORDS: dict[tuple[str, str], tuple[str, str]] = {
         "the program took another path ({})",
         "Choose with np.where or multiply by a number, so that the same operations are recorded each time.",
     ),
-    ("change", "aliasing"): (
-        "the operands were connected differently ({})",
+    ("change", "origin"): (
+        "an operand came from elsewhere ({})",
         "Keep the arrays in one stack and select by an index, which is data.",
     ),
     ("copy", "write"): (
@@ -81,8 +81,8 @@ def described(event: Event) -> str:
     text = _WORDS[event.kind, event.cause][0].format(event.detail)
     if event.kind != "change":
         return f"{times(event.count).capitalize()}, {text}."
-    compiled = counted(event.compilations, "compilation")
-    return f"{times(event.count).capitalize()}, a block was new because {text}. That led to {compiled}."
+    compiled = f" and compiled {times(event.compilations)}" * bool(event.compilations)
+    return f"The block was built anew {times(event.count)}{compiled}, because {text}."
 
 
 def _slow(lines: Collection[Line], least: float) -> Iterator[Finding]:
@@ -90,6 +90,8 @@ def _slow(lines: Collection[Line], least: float) -> Iterator[Finding]:
         for kind, fewest in _MIN_COUNTS.items():
             # The events of one kind at one line have one cure, as a function and its gradient do.
             events = [event for event in line.events.values() if event.kind == kind]
+            if kind == "change" and all(2 * event.latest < line.operations for event in events):
+                continue  # it has settled, as a network's layers do after the first step
             seconds = sum(event.seconds for event in events)
             if sum(event.count for event in events) >= fewest and seconds >= least:
                 worst = max(events, key=lambda event: event.seconds)
@@ -118,7 +120,7 @@ def _large(lines: Collection[Line]) -> Iterator[Finding]:
             return
         problem = f"The values made here take {line.peak_bytes / peak:.0%} of the {size(peak)} in use at the peak."
         if 2 * line.saved_bytes >= line.peak_bytes:
-            problem += f" The backward run needs {size(line.saved_bytes)} of this line's values."
+            problem += f" The line saves {size(line.saved_bytes)} for the backward run."
             remedy = "Wrap the code around it in ut.checkpoint, which computes them again instead."
         else:
             remedy = "Work in smaller batches or in float32, and let go of results that are no longer needed."

@@ -27,6 +27,7 @@ class Event:
     Attributes:
         cause: Which of its kind it is. `findings` has the words for each.
         detail: A name or an example.
+        latest: For a change, how many operations its line had recorded when it last happened.
     """
 
     kind: Kind
@@ -35,6 +36,7 @@ class Event:
     count: int = 0
     seconds: float = 0.0
     compilations: int = 0
+    latest: int = 0
 
 
 @dataclass

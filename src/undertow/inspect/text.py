@@ -68,9 +68,10 @@ def facts(block: Block, places: Places) -> Iterator[str]:
         yield f"Each run saves {size(block.saved_bytes)} for its backward run, operands included."
 
 
-def events(line: Line) -> list[str]:
+def events(line: Line) -> list[tuple[str, str]]:
+    """The time of each, and what it is."""
     ordered = sorted(line.events.values(), key=lambda event: -event.seconds)
-    return [f"{printable(described(event))} ({duration(event.seconds)})" for event in ordered]
+    return [(duration(event.seconds), printable(described(event))) for event in ordered]
 
 
 def _wrapped(text: str, indent: int) -> str:
@@ -106,7 +107,7 @@ def _lines(report: Report, places: Places, everything: bool) -> Iterator[str]:
         )
         row = f"  {places.line(line.source):<{width}}" + columns(*(form(x) if x else "-" for x, form in figures))
         yield f"{row}  {_shortened(code_at(line.source).strip(), max(_WIDTH - len(row) - 2, 20))}".rstrip()
-        yield from (_wrapped(event, 6) for event in (events(line) if everything else ()))
+        yield from (_wrapped(": ".join(event), 6) for event in (events(line) if everything else ()))
 
 
 def _blocks(report: Report, places: Places, everything: bool) -> Iterator[str]:

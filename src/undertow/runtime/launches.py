@@ -157,11 +157,11 @@ class Launch(Holder):
             return f"compiling failed with {self.error!r}"
         if self._compilation is None:
             if self._may_compile:
-                return "it had not yet taken as long as compiling it would"
+                return "it was not yet worth compiling"
             return "compiling is off" if settings.current.compile == "off" else f"it has over {_MAX_NODES} nodes"
         if self._compilation.is_pointless:
             return "most of its operations have no machine code"
-        return "LLVM was at work on it" if self._may_compile else "its arrays are too large for machine code"
+        return "its code was not ready" if self._may_compile else "its arrays are too large for machine code"
 
     @cached_property
     def _survey(self) -> tuple[frozenset[Node], bool]:

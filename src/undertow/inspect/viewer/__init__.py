@@ -11,15 +11,16 @@ import hashlib
 import html
 import json
 import linecache
+import math
 from importlib import resources
 from string import Template
 from typing import TYPE_CHECKING, Any
 
 from undertow.inspect import text
 from undertow.inspect.records import Block
-from undertow.inspect.words import Places, code_at, duration, printable, size
+from undertow.inspect.words import Places, code_at, counted, duration, printable, size
 from undertow.ir import Graph, Source
-from undertow.primitives.sources import constant
+from undertow.primitives import sources
 
 if TYPE_CHECKING:
     from undertow.inspect.report import Report
@@ -67,8 +68,10 @@ def _nodes(graph: Graph, saved: tuple[int, ...], rows: dict[Source | None, int])
     positions: dict[Any, int] = {}
     nodes: list[list[Any]] = []
     for node in graph.nodes:
-        if node.primitive is constant:
-            names[node.result] = str(node.params["value"])
+        if node.primitive in (sources.constant, sources.size):
+            names[node.result] = str(
+                node.params["value"] if "value" in node.params else math.prod(node.params["shape"])
+            )
             continue
         positions[node] = position = len(nodes)
         several = len(node.results) > 1
@@ -99,6 +102,7 @@ def _block(block: Block, places: Places, rows: dict[Source | None, int]) -> dict
         "where": places.lines(block.sources),
         "rows": [rows[source] for source in block.sources if source in rows],
         "seconds": block.run_seconds,
+        "size": counted(block.operations, "operation"),
         "facts": list(text.facts(block, places)),
         "inputs": [str(var.type) for var in graph.inputs],
         "nodes": _nodes(graph, block.saved, rows),

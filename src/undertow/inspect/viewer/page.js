@@ -111,10 +111,9 @@ function drawLine() {
   if (!row) return byId("line").replaceChildren(html("p", "dim", "Choose a line, an operation or a kernel."));
   const own = forwards.filter((block) => block.rows.includes(state.row)).slice(0, 12);
   byId("line").replaceChildren(
-    html("h3", "", row.place),
+    html("h3", "", row.place, ...own.map((block) => button("", () => chooseBlock(block), `Block ${block.number}`))),
     html("div", "figures", ...row.figures.map(([name, x]) => html("span", "", html("b", "", x), html("span", "dim", name)))),
-    ...row.events.map((event) => html("p", "", event)),
-    html("p", "", ...own.map((block) => button("", () => chooseBlock(block), `Block ${block.number}`))),
+    ...row.events.map(([time, words]) => html("p", "event", html("b", "", time), html("span", "", words))),
   );
 }
 
@@ -148,7 +147,7 @@ class GraphPane {
       Object.assign(this, { block }, block ? (block.layout ??= laidOut(block)) : { nodes: [] });
       this.rows.reset(this.nodes.length);
     }
-    const label = (x) => `Block ${x.number} \u00b7 ${duration(x.total)} \u00b7 ${x.nodes.length} nodes \u00b7 ${x.where}`;
+    const label = (x) => `Block ${x.number} \u00b7 ${duration(x.total)} \u00b7 ${x.size} \u00b7 ${x.where}`;
     const choice = byId(`${this.role}-choice`);
     choice.replaceChildren(...choices.map((x) => new Option(label(x), x.number, false, x === block)));
     choice.hidden = !choices.length;
@@ -169,7 +168,7 @@ class GraphPane {
       html("span", "type", node.type),
     );
     const inputs = [...new Set(node.call.match(/\bin\d+/g))].map((x) => `${x}: ${this.block.inputs[x.slice(2)]}`);
-    element.title = [`${node.name}(${node.call}): ${node.type}`, ...inputs, report.rows[node.row]?.place].join("\n");
+    element.title = [`${node.name}(${node.call}): ${node.type}`, ...inputs, node.kind, report.rows[node.row]?.place].join("\n");
     element.onclick = () => chooseRow(node.row, this);
     return styled(element, { paddingLeft: `${this.width}px` });
   }
@@ -201,7 +200,7 @@ class GraphPane {
   notes() {
     if (!this.block) return [html("p", "dim", this.role === "forward" ? "Nothing was recorded." : "No backward run.")];
     return [this.block, ...this.block.mergers.slice(0, 2)].flatMap((block) => [
-      html("h3", "", block.title + (block.kernels.length ? `: ${block.kernels.length} kernels` : "")),
+      html("h3", "", block.title + (block.kernels.length ? ` \u00b7 kernels: ${block.kernels.length}` : "")),
       html("p", "dim", block.facts.join(" ")),
       ...block.kernels.slice(0, MAX_KERNELS).map(kernelButton),
       ...(block.kernels.length > MAX_KERNELS ? [html("p", "dim", "report.text(everything=True) lists the rest.")] : []),

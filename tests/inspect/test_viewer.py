@@ -1,0 +1,148 @@
+"""The viewer, in Chromium. Without one on the PATH these tests are skipped, but `make check-viewer` fails."""
+
+import linecache
+import os
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+import undertow as ut
+from marks import marked
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if CHROMIUM is None:
+        (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)("Chromium is not on the PATH.")
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a page offline. The test fails if the page logs an error, opens a dialog or asks for anything."""
+    page = browser.new_page(offline=True, viewport={"width": 1400, "height": 900})
+    path, trouble = tmp_path / "report.html", []
+    page.on("pageerror", trouble.append)
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+
+    def opened(html):
+        path.write_text(html, "utf-8")
+        page.goto(path.as_uri())
+        return page
+
+    yield opened
+    page.close()
+    assert not trouble
+
+
+def model(w, x):
+    for _ in range(60):
+        x = np.tanh(x @ w)  # layer
+        if x.max() > 2:  # read
+            break
+    return np.sum(np.sin(x))  # loss
+
+
+@pytest.fixture(scope="module")
+def report():
+    arguments = np.eye(20), np.ones((20, 20))
+    with ut.config(compile="now"):
+        ut.grad(model)(*arguments)
+        with ut.explain() as report:
+            for _ in range(3):
+                ut.grad(model)(*arguments)
+    return report
+
+
+def from_text(monkeypatch, name, code):
+    monkeypatch.setitem(linecache.cache, name, (len(code), None, code.splitlines(keepends=True), name))
+    names = {"np": np}
+    exec(compile(code, name, "exec"), names)
+    return names["loss"]
+
+
+def test_source_graphs_kernels_and_timeline_are_linked(show, report):
+    page = show(report.html())
+
+    def chosen(pane):
+        return page.locator(f"#{pane} .chosen b").all_text_contents()
+
+    assert f"test_viewer.py:{marked(model, 'read')[1]}" in page.locator(".finding").first.text_content()
+    assert "x.max() > 2" in page.text_content("#source .chosen")
+
+    page.click("#source .row:has-text('np.tanh')")
+    assert chosen("forward") == ["matmul", "tanh"] and chosen("backward").count("matmul") == 2
+    assert page.locator("#forward .node:has(.tag) b").all_text_contents() == ["tanh"]
+    assert chosen("forward-notes") == ["product", "loop"]
+    assert "192.0 kB" in page.text_content("#line")  # 60 saved arrays of 20 by 20
+
+    page.click("#forward .node:has-text('greater')")
+    assert "x.max() > 2" in page.text_content("#source .chosen")
+    page.press("#source", "ArrowDown")
+    assert "sin" in chosen("forward") and "cos" in chosen("backward")
+
+    page.select_option("#forward-choice", "0")
+    page.click("#forward-notes .kernel.product")
+    assert "np.tanh" in page.text_content("#source .chosen")
+
+    assert page.text_content("#moment").startswith("at most")
+    page.click("#timeline", position={"x": 1, "y": 40})
+    assert "in run 1, of block 0" in page.text_content("#moment")
+
+
+def test_ten_thousand_operations(show, monkeypatch):
+    body = "".join(f"    x = np.sin(x) + y  # step {step}\n" for step in range(2500))
+    loss = from_text(monkeypatch, "long.py", f"def loss(y):\n    x = y\n{body}    return x.sum()\n")
+    with ut.config(compile="off"), ut.explain() as report:
+        ut.grad(loss)(np.ones(2))
+    assert sum(block.operations for block in report.blocks.values()) > 10_000
+    page = show(report.html())
+    page.eval_on_selector("#source", "pane => pane.scrollTop = 20 * 2200")
+    page.click("#source .row:has-text('step 2200')")
+    assert page.locator("#forward .chosen b").all_text_contents() == ["sin", "add"]
+    assert "cos" in page.locator("#backward .chosen b").all_text_contents()
+    assert page.locator("#forward .chosen").first.bounding_box()["y"] < 900
+    # Only what is in view has elements, which is what keeps the page quick.
+    assert page.locator("*").count() < 2500
+
+
+HOSTILE = [
+    "</script><script>alert(1)</script>",
+    "<img src=x onerror=alert(2)>",
+    "<!--<script>",
+    "\"'></iframe>$data ${script} &lt; `",
+]
+
+
+@pytest.mark.parametrize("is_framed", [False, True], ids=["file", "notebook"])
+def test_source_text_and_names_stay_text(show, monkeypatch, is_framed):
+    name = "<b onmouseover=alert(3)>\"'&amp;\udcff.py"
+    body = "".join(f"    x = np.sin(x)  # {text}\n" for text in [*HOSTILE, "\u202eevil\x1b"])
+    loss = from_text(monkeypatch, name, f"def loss(x, odd):\n{body}    odd(x > 0)\n    return x.sum()\n")
+    odd = np.frompyfunc(type("Odd", (), {"__name__": HOSTILE[1], "__call__": lambda self, x: x})(), 1, 1)
+    with ut.explain() as report:
+        ut.grad(loss)(np.ones(2), odd)
+
+    page = show(f"<!doctype html><p>a cell</p>{report._repr_html_()}" if is_framed else report.html())
+    frame = page.frames[-1]
+    assert len(page.frames) == 1 + is_framed
+    shown = frame.locator("#source .code").all_text_contents()
+    assert [code.partition("# ")[2] for code in shown if "np.sin(x)  #" in code][:5] == [*HOSTILE, r"\u202eevil\x1b"]
+    frame.click("#source .row:has-text('odd(x > 0)')")
+    assert frame.text_content("#line h3").startswith("<b onmouseover=alert(3)>\"'&amp;\\udcff.py:7")
+    assert HOSTILE[1] in frame.text_content("#line .event")
+    assert frame.locator("img, [onmouseover]").count() == 0 and frame.locator("script").count() == 2
+
+
+def test_an_empty_report(show):
+    with ut.explain() as report:
+        pass
+    assert "Nothing was recorded" in show(report.html()).text_content("#forward-notes")
