@@ -1,7 +1,7 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: test lint demo bench check-training check-viewer clean
+.PHONY: test lint demo bench check-training check-viewer check-cuda check-gpu clean
 
 test: lint
 	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
@@ -19,10 +19,18 @@ bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/compare.py $(ARGS)
 
 check-training: .venv-training/installed
-	.venv-training/bin/pytest checks --verbose --capture=no $(ARGS)
+	.venv-training/bin/pytest checks/test_*.py --verbose --capture=no $(ARGS)
 
 check-viewer: .venv-test/installed
 	REQUIRE_CHROMIUM=1 .venv-test/bin/pytest tests/inspect/test_viewer.py $(ARGS)
+
+check-cuda: .venv-simulated/installed
+	PYTHONPATH=checks/cuda .venv-simulated/bin/pytest -p simulated checks/cuda checks/gpu $(ARGS)
+
+# This one installs nothing: a machine with a GPU may have no network.
+check-gpu:
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest -x checks/gpu $(ARGS)
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) benchmarks/gpu.py
 
 .venv-%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
@@ -31,4 +39,4 @@ check-viewer: .venv-test/installed
 	touch $@
 
 clean:
-	rm -rf .venv-test .venv-demo .venv-bench .venv-training build dist
+	rm -rf .venv-test .venv-demo .venv-bench .venv-training .venv-simulated build dist
