@@ -48,4 +48,8 @@ def config(
         _switch_to(after)
         yield
     finally:
-        _switch_to(before)
+        try:
+            _switch_to(before)
+        finally:
+            if settings.current is not before:  # it was interrupted on its way to the lock
+                _switch_to(before)

@@ -1,12 +1,13 @@
 """Ctrl-C while recording, compiling and running: sent for real, and raised at each place where Python can take one."""
 
+import inspect
 import itertools
 import os
 import pickle
 import signal
 import sys
-import threading
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ from undertow.backends.cpu import linker
 
 # The passes, the rules and the code generator change nothing outside their own results.
 PURE = tuple(f"/undertow/{name}" for name in ("compiler", "ir", "autodiff", "primitives", "backends/cpu"))
+# An interrupt can damage Python's own import machinery.
+NOT_OURS = "/tests/faults/", "/numpy/testing/", "importlib"
 
 
 def recording():
@@ -100,7 +103,7 @@ def watching(visit):
 
     def profile(frame, event, argument):
         file = frame.f_code.co_filename
-        if event in ("call", "c_return") and "/tests/" not in file and "/numpy/testing/" not in file:
+        if event in ("call", "c_return") and not any(part in file for part in NOT_OURS):
             visit((file, frame.f_lineno, frame.f_lasti, event))
 
     return profile
@@ -130,10 +133,9 @@ def interrupt_at(function, place, passed_over):
     except KeyboardInterrupt:
         pass
     else:
-        assert not raised or "Generator" in type(ignored[0].object).__name__.title(), "The interrupt was swallowed."
+        assert not raised or any(inspect.isgenerator(x.object) for x in ignored), "The interrupt was swallowed."
     function()
     in_a_thread(check_gradient)  # which a lock left held would stop
-    assert threading.active_count() <= 3
 
 
 def interrupt_everywhere(name, stride, note):
@@ -141,10 +143,8 @@ def interrupt_everywhere(name, stride, note):
     function = globals()[name]
     float(ut.asarray(1.0) + 1)
     assert succeeds_in_fork(places_of, function, note)
-    counts = {}
     with open(note, "rb") as file:
-        for place in pickle.load(file):
-            counts[place] = counts.get(place, 0) + 1
+        counts = Counter(pickle.load(file))
     chosen = [
         (place, passed_over)
         for number, (place, count) in enumerate(counts.items())

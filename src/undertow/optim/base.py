@@ -88,6 +88,11 @@ class Optimiser(ABC):
 
     def step(self, gradients: Any = None) -> None:
         """Update `params` in place, with the sum of `gradients` and of those accumulated since the last step."""
+        if self._flat.views[0].base is None:
+            raise ValueError(
+                "step: this optimiser is a deep copy or was pickled, so its `params` no longer show what it trains. "
+                "Carry its state over with undertow.checkpoints.save and load."
+            )
         lr = checked("lr", self.lr(self.steps) if callable(self.lr) else self.lr)
         totals, factor = self._final_gradient(None if gradients is None else self._flat.matched(gradients))
         self.steps, self._accumulated = self.steps + 1, None

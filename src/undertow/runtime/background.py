@@ -1,11 +1,13 @@
 """The thread that runs LLVM.
 
 Every job runs there, even one that the caller waits for. Only the main thread takes Ctrl-C, and an interrupt inside
-llvmlite can leave its process-wide lock held. For the same reason the caller's side uses no lock written in Python.
+llvmlite can leave its process-wide lock held. For the same reason the caller's side uses nothing of `threading` that is
+written in Python.
 """
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import os
 import threading
@@ -56,7 +58,7 @@ def _rouse() -> None:
     if _wake is None:
         wake: SimpleQueue[None] = SimpleQueue()
         try:
-            threading.Thread(target=_work, args=(wake,), name="undertow-compiler", daemon=True).start()
+            _thread.start_new_thread(_work, (wake,))
         except RuntimeError:  # the process may have no more threads
             finish()
             return

@@ -236,7 +236,8 @@ class Array(Methods):
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return asarray, (self._constant("Pickling"),)
+        data = self._constant("Pickling")
+        return (Array.__getitem__, (asarray(data), ())) if self._is_scalar else (asarray, (data,))
 
     # Views and writes
 

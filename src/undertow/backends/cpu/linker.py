@@ -23,7 +23,7 @@ class _Loaded(NamedTuple):
 
 
 _library_numbers = itertools.count()
-_loaded: dict[int, _Loaded] = {}
+LOADED: dict[int, _Loaded] = {}
 
 
 @cache
@@ -90,9 +90,9 @@ def linked(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> L
     """
     from llvmlite import binding
 
-    for number in [number for number, loaded in _loaded.items() if loaded.library() is None]:
-        _loaded[number].tracker.close()
-        del _loaded[number]
+    for number in [number for number, loaded in LOADED.items() if loaded.library() is None]:
+        LOADED[number].tracker.close()
+        del LOADED[number]
     builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)
@@ -102,5 +102,5 @@ def linked(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> L
     jit = _jit(number // _LIBRARIES_A_JIT)
     tracker = builder.link(jit, f"undertow{number}")
     library = Library({name: tracker[name] for name in exports})
-    _loaded[number] = _Loaded(weakref.ref(library), tracker, jit)
+    LOADED[number] = _Loaded(weakref.ref(library), tracker, jit)
     return library

@@ -103,6 +103,7 @@ class Support:
 
     def __init__(self, target: Target, object_code: Callable[[str], bytes]) -> None:
         check_layouts()
+        _for_good(linker.LOADED)
         self._target = target
         self._object_code = object_code
         exports = [*allocator.ALLOCATOR, workers.PARALLEL, workers.WORKER, workers.SLEEPERS]
