@@ -90,6 +90,7 @@ def test_student_distribution_function_near_its_centre():
     [
         (sp.log_ndtr, lambda x: mpmath.log(mpmath.ncdf(x)), [-1e6, -300, -20.001, -19.999, 0, 8]),
         (sp.erfcx, lambda x: mpmath.exp(x * x) * mpmath.erfc(x), [-5, 0, 14.1, 14.2, 1e5]),
+        (sp.dawsn, lambda x: x * mpmath.hyp1f1(1, 1.5, -x * x), [-1e7, 0.3, 13.9, 14.1, 300]),
         (sp.expit, lambda x: 1 / (1 + mpmath.exp(-x)), [-600, -1, 0.5, 40]),
         (sp.log_expit, lambda x: -mpmath.log1p(mpmath.exp(-x)), [-40, 0, 600]),
         (sp.rgamma, mpmath.rgamma, [-3, -1, 0, 0.49, 0.5, 6]),
@@ -99,6 +100,40 @@ def test_student_distribution_function_near_its_centre():
 )
 def test_two_derivatives_in_the_tails(function, reference, points):
     assert_derivatives(function, reference, points, [(1,), (2,)], rtol=1e-10, digits=60)
+
+
+def test_beta_where_it_is_zero_and_beside_a_pole():
+    points = [(-0.5, 0.5), (-1.5, 0.5), (-2.25, -0.75), (-200.5, 100.5), (-1.5, 0.501), (-0.999, 1e-5), (2, 3)]
+    assert_derivatives(sp.beta, mpmath.beta, points, [(1, 0), (0, 1), (2, 0)], rtol=1e-9, digits=50)
+
+
+def test_log_beta_of_arguments_far_apart_in_size():
+    points = [(1e12, 0.5), (3.0, 1e-10), (1e4, 70.0), (1e4, 90.0)]
+    orders = [(1, 0), (0, 1), (2, 0), (1, 1)]
+    assert_derivatives(sp.betaln, lambda a, b: mpmath.log(mpmath.beta(a, b)), points, orders, rtol=1e-12, digits=60)
+
+
+def test_the_far_wing_of_a_voigt_profile():
+    def reference(x, y):
+        z = mpmath.mpc(x, y)
+        return (mpmath.exp(-z * z) * mpmath.erfc(-1j * z)).real
+
+    points = [(1e5, 2.0), (14.5, 0.5), (0.5, 20.0), (30.0, -1.0), (2.0, -1.0)]
+    assert_derivatives(lambda x, y: sp.wofz(x + 1j * y).real, reference, points, [(1, 0), (0, 1), (2, 0)], 1e-10, 60)
+
+
+@pytest.mark.parametrize(
+    ("function", "points"),
+    [(sp.i0e, [1e3, 1e4]), (sp.dawsn, [10, 1e3]), (sp.log_ndtr, [-1e4, -19, -5, 3]), (sp.erfcx, [3.9, 4.1, 13])],
+    ids=["i0e", "dawsn", "log_ndtr", "erfcx"],
+)
+def test_single_precision_derivatives_agree_with_double(function, points):
+    x = np.array(points, np.float32)
+    with ut.config(compile="off"):
+        for orders in (1,), (2,):
+            found = partial(function, orders)(x)
+            assert found.dtype == np.float32
+            assert_allclose(found, partial(function, orders)(x.astype(float)), rtol=2e-4)
 
 
 def test_xlogy_at_a_zero_factor(mode):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import DType, Kind, Operand, Primitive, Type, Var
-from undertow.primitives.rules import broadcast_shapes, each
+from undertow.primitives.rules import Bypass, broadcast_shapes, each
 
 UFUNC_PRIMITIVES: dict[np.ufunc, Primitive] = {}
 SLOW = 16  # the cost of a transcendental function
@@ -98,6 +98,24 @@ def _power_base(out: Var, x: Var, y: Var) -> Var:
     return scale(y, power(x, y - 1))
 
 
+def _square_rule(g: Var, x: Var, times: int) -> Var | Bypass:
+    """The cotangent for `times * x * x / 2`. At 0, only the square of a root has derivatives, and not the root."""
+    node, g_root = x.node, g
+    while node is not None and node.primitive.name == "reshape" and g_root.shape == node.result.shape:
+        g_root, node = node.primitive(g_root, shape=node.operands[0].shape), node.operands[0].node
+    if node is None or node.primitive not in ROOTS:
+        return scale(g, x * 2 if times == 2 else x)
+    if node.primitive in (sqrt, root):
+        weight = where(isnan(node.result), node.result, times / 2)
+        return Bypass([(node.operands[0], scale(g_root, weight))])
+    slopes = (conjugate(y) if y.dtype.kind == "c" else y for y in node.operands)
+    return Bypass([(y, scale(cast(g_root, y.dtype), slope * times)) for y, slope in zip(node.operands, slopes)])
+
+
+def _product_rule(g: Var, x: Var, other: Var) -> Var | Bypass:
+    return _square_rule(g, x, 1) if x is other else scale(g, other)
+
+
 def _make_complex(real: Any, imag: Any) -> Any:
     z = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
     z.real, z.imag = real, imag
@@ -145,10 +163,11 @@ add = ufunc(np.add, _passed, _passed)
 subtract = ufunc(np.subtract, _passed, lambda g, *_: -g)
 negative = ufunc(np.negative, lambda g, *_: -g)
 positive = ufunc(np.positive, _passed)
-multiply = smooth(np.multiply, lambda _, x, y: y, lambda _, x, y: x, cost=1)
-divide = smooth(np.divide, lambda _, x, y: 1 / y, lambda out, x, y: scale(out, -(1 / y)), cost=4)
-reciprocal = smooth(np.reciprocal, lambda out, x: -(out * out), cost=4)
-square = smooth(np.square, lambda _, x: x * 2, cost=1)
+multiply = ufunc(np.multiply, lambda g, _, x, y: _product_rule(g, x, y), lambda g, _, x, y: _product_rule(g, y, x))
+# The cotangent goes in first. It often has the size of the divisor, whose square may be out of range.
+divide = ufunc(np.divide, slope(lambda _, x, y: 1 / y), lambda g, out, x, y: -scale(scale(g, 1 / y), out), cost=4)
+reciprocal = ufunc(np.reciprocal, lambda g, out, x: -scale(scale(g, out), out), cost=4)
+square = ufunc(np.square, lambda g, _, x: _square_rule(g, x, 2))
 power = smooth(np.power, _power_base, lambda out, x, y: scale(out, log(where(equal(x, 0), 1, x))), cost=4 * SLOW)
 remainder = ufunc(np.remainder, _passed, slope(lambda _, x, y: -floor_divide(x, y)), cost=SLOW)
 fmod = ufunc(np.fmod, _passed, slope(lambda out, x, y: rint((out - x) / y)), cost=SLOW)
@@ -169,6 +188,9 @@ nextafter = ufunc(np.nextafter, _passed, cost=SLOW)
 spacing = ufunc(np.spacing, cost=SLOW)
 
 sqrt = smooth(np.sqrt, lambda out, x: 0.5 / out, cost=5)
+# The root of a sum of squares. Those underflow long before their roots do, and an infinite slope at 0 would then meet
+# elements that are not 0.
+root = elementwise("root", np.sqrt, _same, slope(lambda out, x: where(equal(out, 0), 0, 0.5 / out)), cost=5)
 cbrt = smooth(np.cbrt, lambda out, x: (1 / 3) / (out * out))
 hypot = smooth(np.hypot, lambda out, x, y: scale(x, 1 / out), lambda out, x, y: scale(y, 1 / out))
 exp = smooth(np.exp, lambda out, x: out)
@@ -208,12 +230,12 @@ arctan2 = smooth(
 sinh = smooth(np.sinh, lambda _, x: cosh(x))
 cosh: Primitive = smooth(np.cosh, lambda _, x: sinh(x))
 tanh = smooth(np.tanh, lambda out, x: (1 - out) * (1 + out))
-arcsinh = smooth(np.arcsinh, lambda out, x: 1 / cosh(out))
+arcsinh = smooth(np.arcsinh, lambda out, x: 1 / (cosh(out) if x.dtype.kind == "c" else hypot(x, 1)))
 arccosh = smooth(np.arccosh, lambda out, x: 1 / (sinh(out) if x.dtype.kind == "c" else sqrt(x - 1) * sqrt(x + 1)))
 arctanh = smooth(np.arctanh, lambda _, x: 1 / ((1 - x) * (1 + x)))
 
 # The square of one of these is smooth where it is not, so the rule of a square goes past them.
-ROOTS = sqrt, absolute, fabs, hypot
+ROOTS = sqrt, root, absolute, fabs, hypot
 
 equal: Primitive = ufunc(np.equal)
 not_equal, less, less_equal = map(ufunc, (np.not_equal, np.less, np.less_equal))

@@ -135,7 +135,7 @@ def _eig_rule(g: Cotangents, results: tuple[Var, Var], a: Var) -> Var | None:
         gv = gv - v * e.cast(e.real(column_sums(conj(v) * gv)), v.dtype)  # the vectors keep unit length
         inner = inner + spectrum.over_gaps(adjoint(v) @ gv)
     gradient = solve(adjoint(v), inner @ adjoint(v))
-    gradient = gradient + nan_where(is_defective(w, v, *map(_or_zeros, g, results), gradient), gradient)
+    gradient = gradient + nan_where(is_defective(w, v, _or_zeros(g[0], w), _or_zeros(g[1], v), gradient), gradient)
     return tagged(gradient, gw, repeats(w)) if gv is None and gw is not None else gradient
 
 
@@ -154,10 +154,10 @@ def _svd_rule(g: Cotangents, results: tuple[Var, Var, Var], a: Var, form: str) -
     if s.shape[-1] == 0:
         return None
     if g[0] is None and g[2] is None:
-        gs, is_null = _or_zeros(g[1], s), as_row(s) <= largest(as_row(s)) * reach(s)
+        pulls, is_null = _or_zeros(g[1], s), as_row(s) <= largest(as_row(s)) * reach(s)
         # The vectors of a value of 0 are as free as those of a repeated one, unless the matrix is real and square.
         awkward = repeats(s) if form == "square" and a.dtype.kind != "c" else repeats(s) | is_null
-        return tagged((u * as_row(e.cast(gs, u.dtype))) @ vh, gs, awkward)
+        return tagged((u * as_row(e.cast(pulls, u.dtype))) @ vh, pulls, awkward)
     gu, gs, gv, v = _or_zeros(g[0], u), g[1], adjoint(_or_zeros(g[2], vh)), adjoint(vh)
     on_u, on_v, spectrum = adjoint(u) @ gu, vh @ gv, Spectrum(s, gs, [u, v], [gu, gv])
     skew_u, skew_v = _skew(on_u), _skew(on_v)

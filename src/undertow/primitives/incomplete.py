@@ -59,22 +59,21 @@ def _raised(orders: Orders, axis: int, by: int = 1) -> Orders:
 
 def _density(log_density: Callable[..., Var], orders: Orders, operands: tuple[Var, ...]) -> Var:
     """A derivative of the density, by Leibniz's rule on f' = f (log f)'."""
-    wide = [e.cast(x, np.dtype(float)) for x in operands]  # the terms of the logarithm cancel
 
     @cache
     def derivative(orders: Orders) -> Var:
         if not any(orders):
-            return e.exp(log_density(orders, *wide))
+            return e.exp(log_density(orders, *operands))
         axis = orders.index(max(orders))
         rest = _raised(orders, axis, -1)
         terms = [
-            e.scale(derivative(tuple(n - k for n, k in zip(rest, taken))), log_density(_raised(taken, axis), *wide))
+            e.scale(derivative(tuple(n - k for n, k in zip(rest, taken))), log_density(_raised(taken, axis), *operands))
             * math.prod(map(math.comb, rest, taken))
             for taken in itertools.product(*(range(n + 1) for n in rest))
         ]
         return sum(terms[1:], terms[0])
 
-    return e.cast(derivative(orders), operands[0].dtype)
+    return derivative(orders)
 
 
 def _declare(name: str, function: Callable[..., Any], rule: Callable[..., Var]) -> Primitive:
@@ -120,10 +119,15 @@ class Integral:
         return -e.scale(pulled, self._slope(position, point, orders))
 
 
+def _offer(ufunc: np.ufunc, build: Callable[..., Var]) -> None:
+    SPECIAL[ufunc] = Special(build, widened=True)
+
+
 def _family(name: str, tails: Any, inverses: Any, derivative: Any, log_density: Callable[..., Var]) -> Integral:
     family = Integral(name, tails, inverses, derivative, log_density)
     for upper in False, True:
-        SPECIAL[tails[upper]], SPECIAL[inverses[upper]] = Special(family.tail(upper)), Special(family.inverse(upper))
+        _offer(tails[upper], family.tail(upper))
+        _offer(inverses[upper], family.inverse(upper))
     return family
 
 
@@ -151,6 +155,7 @@ def _stdtrit(df: Var, p: Var) -> Var:
     return e.where(e.equal(df, math.inf), ndtri(p), student.inverse(False)(df * 0.5, p) * e.sqrt(df))
 
 
-SPECIAL[sp.stdtr], SPECIAL[sp.stdtrit] = Special(_stdtr), Special(_stdtrit)
-SPECIAL[sp.chdtr] = Special(lambda df, x: gamma.tail(False)(df * 0.5, x * 0.5))
-SPECIAL[sp.chdtrc] = Special(lambda df, x: gamma.tail(True)(df * 0.5, x * 0.5))
+_offer(sp.stdtr, _stdtr)
+_offer(sp.stdtrit, _stdtrit)
+_offer(sp.chdtr, lambda df, x: gamma.tail(False)(df * 0.5, x * 0.5))
+_offer(sp.chdtrc, lambda df, x: gamma.tail(True)(df * 0.5, x * 0.5))

@@ -21,19 +21,24 @@ class Special(NamedTuple):
         build: The function on graph variables.
         orders: How many leading operands must be constants.
         holomorphic: The rules hold for complex operands too.
+        widened: It is computed in double precision whatever its operands, since the terms of its rules may cancel.
     """
 
     build: Callable[..., Var]
     orders: int = 0
     holomorphic: bool = False
+    widened: bool = False
 
 
 # By SciPy's ufunc.
 SPECIAL: dict[np.ufunc, Special] = {}
 
+# Those that back ends have code for.
+_NATIVE = sp.erf, sp.erfc, sp.erfcx, sp.ndtr, sp.log_ndtr, sp.gammaln, sp.psi
+
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
-# From here on, this many terms of the continued fraction for the normal tail are exact in float64.
-_FAR, _TERMS = 20, 8
+_GAUSS = np.polynomial.legendre.leggauss(3)
+_TERMS = 8  # of a continued fraction
 
 
 def declare(name: str, function: Callable[..., Any], *rules: Any) -> Primitive:
@@ -48,15 +53,23 @@ def _function(ufunc: Any, *derivatives: Callable[..., Operand], holomorphic: boo
     orders = ufunc.nin - len(derivatives) if derivatives else 0
     function = (lambda order, x: ufunc(order.real, x)) if orders else ufunc
     primitive = declare(ufunc.__name__, function, *[None] * orders, *map(e.slope, derivatives))
-    SPECIAL[ufunc] = Special(primitive, orders, holomorphic)
+    SPECIAL[ufunc] = Special(primitive, orders, holomorphic, widened=ufunc not in _NATIVE)
     return primitive
 
 
-def _hazard_excess(t: Var) -> Var:
-    """The standard normal's density over its tail beyond `t`, less `t`, for `t` of at least `_FAR`."""
-    excess = _TERMS / t
+def _far(x: Var) -> int:
+    """From here on, `_excess` is exact to rounding."""
+    return 4 if x.dtype == np.float32 else 14
+
+
+def _excess(x: Var, sign: int = 1) -> Var:
+    """`1 / (sqrt(pi) * erfcx(x)) - x`, by its continued fraction. With a sign of -1, the same for `wofz` and `dawsn`.
+
+    Far out, the differential equations of these functions give their slopes as differences of nearly equal terms.
+    """
+    excess = (_TERMS / 2) / x
     for k in range(_TERMS - 1, 0, -1):
-        excess = k / (t + excess)
+        excess = (k / 2) / (x + excess if sign > 0 else x - excess)
     return excess
 
 
@@ -65,22 +78,30 @@ def _normal_density(x: Var, log_divisor: Operand = 0) -> Var:
 
 
 def _log_ndtr_slope(out: Var, x: Var) -> Var:
-    return e.where(x < -_FAR, _hazard_excess(-x) - x, _normal_density(x, out))
+    return e.where(x < 0, (_ROOT_2 / _ROOT_PI) / erfcx(x * (-1 / _ROOT_2)), _normal_density(x, out))
 
 
 def _erfcx_slope(out: Var, x: Var) -> Var:
-    t = x * _ROOT_2
-    return e.where(t > _FAR, _hazard_excess(t) * out * -_ROOT_2, x * out * 2 - 2 / _ROOT_PI)
+    return e.where(x > _far(x), _excess(x) * out * -2, x * out * 2 - 2 / _ROOT_PI)
+
+
+def _dawsn_slope(out: Var, x: Var) -> Var:
+    return e.where(e.real(e.square(x)) > _far(x) ** 2, _excess(x, -1) * out * -2, 1 - x * out * 2)
+
+
+def _wofz_slope(out: Var, z: Var) -> Var:
+    is_far = e.where(e.imag(z) >= 0, e.square(e.absolute(z)), e.real(e.square(z))) > _far(z) ** 2
+    return e.where(is_far, _excess(z, -1) * out * -2, 2j / _ROOT_PI - z * out * 2)
 
 
 erf = _function(sp.erf, lambda _, x: e.exp(-e.square(x)) * (2 / _ROOT_PI), holomorphic=True)
 erfc = _function(sp.erfc, lambda _, x: e.exp(-e.square(x)) * (-2 / _ROOT_PI), holomorphic=True)
 erfi = _function(sp.erfi, lambda _, x: e.exp(e.square(x)) * (2 / _ROOT_PI), holomorphic=True)
-erfcx = _function(sp.erfcx, _erfcx_slope)
+erfcx: Primitive = _function(sp.erfcx, _erfcx_slope)
 erfinv = _function(sp.erfinv, lambda out, _: e.exp(e.square(out)) * (_ROOT_PI / 2))
 erfcinv = _function(sp.erfcinv, lambda out, _: e.exp(e.square(out)) * (-_ROOT_PI / 2))
-dawsn = _function(sp.dawsn, lambda out, x: 1 - x * out * 2, holomorphic=True)
-wofz = _function(sp.wofz, lambda out, z: 2j / _ROOT_PI - z * out * 2, holomorphic=True)
+dawsn = _function(sp.dawsn, _dawsn_slope, holomorphic=True)
+wofz = _function(sp.wofz, _wofz_slope, holomorphic=True)
 ndtr = _function(sp.ndtr, lambda _, x: _normal_density(x), holomorphic=True)
 log_ndtr = _function(sp.log_ndtr, _log_ndtr_slope)
 ndtri = _function(sp.ndtri, lambda out, _: 1 / _normal_density(out))
@@ -97,19 +118,50 @@ def _rgamma_slope(out: Var, x: Var) -> Var:
 
 
 def _polygamma(n: Any, x: Any) -> Any:
+    if np.all(n == 0):
+        return sp.psi(x + n)
     return sp.polygamma(n, x) if np.any(n == 0) else (-1.0) ** (n + 1) * sp.gamma(n + 1.0) * sp.zeta(n + 1, x)
 
 
+def _polygamma_rise(n: Any, x: Any, step: Any) -> Any:
+    n, x, step = np.broadcast_arrays(n, x, step)
+    to_pole = np.where(x > 0, x, abs(x - np.rint(x)))
+    rise, is_short = np.array(_polygamma(n, x + step) - _polygamma(n, x)), abs(step) < to_pole / 128
+    n, x, step = n[is_short], x[is_short], step[is_short]
+    points, weights = _GAUSS
+    rise[is_short] = step * (weights @ _polygamma(n + 1, x + step * (points[:, None] + 1) / 2)) / 2
+    return rise
+
+
+def _beta_slope(out: Var, a: Var, b: Var) -> Var:
+    # Where a + b is a pole of gamma the function is 0. The reflection formula has no pole to cancel there.
+    total = a + b
+    whole = e.rint(total)
+    angle, sign = (total - whole) * math.pi, gammasgn(a) * gammasgn(b) * e.cos(whole * math.pi)
+    size = e.exp(gammaln(a) + gammaln(b) + gammaln(1 - total))
+    reflected = sign * size * (e.cos(angle) + e.sin(angle) * (psi(a) - psi(1 - total)) / math.pi)
+    is_near_pole = (whole <= 0) & ((a < 0) | (b < 0)) & (e.absolute(angle) < e.minimum(e.absolute(b), 0.5))
+    return e.where(is_near_pole, reflected, -(out * polygamma_rise(0, a, b)))
+
+
 polygamma: Primitive = declare("polygamma", _polygamma, None, e.slope(lambda _, n, x: polygamma(n + 1, x)))
+# polygamma(n, x + step) - polygamma(n, x). Over a short step the two would cancel, so the slope is integrated.
+polygamma_rise: Primitive = declare(
+    "polygamma_rise",
+    _polygamma_rise,
+    None,
+    e.slope(lambda _, n, x, step: polygamma_rise(n + 1, x, step)),
+    e.slope(lambda _, n, x, step: polygamma(n + 1, x + step)),
+)
 hurwitz_zeta: Primitive = declare("hurwitz_zeta", sp.zeta, None, e.slope(lambda _, s, q: -s * hurwitz_zeta(s + 1, q)))
 psi: Primitive = _function(sp.psi, lambda _, x: polygamma(1, x))
 gamma: Primitive = _function(sp.gamma, lambda out, x: out * psi(x))
-gammaln = _function(sp.gammaln, lambda _, x: psi(x))
+gammaln: Primitive = _function(sp.gammaln, lambda _, x: psi(x))
 loggamma = _function(sp.loggamma, lambda _, x: psi(x))
 rgamma = _function(sp.rgamma, _rgamma_slope)
-gammasgn = _function(sp.gammasgn)
-betaln = _function(sp.betaln, lambda _, a, b: psi(a) - psi(a + b), lambda _, a, b: psi(b) - psi(a + b))
-beta = _function(sp.beta, lambda out, a, b: out * (psi(a) - psi(a + b)), lambda out, a, b: out * (psi(b) - psi(a + b)))
+gammasgn: Primitive = _function(sp.gammasgn)
+betaln = _function(sp.betaln, lambda _, a, b: -polygamma_rise(0, a, b), lambda _, a, b: -polygamma_rise(0, b, a))
+beta = _function(sp.beta, _beta_slope, lambda out, a, b: _beta_slope(out, b, a))
 
 jv: Primitive = _function(sp.jv, lambda _, v, x: (jv(v - 1, x) - jv(v + 1, x)) * 0.5, holomorphic=True)
 yv: Primitive = _function(sp.yv, lambda _, v, x: (yv(v - 1, x) - yv(v + 1, x)) * 0.5, holomorphic=True)

@@ -112,8 +112,9 @@ def _result_dtype(ufunc: np.ufunc, *kinds: Any) -> DType:
     return ufunc(*(np.empty(0, kind) if isinstance(kind, np.dtype) else kind(1) for kind in kinds)).dtype
 
 
-def _special(build: Callable[..., Var], dtype: DType, *operands: Var) -> Var:
-    return build(*(e.cast(x, dtype) for x in operands))
+def _special(special: Special, dtype: DType, *operands: Var) -> Var:
+    working = np.promote_types(dtype, float) if special.widened else dtype
+    return e.cast(special.build(*(e.cast(e.cast(x, dtype), working) for x in operands)), dtype)
 
 
 def call_special(ufunc: Any, *inputs: Any, **keywords: Any) -> Array:
@@ -123,7 +124,7 @@ def call_special(ufunc: Any, *inputs: Any, **keywords: Any) -> Array:
     varying_order = any(type(x) is Value and live_levels(x) for x in operands[: special.orders])
     if keywords or varying_order or (dtype.kind == "c" and not special.holomorphic):
         return TABLE.without_rule(ufunc, inputs, keywords)
-    return wrap(record((_special, special.build, dtype), *operands))
+    return wrap(record((_special, special, dtype), *operands))
 
 
 TABLE.functions.update({ufunc: partial(call_special, ufunc) for ufunc in SPECIAL})

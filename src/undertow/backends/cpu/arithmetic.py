@@ -174,7 +174,7 @@ _CODE: dict[str, dict[str, _Code]] = {
     "negative": {"iuf": operator.neg},
     "reciprocal": {"f": lambda x: 1 / x},
     "square": {"iuf": lambda x: x * x},
-    "sqrt": {"f": _intrinsic("sqrt")},
+    **{name: {"f": _intrinsic("sqrt")} for name in ("sqrt", "root")},
     "absolute": {"f": _intrinsic("fabs"), "i": lambda x: x.function.select(x < 0, -x, x), "bu": _same},
     "fabs": {"f": _intrinsic("fabs")},
     "sign": {"if": _sign, "u": lambda x: x.ne(0).cast("zext", x.kind)},

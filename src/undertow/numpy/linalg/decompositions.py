@@ -51,6 +51,10 @@ def _has_ties(values: Any, with_zero: bool = False) -> bool:
     return bool(close.sum() > w.size or (with_zero and (w <= margin).any()))
 
 
+def _nudged(vectors: Any, values: Any, orthogonal: bool) -> Any:
+    return apply((ties.nudged, orthogonal), vectors, values) if _has_ties(values) else vectors
+
+
 def _eigh(a: Any, UPLO: str) -> tuple[Any, Any]:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"eigh: UPLO argument must be 'L' or 'U', got {UPLO!r}.")
@@ -63,7 +67,7 @@ def _eigh(a: Any, UPLO: str) -> tuple[Any, Any]:
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     w, v = _eigh(a, UPLO)
-    return EighResult(w, apply((ties.nudged, True), v, w) if _has_ties(w) else v)
+    return EighResult(w, _nudged(v, w, orthogonal=True))
 
 
 @implements(np.linalg.eigvalsh)
@@ -83,7 +87,7 @@ def _eig(a: Any) -> tuple[Any, Any]:
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     w, v = _eig(a)
-    return EigResult(w, apply((ties.nudged, False), v, w) if _has_ties(w) else v)
+    return EigResult(w, _nudged(v, w, orthogonal=False))
 
 
 @implements(np.linalg.eigvals)
@@ -102,7 +106,7 @@ def _general_svd(a: Any) -> tuple[Any, Any, Any]:
     u, s, vh = thin_svd(a)
     if not _has_ties(s, with_zero=True):
         return u, s, vh
-    u, v = (apply((ties.nudged, True), x, s) for x in (u, hermitian_transpose(vh)))
+    u, v = (_nudged(x, s, orthogonal=True) for x in (u, hermitian_transpose(vh)))
     u, v = (u, apply(ties.nudged_null, v, s)) if a.shape[-2] < a.shape[-1] else (apply(ties.nudged_null, u, s), v)
     return u, s, hermitian_transpose(v)
 

@@ -25,11 +25,6 @@ def _sum_of_squares(axes: tuple[int, ...], x: Var) -> Var:
     return reshaped(total, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
 
-def _root(total: Var) -> Var:
-    # Squares underflow long before their roots do, and the infinite slope at 0 would then meet elements that are not 0.
-    return e.where(e.equal(total, 0), 0, e.sqrt(total))
-
-
 def _largest(x: Any, axis: Any) -> Any:
     """The maximum of values that are not negative: 0 if there are none."""
     return x.max(axis) if x.size else x.sum(axis)
@@ -41,7 +36,7 @@ def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if is_differentiated(ord):
         return _of_order(x, ord, axes)
     if ord is None or ord == 2:
-        return apply(_root, apply((_sum_of_squares, axes), x))
+        return apply(e.root, apply((_sum_of_squares, axes), x))
     if ord == 0:
         return (x != 0).sum(axes, dtype=np.finfo(x.dtype).dtype)
     if ord == 1:
