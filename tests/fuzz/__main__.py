@@ -21,13 +21,15 @@ from fuzz.search import search
 SHARD = 1000
 
 
-def run_shard(seed, compiled_one_in, ledger):
+def run_shard(seed, compiled_one_in, longest, ledger):
     faulthandler.enable()
     # Graphs are cycles, and looking for dead ones among the caches would take a fifth of the time.
     gc.freeze()
     gc.set_threshold(100_000, 20, 100)
     with tempfile.TemporaryDirectory() as cache, ut.config(cache_dir=cache):
-        tally = search(seed, SHARD, compiled_one_in, announce=lambda case: (ledger / "running").write_text(repr(case)))
+        tally = search(
+            seed, SHARD, compiled_one_in, longest, announce=lambda case: (ledger / "running").write_text(repr(case))
+        )
     digests = {
         outcome: [hashlib.sha256(source.encode()).hexdigest()[:12] for source in sources]
         for outcome, sources in vars(tally).items()
@@ -46,6 +48,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=100_000, help="stop once the ledger has this many")
     parser.add_argument("--compiled-one-in", type=int, default=25, help="1 to 256: how few also run as machine code")
+    parser.add_argument("--longest", type=int, default=60, help="the most statements in a program")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--ledger", type=Path, default=Path(__file__).parents[2] / "build" / "fuzz")
     options = parser.parse_args()
@@ -59,7 +62,7 @@ def main():
         if so_far["passed"] >= options.programs:
             return
         shard = multiprocessing.get_context("fork").Process(
-            target=run_shard, args=(seed, options.compiled_one_in, ledger)
+            target=run_shard, args=(seed, options.compiled_one_in, options.longest, ledger)
         )
         shard.start()
         shard.join()

@@ -62,10 +62,10 @@ def _case(compiled_one_in, choices, genes):
     return Case(source, sizes, dtype, way, pick([("off", "now"), ("off", "now"), ("now", "off")]), pick([1, 2, 3]))
 
 
-def cases(compiled_one_in=1, least=4):
-    """Programs of `least` statements or more, less those that NumPy refuses. Some of them also run as machine code."""
+def cases(compiled_one_in, longest):
+    """Programs of up to `longest` statements. Some of them also run as machine code."""
     gene = st.binary(min_size=GENE_BYTES, max_size=GENE_BYTES)
-    return st.builds(_case, st.just(compiled_one_in), gene, st.lists(gene, min_size=least, max_size=60))
+    return st.builds(_case, st.just(compiled_one_in), gene, st.lists(gene, min_size=3, max_size=longest))
 
 
 def forget_programs():

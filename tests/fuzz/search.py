@@ -19,7 +19,7 @@ class Tally:
     inconclusive: set[str] = field(default_factory=set)
 
 
-def search(seed, count, compiled_one_in, shrink=True, announce=lambda case: None):
+def search(seed, count, compiled_one_in, longest=60, shrink=True, announce=lambda case: None):
     """Check `count` programs. The first failure is raised, with its `Case` in a note."""
     tally = Tally()
 
@@ -32,7 +32,7 @@ def search(seed, count, compiled_one_in, shrink=True, announce=lambda case: None
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @hypothesis.given(cases(compiled_one_in))
+    @hypothesis.given(cases(compiled_one_in, longest))
     def agrees_with_numpy(case):
         # Hypothesis often varies a gene in a way that changes nothing. Only a failure is worth running again.
         is_new = case.source not in tally.passed or ("now" in case.modes and case.source not in tally.compiled)
