@@ -222,6 +222,16 @@ def test_source_text_cannot_steer_a_terminal(monkeypatch):
     assert r"\x1b[2Jodd.py:1" in report.text() and report.text().replace("\n", "").isprintable()
 
 
+def test_a_file_that_is_edited_meanwhile_is_shown_as_it_ran(tmp_path):
+    path = tmp_path / "script.py"
+    for version in "first", "second one":
+        path.write_text(f"float(np.exp(ut.asarray(1.0)))  # {version}\n")
+        with ut.explain() as report:
+            exec(compile(path.read_text(), path, "exec"))
+            path.write_text("edited\n")
+        assert version in report.text() and version in report.html()
+
+
 def test_files_go_by_the_end_that_tells_them_apart():
     places = Places(["/a/one/model.py", "/a/two/model.py", "/a/train.py"])
     sources = [Source("/a/one/model.py", line) for line in (9, 3, 4, 5)] + [Source("/a/train.py", 1)]

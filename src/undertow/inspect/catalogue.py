@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 from collections import Counter, deque
 from typing import Any, NamedTuple
 
@@ -38,7 +39,12 @@ class Catalogue:
         lines = self._report.lines
         if source is None or (source not in lines and len(lines) >= MAX_LINES):
             source = UNKNOWN
-        return lines.get(source) or lines.setdefault(source, Line(source))
+        if source not in lines:
+            lines[source] = Line(source)
+            if source.file not in self._report.files:
+                linecache.checkcache(source.file)
+                self._report.files[source.file] = linecache.getlines(source.file)
+        return lines[source]
 
     def entry(self, block: programs.Block, role: Any = "forward", parts: tuple[int, ...] = ()) -> Entry:
         """A program keeps the role and the parts with which it first came."""

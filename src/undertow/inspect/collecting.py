@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.backends.holder import HOST, Resident
 from undertow.bounded import remember
 from undertow.counters import stats
 from undertow.inspect import causes
@@ -30,8 +31,8 @@ from undertow.inspect.profiles import Profile, profile_of
 from undertow.inspect.records import Block, Event, Line
 from undertow.inspect.report import Report
 from undertow.ir import Node
-from undertow.ir.generalise import named_sizes
 from undertow.observing import Observer, Reason
+from undertow.runtime.launches import Launch
 from undertow.runtime.queue import LOCK, Run
 from undertow.tracing import levels
 from undertow.tracing.values import Value
@@ -44,7 +45,7 @@ _MIN_COPY_BYTES = 32 << 10
 _KNOWN_SECONDS, _NEW_SECONDS = 20e-6, 500e-6
 _BLOCK_AS_NODES = 4
 
-_ACTIVITIES = ("machine code", "NumPy", "recording", "compiling")
+_ACTIVITIES = ("machine code", "GPU launches", "NumPy", "recording", "compiling")
 
 
 @dataclass(slots=True)
@@ -57,7 +58,7 @@ class _Made:
 
 class _Running(NamedTuple):
     launch: Any
-    inputs: list[weakref.ref[Any] | None]
+    inputs: list[weakref.ref[Any]]
     results: list[Any]
     numpy_seconds: float
     start: float
@@ -112,9 +113,8 @@ class Collector(Observer):
         report.operations["native"] = counters.native_ops - self._counters.native_ops
         report.operations["interpreted"] = counters.interpreted_ops - self._counters.interpreted_ops
         report.timeline = self._ledger.timeline
-        if report.timeline:
-            for source, nbytes in max(report.timeline, key=lambda moment: moment.nbytes).by_line.items():
-                self._catalogue.line(source).peak_bytes += nbytes
+        for source, nbytes in self._ledger.peak.by_line.items():
+            self._catalogue.line(source).peak_bytes += nbytes
         report.findings = findings_in(report.lines.values(), sum(report.seconds.values()) - self._spent["compiling"])
 
     def _spend(self, activity: str, seconds: float) -> None:
@@ -228,8 +228,7 @@ class Collector(Observer):
         start = self._clock()
         yield
         if event:
-            event.count += 1
-            event.seconds += self._since(start)
+            event.add(self._since(start))
 
     @contextmanager
     def calling(self, function: Any) -> Iterator[None]:
@@ -241,8 +240,7 @@ class Collector(Observer):
         finally:
             self._thread.is_calling = outer
         seconds = self._since(start)
-        event.count += 1
-        event.seconds += seconds
+        event.add(seconds)
         self._catalogue.line(causes.user_line()).run_seconds += seconds
         self._spend("NumPy", seconds)
 
@@ -266,9 +264,8 @@ class Collector(Observer):
         def timed(*operands: Any) -> Any:
             start = perf_counter()
             result = function(*operands)
-            seconds, event = perf_counter() - start, line.event("numpy", *cause)
-            event.count += 1
-            event.seconds += seconds
+            seconds = perf_counter() - start
+            line.event("numpy", *cause).add(seconds)
             line.run_seconds += seconds
             self._spend("NumPy", seconds)
             return result
@@ -279,60 +276,75 @@ class Collector(Observer):
     def _host_cause(self, node: Node) -> tuple[str, str] | None:
         return causes.of_host_call(node)
 
-    @_untimed
     def starting(self, run: Run, is_native: bool) -> None:
+        if run[0].devices:
+            # A block for the GPU is compiled when first asked about, which would otherwise be during its run.
+            before, start, _ = stats(), perf_counter(), run[4].kernels
+            if stats() != before:
+                self.compiled(run[4], "", perf_counter() - start)
+        self._start_run(run)
+
+    @_untimed
+    def _start_run(self, run: Run) -> None:
         self._ledger.settle()
-        inputs = [weakref.ref(value.data) if type(value.data) is np.ndarray else None for value in run[1]]
+        inputs = [weakref.ref(value.data) for value in run[1] if type(value.data) is np.ndarray]
         self._running.append(_Running(run[4], inputs, run[3], self._spent["NumPy"], self._now - self._off_clock))
 
     @_untimed
     def finished(self) -> None:
         launch, inputs, results, numpy_before, start = self._running.pop()
         seconds, in_numpy = max(self._now - self._off_clock - start, 0.0), self._spent["NumPy"] - numpy_before
-        record, schedule = self._catalogue.entry(launch.block).record, launch.schedule
-        self._spend("machine code" if schedule else "NumPy", seconds)
+        record = self._catalogue.entry(launch.block).record
         record.runs += 1
         record.run_seconds += seconds + in_numpy
         record.wanted = launch.variant.graph
-        if schedule:
-            record.native_runs += 1
-            record.compiled = schedule, launch.block.sizes
-        else:
-            record.interpreted[launch.why_interpreted()] += 1
-            if launch.error and record.sources:
-                event = self._catalogue.line(record.sources[0]).event("numpy", "failure", repr(launch.error))
-                event.count += 1
-                event.seconds += seconds
+        (self._ran_on_device if launch.block.devices else self._ran_on_host)(launch, record, seconds)
 
-        key = launch, bool(schedule)
-        if key not in self._profiles:
-            profile = profile_of(launch.variant.graph, launch.slots, named_sizes(launch.block.sizes), schedule)
-            remember(self._profiles, key, profile, _MAX_PROFILES)
-        profile = self._profiles[key]
+        key = launch, launch.data is None
+        profile = self._profiles.get(key) or remember(self._profiles, key, profile_of(launch), _MAX_PROFILES)
         copies = self._follow(profile, inputs, results)
         self._ledger.end_run(record.number, profile.temporaries)
-        rate = seconds / (profile.work.total() + sum(elements for _, _, elements in copies) or 1)
+        rate = seconds / (profile.work.total() + sum(elements for _, elements in copies) or 1)
         for source, work in profile.work.items():
             self._catalogue.line(source).run_seconds += work * rate
-        for line, event, elements in copies:
+        for line, elements in copies:
             line.run_seconds += elements * rate
-            event.seconds += elements * rate
-            event.count += 1
+            line.event("copy", "write").add(elements * rate)
 
-    def _follow(
-        self, profile: Profile, inputs: list[weakref.ref[Any] | None], results: list[Any]
-    ) -> list[tuple[Line, Event, int]]:
+    def _ran_on_host(self, launch: Launch, record: Block, seconds: float) -> None:
+        self._spend("machine code" if launch.schedule else "NumPy", seconds)
+        if launch.schedule:
+            record.native_runs += 1
+            record.compiled = launch.schedule, launch.block.sizes
+            return
+        record.interpreted[launch.why_interpreted()] += 1
+        if launch.error and record.sources:
+            self._catalogue.line(record.sources[0]).event("numpy", "failure", repr(launch.error)).add(seconds)
+
+    def _ran_on_device(self, launch: Any, record: Block, seconds: float) -> None:
+        """The GPU works while the program goes on, so a run takes long only if it waits for something to come back."""
+        self._spend("GPU launches", seconds)
+        record.gpu_kernels = launch.kernels
+        record.native_runs += bool(launch.kernels)
+        transfers = launch.transfers
+        downloads = sum(transfer.to == HOST for transfer in transfers)
+        for to, kind, cause, source in transfers:
+            event = self._catalogue.line(source).event("transfer", to, cause)
+            event.detail = f"{kind} goes to the {'host' if to == HOST else 'GPU'}: {cause}"
+            event.add(seconds / downloads if to == HOST else 0.0)
+
+    def _follow(self, profile: Profile, inputs: list[weakref.ref[Any]], results: list[Any]) -> list[tuple[Line, int]]:
         """Enter a run's results in the ledger. Returns the writes that had to copy, each with its elements."""
-        given = [id(reference and reference()) for reference in inputs]
+        given = {id(reference()) for reference in inputs}
         copies = []
         for slot, source, is_passed, updates in profile.results:
-            array = results[slot].data
-            if type(array) is not np.ndarray:
+            array: Any = results[slot].data
+            if not isinstance(array, np.ndarray | Resident):
                 continue
             line, is_given = self._catalogue.line(source), id(array) in given
             if not (is_given and is_passed):
                 self._ledger.follow(array, line.source)
                 line.in_place += is_given
-            if updates and not is_given and array.nbytes >= _MIN_COPY_BYTES:
-                copies.append((line, line.event("copy", "write"), array.size))
+            if updates and not is_given and type(array) is np.ndarray and array.nbytes >= _MIN_COPY_BYTES:
+                copies.append((line, array.size))
         return copies

@@ -73,7 +73,8 @@ _WORDS: dict[tuple[str, str], tuple[str, str]] = {
         "a write to part of an array copies all of it, because the old contents are still needed",
         "If a gradient rule needs them, collect the parts in a list and stack them at the end.",
     ),
-    ("transfer", "device"): ("{}", "Keep the operands on one device, and use operations that have GPU kernels."),
+    ("transfer", "cpu"): ("{}", "The program waits for the GPU each time. Use operations that have GPU kernels."),
+    ("transfer", "cuda"): ("{}", "Move it to the GPU once, before the loop."),
 }
 
 

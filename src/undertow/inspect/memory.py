@@ -21,6 +21,7 @@ from undertow.runtime.programs import bytes_of
 Bytes: TypeAlias = Counter[Source | None]
 
 MAX_MOMENTS = 512
+_LINES_A_MOMENT = 16
 
 
 class _Life(NamedTuple):
@@ -95,10 +96,13 @@ class Ledger:
     """
     Attributes:
         timeline: The fullest moment of each stretch of runs. The stretches double in length when there are too many.
+            These have only their largest lines.
+        peak: The fullest moment of all, with every line.
     """
 
     def __init__(self) -> None:
         self.timeline: list[Moment] = []
+        self.peak = Moment(0, 0, 0, Counter())
         self._stretch = 1
         self._runs = 0
         self._total = 0
@@ -137,7 +141,12 @@ class Ledger:
             if timeline[-1].nbytes >= nbytes:
                 return
             timeline.pop()
-        timeline.append(Moment(run, block, nbytes, self._held + temporaries))
+        by_line = self._held + temporaries
+        if nbytes > self.peak.nbytes:
+            self.peak = Moment(run, block, nbytes, by_line)
+        if len(by_line) > _LINES_A_MOMENT:
+            by_line = Counter(dict(by_line.most_common(_LINES_A_MOMENT)))
+        timeline.append(Moment(run, block, nbytes, by_line))
         if len(timeline) == MAX_MOMENTS:
             self._stretch *= 2
             timeline[:] = [max(pair, key=lambda moment: moment.nbytes) for pair in zip(timeline[::2], timeline[1::2])]

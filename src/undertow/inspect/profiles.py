@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from undertow.compiler.loops import Schedule
 from undertow.inspect import memory
 from undertow.inspect.causes import of_host_call
-from undertow.ir import Graph, Kind, Node, Source, Var
+from undertow.ir import Kind, Node, Source, Var
+from undertow.ir.generalise import named_sizes
 from undertow.ir.sizes import evaluate_shape
 from undertow.primitives.elementwise import identity, stop_gradient
 
@@ -68,10 +68,15 @@ def _result(slot: int, output: Var) -> Result:
     return Result(slot, maker.source if maker else None, writer is None, writer is not None)
 
 
-def profile_of(graph: Graph, slots: tuple[int, ...], sizes: Mapping[str, int], schedule: Schedule | None) -> Profile:
+def profile_of(launch: Any) -> Profile:
+    graph, sizes = launch.variant.graph, named_sizes(launch.block.sizes)
+    is_interpreted = launch.data is None and not launch.block.devices
     work: Counter[Source | None] = Counter()
     for node in graph.nodes:
         if not of_host_call(node):
-            work[node.source] += _work(node, sizes) + (_OVERHEAD if schedule else _INTERPRETER_OVERHEAD)
-    temporaries = memory.arena(schedule, sizes) if schedule else memory.interpreter_temporaries(graph, sizes)
-    return Profile(work, temporaries, list(map(_result, slots, graph.outputs)))
+            work[node.source] += _work(node, sizes) + (_INTERPRETER_OVERHEAD if is_interpreted else _OVERHEAD)
+    if is_interpreted:
+        temporaries = memory.interpreter_temporaries(graph, sizes)
+    else:
+        temporaries = Counter() if launch.block.devices else memory.arena(launch.schedule, sizes)
+    return Profile(work, temporaries, list(map(_result, launch.slots, graph.outputs)))

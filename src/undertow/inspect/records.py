@@ -38,6 +38,10 @@ class Event:
     compilations: int = 0
     latest: int = 0
 
+    def add(self, seconds: float) -> None:
+        self.count += 1
+        self.seconds += seconds
+
 
 @dataclass
 class Line:
@@ -95,6 +99,7 @@ class Block:
     compilations: Counter[str] = field(default_factory=Counter)
     saved: tuple[int, ...] = ()
     saved_bytes: int = 0
+    gpu_kernels: int = 0
     compiled: tuple[Schedule, tuple[int, ...]] | None = field(default=None, repr=False)
     wanted: Graph | None = field(default=None, repr=False)
     novelty: Event | None = field(default=None, repr=False)

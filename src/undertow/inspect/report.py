@@ -20,6 +20,7 @@ class Report:
         blocks: By number. Of very many, the costliest are kept; `forgotten` counts the rest.
         seconds: By activity, without what watching took.
         timeline: The memory of arrays, run by run.
+        files: The lines of each, as they were when it was first met. It may be edited during a long run.
     """
 
     def __init__(self) -> None:
@@ -30,6 +31,7 @@ class Report:
         self.seconds: dict[str, float] = {}
         self.operations: Counter[str] = Counter()
         self.timeline: list[Moment] = []
+        self.files: dict[str, list[str]] = {}
 
     @property
     def peak_bytes(self) -> int:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from undertow.inspect.findings import described
 from undertow.inspect.records import Block, Finding, Line
-from undertow.inspect.words import Places, code_at, counted, duration, printable, size, times
+from undertow.inspect.words import Places, counted, duration, printable, size, times
+from undertow.ir import Source
 
 if TYPE_CHECKING:
     from undertow.inspect.report import Report
@@ -26,7 +27,11 @@ _ENDINGS = {
 
 
 def places_in(report: Report) -> Places:
-    return Places({source.file for source in report.lines})
+    return Places(report.files)
+
+
+def code_at(source: Source, report: Report) -> str:
+    return printable("".join(report.files[source.file][source.line - 1 : source.line]).rstrip())
 
 
 def totals(report: Report) -> str:
@@ -53,6 +58,8 @@ def title(block: Block) -> str:
 def facts(block: Block, places: Places) -> Iterator[str]:
     if block.runs:
         yield f"Ran {times(block.runs)} in {duration(block.run_seconds)}, {block.native_runs:,} as machine code."
+    if block.gpu_kernels:
+        yield f"A run launches {counted(block.gpu_kernels, 'kernel')} on the GPU."
     if block.merged_runs:
         yield f"Merged with its neighbours {times(block.merged_runs)}."
     if not (block.runs or block.merged_runs):
@@ -86,7 +93,7 @@ def _findings(report: Report, places: Places) -> Iterator[str]:
     yield "\nWorth changing" if report.findings else "\nNothing stands out as worth changing."
     for number, finding in enumerate(report.findings, 1):
         yield f"{number:>3}. {places.line(finding.source)} ({cost(finding, report)})"
-        if code := code_at(finding.source).strip():
+        if code := code_at(finding.source, report).strip():
             yield f"       {_shortened(code, _WIDTH - 7)}"
         yield _wrapped(printable(finding.problem), 5)
         yield _wrapped(finding.remedy, 5)
@@ -106,7 +113,7 @@ def _lines(report: Report, places: Places, everything: bool) -> Iterator[str]:
             ("{:,}".format, duration, duration, size, size, "{:,}".format),
         )
         row = f"  {places.line(line.source):<{width}}" + columns(*(form(x) if x else "-" for x, form in figures))
-        yield f"{row}  {_shortened(code_at(line.source).strip(), max(_WIDTH - len(row) - 2, 20))}".rstrip()
+        yield f"{row}  {_shortened(code_at(line.source, report).strip(), max(_WIDTH - len(row) - 2, 20))}".rstrip()
         yield from (_wrapped(": ".join(event), 6) for event in (events(line) if everything else ()))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePath
@@ -35,10 +34,6 @@ def printable(text: str) -> str:
     """`text` with escapes for whatever could steer a terminal, or reorder what is shown."""
     text = text.expandtabs(4)
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def code_at(source: Source) -> str:
-    return printable(linecache.getline(*source).rstrip())
 
 
 class Places:

@@ -351,6 +351,7 @@ def read(value: Value) -> np.ndarray:
     if value.data is None and observing.current is not None:
         with observing.current.reading():
             computed(value, "read")
+            return read(value)  # for a device, the wait is in the download
     data = computed(value, "read")
     return data if isinstance(data, np.ndarray) else data.downloaded()
 

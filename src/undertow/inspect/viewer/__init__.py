@@ -10,7 +10,6 @@ import base64
 import hashlib
 import html
 import json
-import linecache
 import math
 from importlib import resources
 from string import Template
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from undertow.inspect import text
 from undertow.inspect.records import Block
-from undertow.inspect.words import Places, code_at, counted, duration, printable, size
+from undertow.inspect.words import Places, counted, duration, printable, size
 from undertow.ir import Graph, Source
 from undertow.primitives import sources
 
@@ -36,13 +35,13 @@ def _rows(report: Report, places: Places) -> tuple[list[dict[str, Any]], dict[So
     rows: list[dict[str, Any]] = []
     numbers: dict[Source | None, int] = {}
     previous = Source("", 0)
-    for source in sorted(source for source in near if source in report.lines or linecache.getline(*source)):
+    for source in sorted(x for x in near if x in report.lines or 0 < x.line <= len(report.files[x.file])):
         if source.file != previous.file:
             rows.append({"file": places.file(source.file)})
         elif source.line > previous.line + 1:
             rows.append({"gap": True})
         previous, numbers[source] = source, len(rows)
-        rows.append({"number": source.line, "code": code_at(source)[:_MAX_COLUMNS]})
+        rows.append({"number": source.line, "code": text.code_at(source, report)[:_MAX_COLUMNS]})
         if line := report.lines.get(source):
             figures = [
                 ("operations", f"{line.operations:,}"),
