@@ -224,8 +224,8 @@ def test_source_text_cannot_steer_a_terminal(monkeypatch):
 
 def test_a_file_that_is_edited_meanwhile_is_shown_as_it_ran(tmp_path):
     path = tmp_path / "script.py"
-    for version in "first", "second one":
-        path.write_text(f"float(np.exp(ut.asarray(1.0)))  # {version}\n")
+    for version in "first", "longer_second":
+        path.write_text(f"{version} = float(np.exp(ut.asarray(1.0)))\n")
         with ut.explain() as report:
             exec(compile(path.read_text(), path, "exec"))
             path.write_text("edited\n")

@@ -157,6 +157,8 @@ class GraphPane {
 
   reveal() {
     this.rows.reveal(this.nodes.findIndex((node) => node.row === state.row));
+    const notes = byId(`${this.role}-notes`), kernel = notes.querySelector(".chosen");
+    if (kernel) notes.scrollTop = kernel.offsetTop + kernel.offsetHeight > notes.clientHeight ? kernel.offsetTop - 8 : 0;
   }
 
   row(index) {
@@ -202,17 +204,17 @@ class GraphPane {
     return [this.block, ...this.block.mergers.slice(0, 2)].flatMap((block) => [
       html("h3", "", block.title + (block.kernels.length ? ` \u00b7 kernels: ${block.kernels.length}` : "")),
       html("p", "dim", block.facts.join(" ")),
-      ...block.kernels.slice(0, MAX_KERNELS).map(kernelButton),
+      ...block.kernels.slice(0, MAX_KERNELS).map((kernel) => kernelButton(kernel, this)),
       ...(block.kernels.length > MAX_KERNELS ? [html("p", "dim", "report.text(everything=True) lists the rest.")] : []),
     ]);
   }
 }
 
-function kernelButton(kernel) {
+function kernelButton(kernel, pane) {
   const next = kernel.rows[(kernel.rows.indexOf(state.row) + 1) % kernel.rows.length];
   return button(
     `kernel ${slug(kernel.kind)} ${kernel.rows.includes(state.row) ? "chosen" : ""}`,
-    () => chooseRow(next ?? -1),
+    () => chooseRow(next ?? -1, pane),
     html("b", "", kernel.kind), ` over [${kernel.shape.join(", ")}] `, html("span", "dim", kernel.where),
     kernel.inPlace && html("span", "tag routine", "in place"),
     kernel.group !== null && html("span", "tag product", `tiled group ${kernel.group}`),
