@@ -213,7 +213,7 @@ BLOCKS = _of(
 CARRIES = _of(
     INEXACT,
     """
-    {x} = ({x} * 0.5 + {last}).astype({x}.dtype, order='C')
+    {x} = ({x} * 0.5 + np.broadcast_to({last}, {x}.shape)).astype({x}.dtype, order='C')
     {x} += {last} * 0.25
     {x}[{along}{position}] = np.mean({last})
     """,

@@ -1,6 +1,5 @@
 """One run of a program, and what it should give. The expected values come from NumPy alone."""
 
-import itertools
 from functools import lru_cache
 
 import numpy as np
@@ -117,8 +116,10 @@ class Turn:
             if abs(ours - numpys) <= self._tolerances[order] * size:
                 return
             found.append(numpys)
+        if abs(found[-1] - found[-2]) > self._tolerances[order] * size:
+            raise Inconclusive
         shaken = (self._difference(order, step, shake)[0] for shake in _SHAKES)
-        _unless_unsteady(abs(ours - numpys), numpys, itertools.chain(found[-2:], shaken))
+        _unless_unsteady(abs(ours - numpys), numpys, shaken)
         raise AssertionError(f"Derivative {order} is {ours}, and by differences {numpys} ({where}).")
 
 

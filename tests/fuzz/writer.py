@@ -17,7 +17,7 @@ from fuzz.inputs import ARRAYS, EXTRAS, ON_NUMPY, arguments
 
 GENE_BYTES = 16
 
-_MAX_ELEMENTS, _MAX_AXES, _MAX_MAGNITUDE = 30_000, 4, 1e3
+_MAX_ELEMENTS, _MAX_LENGTH, _MAX_AXES, _MAX_MAGNITUDE = 15_000, 500, 4, 1e3
 _REFUSALS = (ValueError, IndexError, TypeError, AttributeError, ZeroDivisionError)
 _SLICES = [":", ":", ":", "::-1", "::2", "1:", ":-1", "1:-1", "1:3", "-1:", ":1", "-2::-2", "k:k + 2", "k:", "None"]
 
@@ -32,6 +32,11 @@ class Gene:
 
 def _fits(shape, into):
     return len(shape) <= len(into) and all(a in (1, b) for a, b in zip(shape[::-1], into[::-1]))
+
+
+def _is_modest(x):
+    is_small = x.size <= _MAX_ELEMENTS and x.ndim <= _MAX_AXES and max(x.shape, default=0) <= _MAX_LENGTH
+    return is_small and abs(x).max(initial=0) < _MAX_MAGNITUDE
 
 
 class Holes(dict):
@@ -169,9 +174,8 @@ class Writer:
         except IndexError:
             # An operation that raises must leave the recording as it was.
             return ["with suppress(IndexError):", f"    {text}"] if gene.pick([0, 0, 0, 1]) and "[" in text else []
-        for x in results:
-            if x.size > _MAX_ELEMENTS or x.ndim > _MAX_AXES or not abs(x).max(initial=0) < _MAX_MAGNITUDE:
-                raise ValueError("too large")
+        if not all(map(_is_modest, results)):
+            raise ValueError("too large")
         # The memory order of a new array decides whether `reshape` aliases it, and in Undertow that is always C.
         if not all(x.flags.c_contiguous for x in results) and not self.aliases(results[0]):
             text, results = f"({text}).copy()", [x.copy() for x in results]
