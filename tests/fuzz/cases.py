@@ -3,21 +3,16 @@
 import inspect
 import re
 import warnings
-from contextlib import ExitStack, contextmanager
+from contextlib import nullcontext
 from dataclasses import dataclass, fields
-from unittest.mock import patch
 
 from hypothesis import strategies as st
 
 import undertow as ut
-from fuzz.guards import guard_pages
+from fuzz.guards import guarded
 from fuzz.turns import Turn
 from fuzz.ways import NESTED, WAYS
 from fuzz.writer import GENE_BYTES, Gene, Writer
-from undertow.backends.cpu import blocks
-from undertow.compiler import lowering, tiling
-from undertow.runtime import merging, programs
-from undertow.tracing import trie
 
 # Around the widths of vectors, and the lengths that broadcast or are empty.
 _LENGTHS = (5, 3, 2, 4, 6, 7, 8, 9, 11, 13, 16, 17, 19, 24, 33, 1)
@@ -30,7 +25,7 @@ class Case:
     Attributes:
         sizes: `n` and `m` for each turn.
         modes: The settings of `compile` under which all the turns run, in order.
-        threads: With more than one, small arrays pass for large: they are merged, tiled, and kept in pieces.
+        threads: As for `guarded`.
     """
 
     source: str
@@ -68,43 +63,15 @@ def cases(compiled_one_in, longest):
     return st.builds(_case, st.just(compiled_one_in), gene, st.lists(gene, min_size=3, max_size=longest))
 
 
-def forget_programs():
-    """Make whatever is recorded next be compiled anew."""
-    trie._ROOTS.clear()
-    programs._programs.clear()
-
-
-@contextmanager
-def _small_as_large():
-    limits = [
-        (tiling, "PARALLEL_WORK", 0),
-        (blocks, "PARALLEL_WORK", 0),
-        (tiling, "_TILE_BYTES", 1000),
-        (tiling, "_PRODUCT_ROWS", 4),
-        (lowering, "_MIN_PIECED_ELEMENTS", 0),
-        (merging, "_LARGE_BYTES", 0),
-    ]
-    with ExitStack() as stack:
-        for limit in limits:
-            stack.enter_context(patch.object(*limit))
-        yield
-
-
 def check(case):
     """Raise `AssertionError` unless Undertow agrees with NumPy, or `Inconclusive` if NumPy cannot tell."""
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+    with warnings.catch_warnings(action="ignore"):
         warnings.simplefilter("error", ut.CompileWarning)
         code = compile(inspect.cleandoc("\n" + case.source), "<program>", "exec")
         is_single = case.dtype == "float32" or "single" in case.source
         turns = [Turn(code, number, sizes, case.dtype, is_single) for number, sizes in enumerate(case.sizes)]
-        if "now" in case.modes:
-            forget_programs()
-            stack.callback(forget_programs)
-            stack.enter_context(guard_pages())
-        if case.threads > 1:
-            stack.enter_context(_small_as_large())
-        for mode in case.modes:
-            with ut.config(compile=mode, threads=case.threads):
-                for turn, found in zip(turns, WAYS[case.way](turns), strict=True):
-                    turn.judge(*found, f"compile={mode}")
+        with guarded(case.threads) if "now" in case.modes else nullcontext():
+            for mode in case.modes:
+                with ut.config(compile=mode):
+                    for turn, found in zip(turns, WAYS[case.way](turns), strict=True):
+                        turn.judge(*found, f"compile={mode}")

@@ -10,17 +10,20 @@ The code differs from the usual only in that it loads each temporary's place in 
 
 import ctypes
 import mmap
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 
+import undertow as ut
 from undertow.backends.cpu import blocks, plans, runner
+from undertow.compiler import lowering, tiling
 from undertow.compiler.loops import PART, Origin, Parallel
 from undertow.ir.generalise import named_sizes
 from undertow.ir.sizes import evaluate, symbol
-from undertow.runtime import compilation
+from undertow.runtime import compilation, merging, programs
+from undertow.tracing import recorder, trie
 
 _PAGE, _NO_ACCESS = mmap.PAGESIZE, 0
 _mprotect = ctypes.CDLL(None).mprotect
@@ -50,9 +53,14 @@ def _memory(address, nbytes):
     return np.frombuffer((ctypes.c_char * nbytes).from_address(address), np.uint8)
 
 
+def _parts(schedule):
+    """For each buffer that holds a tile, how many parts have one of their own."""
+    return {buffer: step.parts for step in schedule.steps if isinstance(step, Parallel) for buffer in step.scratch}
+
+
 def _with_table(schedule):
     """The table lies just before the sizes, with an address and a stride between parts for each temporary."""
-    tiles = {buffer for step in schedule.steps if isinstance(step, Parallel) for buffer in step.scratch}
+    tiles = _parts(schedule)
     offsets = {
         buffer: symbol(f"s{-2 * number - 1}") + (PART * symbol(f"s{-2 * number - 2}") if buffer in tiles else 0)
         for number, buffer in enumerate(schedule.offsets)
@@ -66,11 +74,8 @@ class _Launch:
     def __init__(self, kernel, sizes, errors):
         self.entry, self.sizes, self.errors = _ENTRY(kernel.address), sizes, errors
         self.library = kernel.library
-        schedule, known, parts = kernel.schedule, named_sizes(sizes), {}
-        for step in schedule.steps:
-            if isinstance(step, Parallel):
-                known[step.room] = min(-(-evaluate(step.rows, known) // step.parts), step.tile)
-                parts.update(dict.fromkeys(step.scratch, step.parts))
+        schedule = kernel.schedule
+        known, parts = schedule.with_tiles(named_sizes(sizes)), _parts(schedule)
         self.temporaries = []
         for buffer, offset in schedule.offsets.items():
             first, second = (evaluate(offset, known | {"part": part}) for part in (0, 1))
@@ -127,9 +132,28 @@ class _Launch:
         self.entry(copy.address)
 
 
+def forget_programs():
+    """Make whatever is recorded next be compiled anew."""
+    trie._ROOTS.clear()
+    programs._programs.clear()
+
+
+_SMALL_AS_LARGE = [
+    (tiling, "PARALLEL_WORK", 0),
+    (blocks, "PARALLEL_WORK", 0),
+    (tiling, "_TILE_BYTES", 1000),
+    (tiling, "_PRODUCT_ROWS", 4),
+    (lowering, "_MIN_PIECED_ELEMENTS", 0),
+    (merging, "_LARGE_BYTES", 0),
+]
+
+
 @contextmanager
-def guard_pages():
-    """Guard what is compiled within the block. Yields a list that gets an item for each plan that is made."""
+def guarded(threads=1):
+    """Compile all that is recorded within the block, and run it between guard pages. Yields the list of launches.
+
+    With more than one thread, small arrays pass for large: they are merged, tiled, and kept in pieces.
+    """
     emit, errors, launches = blocks.emit, [], []
 
     def plan_for(kernel, sizes, *others):
@@ -137,10 +161,18 @@ def guard_pages():
         address = ctypes.cast(launches[-1].callback, ctypes.c_void_p).value
         return plans.plan_for(kernel._replace(address=address, library=launches[-1]), sizes, *others)
 
-    with (
-        patch.object(blocks, "emit", lambda schedule, target: emit(_with_table(schedule), target)),
-        patch.object(compilation, "plan_for", plan_for),
-    ):
+    patches = [
+        (blocks, "emit", lambda schedule, target: emit(_with_table(schedule), target)),
+        (compilation, "plan_for", plan_for),
+        *(_SMALL_AS_LARGE if threads > 1 else []),
+    ]
+    with ExitStack() as stack:
+        stack.enter_context(ut.config(compile="now", threads=threads))
+        forget_programs()
+        stack.callback(forget_programs)
+        for arguments in patches:
+            stack.enter_context(patch.object(*arguments))
+        stack.callback(recorder.flush)
         try:
             yield launches
         finally:

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from fuzz.cases import forget_programs
+from fuzz.guards import forget_programs
 from fuzz.search import search
 from undertow.backends.cpu import nests
 from undertow.compiler import memory, storing

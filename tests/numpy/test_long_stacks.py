@@ -25,3 +25,10 @@ def test_a_new_number_of_parts_soon_compiles_nothing():
         before = ut.stats().compiles
         np.testing.assert_array_equal(slope(np.ones(3), 123), [123] * 3)
     assert ut.stats().compiles == before
+
+
+def test_the_gradient_of_a_concatenation_of_thousands_of_parts():
+    weights = np.arange(9000.0)
+    with ut.config(compile="off"):
+        gradient = ut.grad(lambda x: np.concatenate([x * 2] * 3000) @ weights)(np.ones(3))
+    np.testing.assert_array_equal(gradient, 2 * weights.reshape(-1, 3).sum(0))

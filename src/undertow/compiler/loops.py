@@ -10,13 +10,13 @@ inside a `Parallel`, in `PART`, `FIRST` and `ROWS`.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from undertow.ir import Dim, DType, Node, Primitive, Shape, Source, Type
-from undertow.ir.sizes import estimate, product, symbol
+from undertow.ir.sizes import estimate, evaluate, product, symbol
 
 PART, FIRST, ROWS = symbol("part"), symbol("first"), symbol("rows")
 
@@ -331,3 +331,8 @@ class Schedule:
     steps: list[Step]
     offsets: dict[Buffer, Dim] = field(default_factory=dict)
     arena_bytes: Dim = 0
+
+    def with_tiles(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """`sizes`, and the `room` of each `Parallel` at those sizes."""
+        groups = (step for step in self.steps if isinstance(step, Parallel))
+        return {**sizes, **{step.room: min(-(-evaluate(step.rows, sizes) // step.parts), step.tile) for step in groups}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -72,18 +73,18 @@ _RULES: dict[Primitive, Callable[..., Var | None]] = {
     e.stop_gradient: _unchanged,
     e.scale: _unguarded_scale,
     views.reshape: _one_reshape,
-    views.transpose: _turned_product,
     matmul: _product_as_sum,
 }
+# These redo the work of the node behind their operand, so they pay only if nothing else needs that operand.
+_RULES_FOR_SOLE_READERS = _RULES | {views.transpose: _turned_product}
 
 
 def _by_rules(graph: Graph, untouched: Collection[str]) -> Graph:
-    users = graph.users()
+    uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.operands)])
 
     def replace(node: Node, operands: list[Var]) -> Sequence[Var]:
-        rule = None if node.primitive.name in untouched else _RULES.get(node.primitive)
-        if rule is _turned_product and (len(users[node.operands[0]]) > 1 or node.operands[0] in graph.outputs):
-            rule = None  # the product would be computed twice
+        rules = _RULES_FOR_SOLE_READERS if all(uses[x] == 1 for x in node.operands) else _RULES
+        rule = None if node.primitive.name in untouched else rules.get(node.primitive)
         if rule is not None:
             with located(node.source):
                 simpler = rule(node, *operands)

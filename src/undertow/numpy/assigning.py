@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.numpy.numbers import is_weak
 from undertow.numpy.outputs import check_cast, write_plainly
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.selecting import in_range, index_along
@@ -45,7 +46,7 @@ def _cycled(values: Any, count: int, dtype: Any) -> Any:
 
 @_writes(np.copyto)
 def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    if type(src) in (int, float, complex):
+    if is_weak(src):
         number, src = src, np.empty((), dst.dtype)
         np.copyto(src, number, casting)
     source = as_array(src)

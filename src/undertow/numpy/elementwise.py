@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow.ir import Var
 from undertow.numpy.fallback import eagerly
+from undertow.numpy.numbers import recordable, weak_or_array
 from undertow.numpy.outputs import deliver
 from undertow.primitives import elementwise as e
 from undertow.tracing import lenses
@@ -36,9 +37,10 @@ def clip(
     for op, bound in (_clip_below, a_min if min is None else min), (_clip_above, a_max if max is None else max):
         if type(bound) is int and result.dtype.kind in "iu":
             limits = np.iinfo(result.dtype)
-            bound = result.dtype.type(sorted((limits.min, bound, limits.max))[1])
+            is_idle = bound <= limits.min if op is _clip_below else bound >= limits.max
+            bound = None if is_idle else result.dtype.type(bound)
         if bound is not None:
-            result = apply(op, result, bound)
+            result = apply(op, *recordable(result, bound))
     return np.positive(result, out=out, **kwargs) if kwargs or out is not None else result
 
 
@@ -96,7 +98,7 @@ def isneginf(x: Any, out: Any = None) -> Any:
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
-    x, y = (item if type(item) in (int, float, complex) else as_array(item) for item in (a, b))
+    x, y = weak_or_array(a), weak_or_array(b)
     y = y * 1.0
     close = ((abs(x - y) <= np.add(atol, np.multiply(rtol, abs(y)))) & np.isfinite(y)) | (x == y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close

@@ -11,13 +11,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.ir import Var
 from undertow.ir.sizes import product
+from undertow.numpy.numbers import recordable
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis
 from undertow.primitives.elementwise import cast
-from undertow.primitives.views import joined, reshaped
+from undertow.primitives.views import reshaped
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
-from undertow.tracing.ops import MANY_PARTS, promoted
+from undertow.tracing.ops import MANY_PARTS, joined_in_groups, promoted
 from undertow.tracing.trie import Weak
 
 
@@ -39,7 +40,7 @@ def _concatenate(axis: int | None, dtype: Any, casting: Any, *parts: Var) -> Var
             )
         if not np.can_cast(part.dtype, dtype, casting):
             raise TypeError(f"concatenate: cannot cast from {part.dtype} to {dtype} according to the rule {casting!r}.")
-    return joined([cast(part, dtype) for part in parts], axis)
+    return joined_in_groups([cast(part, dtype) for part in parts], axis)
 
 
 def _stack(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
@@ -54,7 +55,7 @@ def _stack(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
     op = _concatenate, None if axis is None else index(axis), None if dtype is None else np.dtype(dtype), casting
-    return deliver("concatenate", apply(op, *arrays), out, casting)
+    return deliver("concatenate", apply(op, *recordable(*arrays)), out, casting)
 
 
 @implements(np.stack)

@@ -60,7 +60,9 @@ def masked(a: Any, where: Any, fill: Any) -> Any:
 
 
 def _in_dtype(number: Any, dtype: DType) -> Any:
-    return as_array(number).astype(dtype) if holds_array(number) else np.asarray(number).astype(dtype)
+    if holds_array(number):
+        return as_array(number).astype(dtype)
+    return np.array(number, dtype) if type(number) is int else np.asarray(number).astype(dtype)  # an int has to fit
 
 
 def with_initial(combine: np.ufunc, result: Any, initial: Any) -> Any:

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.ir import Var
 from undertow.numpy.fallback import anywhere
+from undertow.numpy.numbers import recordable, weak_or_array
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along
 from undertow.primitives import elementwise as e
@@ -27,17 +28,15 @@ def where(condition: Any, *choices: Any) -> Any:
         return np.nonzero(as_array(condition))
     if len(choices) != 2:
         raise ValueError("where: either both or neither of x and y should be given.")
-    return apply(_where, condition, *choices)
+    return apply(_where, condition, *recordable(*choices))
 
 
 @implements(np.select)
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError(f"select: expected one choice for each condition, got {len(choicelist)} for {len(condlist)}.")
-    choices = [x if type(x) in (int, float, complex) else as_array(x) for x in (*choicelist, default)]
-    result = as_array(choices.pop()).astype(
-        np.result_type(*choices, default if np.isscalar(default) else as_array(default))
-    )
+    *choices, default = recordable(*map(weak_or_array, (*choicelist, default)))
+    result = as_array(default).astype(np.result_type(*choices, default))
     for condition, choice in reversed(list(zip(map(as_array, condlist), choices))):
         if condition.dtype != bool:
             raise TypeError(f"select: expected boolean conditions, got {condition.dtype}.")
@@ -98,7 +97,7 @@ def ix_(*args: Any) -> tuple[Any, ...]:
 
 @implements(np.choose)
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
-    given = [x if type(x) in (int, float, complex) else as_array(x) for x in choices]
+    given = recordable(*map(weak_or_array, choices))
     index: Any = as_array(in_range("choose", a, len(given), mode))
     if mode == "raise" and anywhere((index < 0) | (index >= len(given))):
         raise ValueError(f"choose: invalid entry in choice array; expected indices from 0 to {len(given) - 1}.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from undertow.numpy.fallback import eagerly
+from undertow.numpy.numbers import weak_or_array
 from undertow.tracing.array import as_array
 from undertow.tracing.dispatch import implements
 
@@ -58,7 +59,7 @@ def _distinct(ar: Any, assume_unique: bool) -> Any:
 
 @implements(np.union1d)
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(np.concatenate((as_array(ar1), as_array(ar2)), None))
+    return unique(np.concatenate((weak_or_array(ar1), weak_or_array(ar2)), None))
 
 
 @implements(np.intersect1d)

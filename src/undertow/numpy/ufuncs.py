@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from undertow.numpy import outputs
+from undertow.numpy.numbers import is_weak, weak_or_array
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.ufunc_methods import METHODS
 from undertow.tracing import loans
-from undertow.tracing.array import Array, as_array, asarray, call_ufunc
+from undertow.tracing.array import Array, asarray, call_ufunc
 from undertow.tracing.dispatch import TABLE
-
-_NUMBERS = (int, float, complex)
 
 
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -39,8 +38,8 @@ def _in_place(ufunc: np.ufunc, inputs: tuple[Any, ...], target: np.ndarray) -> A
 
 
 def _in_loop_dtypes(ufunc: np.ufunc, inputs: tuple[Any, ...], signature: Any, casting: Any) -> tuple[Any, ...]:
-    given = [x if type(x) in _NUMBERS else as_array(x) for x in inputs]
-    kinds = (*(type(x) if type(x) in _NUMBERS else x.dtype for x in given), *[None] * ufunc.nout)
+    given = list(map(weak_or_array, inputs))
+    kinds = (*(type(x) if is_weak(x) else x.dtype for x in given), *[None] * ufunc.nout)
     options = {} if signature is None else {"signature": signature}
     dtypes = ufunc.resolve_dtypes(kinds, casting=casting, **options)
     return tuple(map(asarray, given, dtypes))

@@ -137,10 +137,17 @@ def zeros(shape: tuple[int, ...], dtype: DType) -> Var:
 MANY_PARTS = 64
 
 
+def joined_in_groups(parts: list[Var], axis: int) -> Var:
+    """The gradient of one join takes time that is quadratic in its parts, so a long one is made of short ones."""
+    while len(parts) > MANY_PARTS:
+        parts = [joined(parts[start : start + MANY_PARTS], axis) for start in range(0, len(parts), MANY_PARTS)]
+    return joined(parts, axis)
+
+
 def stacked(*parts: Var) -> Var:
     """What `np.array` makes of a list: parts of one shape along a new first axis."""
     if any(part.shape != parts[0].shape for part in parts):
         shapes = ", ".join(map(str, dict.fromkeys(part.shape for part in parts)))
         raise ValueError(f"array: the items of a sequence must all have one shape, got {shapes}. Pad or concatenate.")
     dtype = np.result_type(*{part.dtype for part in parts})
-    return joined([reshaped(e.cast(part, dtype), (1, *part.shape)) for part in parts], 0)
+    return joined_in_groups([reshaped(e.cast(part, dtype), (1, *part.shape)) for part in parts], 0)
