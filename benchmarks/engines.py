@@ -1,6 +1,7 @@
 """Each engine turns a loss into `(to_array, step)`, where `step(params, batch)` gives `(value, gradients)`."""
 
 import types
+import warnings
 from functools import partial
 
 import numpy as np
@@ -26,6 +27,16 @@ def undertow_numpy(loss):
 
     run = undertow.value_and_grad(partial(loss, np))
     return np.asarray, lambda params, batch: run(params, *batch)
+
+
+def undertow_jit(loss):
+    """The step is replayed without its Python. One that cannot be runs normally, and the warning is expected."""
+    import undertow
+    import undertow.numpy as xp
+
+    warnings.simplefilter("ignore", undertow.JitWarning)
+    run = undertow.jit(undertow.value_and_grad(partial(loss, xp)))
+    return xp.asarray, lambda params, batch: run(params, *batch)
 
 
 def numpy_forward(loss):
@@ -86,7 +97,17 @@ def jax_jit(loss):
 
 ENGINES = {
     make.__name__: make
-    for make in (undertow, undertow_numpy, numpy_forward, autograd, torch_eager, torch_compile, jax_eager, jax_jit)
+    for make in (
+        undertow,
+        undertow_numpy,
+        undertow_jit,
+        numpy_forward,
+        autograd,
+        torch_eager,
+        torch_compile,
+        jax_eager,
+        jax_jit,
+    )
 }
 
 

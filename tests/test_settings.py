@@ -9,6 +9,7 @@ import pytest
 
 import undertow as ut
 from undertow import settings
+from undertow.backends.cpu import arithmetic
 
 
 def python(code, **variables):
@@ -68,3 +69,18 @@ def test_a_small_gradient_taken_once_compiles_nothing_and_imports_nothing_heavy(
         UNDERTOW_COMPILE="background",
     )
     assert done.stdout == "[1. 1.] 0 set()\n", done.stderr
+
+
+def test_interpret_narrows_a_miscompile_down_to_one_primitive(monkeypatch):
+    """Wrong machine code for `cos` spoils the gradient of `sin`. Naming either puts it right, and no other does."""
+    monkeypatch.setitem(arithmetic._CODE, "cos", {"f": lambda x: x})
+    x = np.array([0.5, 1.0, 1.5])
+    gradient = ut.grad(lambda x: np.sum(np.exp(np.sin(x))))
+    for name, is_right in ("exp", False), ("sin", True), ("cos", True), ("sum", False):
+        with ut.config(compile="now", interpret=name):
+            assert np.allclose(gradient(x), np.cos(x) * np.exp(np.sin(x))) == is_right
+
+
+def test_an_unknown_name_in_interpret_gets_a_warning():
+    with pytest.warns(UserWarning, match="named 'tan_h'. The nearest are 'tanh'"), ut.config(interpret="tan_h"):
+        pass

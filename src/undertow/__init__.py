@@ -3,14 +3,18 @@
 from undertow import numpy
 from undertow.configuration import config
 from undertow.counters import Stats, stats
-from undertow.errors import BatchingError, CompileWarning, DeviceError, FailedRunError, GradientError
+from undertow.errors import BatchingError, CompileWarning, DeviceError, FailedRunError, GradientError, JitWarning
+from undertow.inspect.dumping import dump
 from undertow.inspect.explaining import explain
+from undertow.inspect.nans import find_nans
 from undertow.tracing.array import Array, asarray
 from undertow.transforms.checking import check_grads
 from undertow.transforms.custom import checkpoint, custom_vjp
 from undertow.transforms.forward import hvp, jvp
 from undertow.transforms.jacobians import hessian, jacobian
+from undertow.transforms.jit import afresh, jit
 from undertow.transforms.mapping import vmap
+from undertow.transforms.overriding import override_gradient
 from undertow.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
 __all__ = [
@@ -20,19 +24,25 @@ __all__ = [
     "DeviceError",
     "FailedRunError",
     "GradientError",
+    "JitWarning",
     "Stats",
+    "afresh",
     "asarray",
     "check_grads",
     "checkpoint",
     "config",
     "custom_vjp",
+    "dump",
     "explain",
+    "find_nans",
     "grad",
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "numpy",
+    "override_gradient",
     "stats",
     "stop_gradient",
     "value_and_grad",

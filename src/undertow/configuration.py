@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from undertow import settings
+from undertow.primitives.names import primitive_named
 from undertow.runtime import launches, queue
-from undertow.tracing import borrowing, devices, recorder
+from undertow.tracing import borrowing, devices, recorder, trie
+
+
+def _check_names(names: Iterable[str]) -> None:
+    for name in names:
+        try:
+            primitive_named(name)
+        except ValueError as error:
+            warnings.warn(f"interpret (UNDERTOW_INTERPRET): {error}", stacklevel=4)
+
+
+_check_names(settings.current.interpret)
 
 
 def _switch_to(new: settings.Settings) -> None:
@@ -17,6 +30,8 @@ def _switch_to(new: settings.Settings) -> None:
         try:
             recorder.flush()
         finally:
+            if new.interpret != settings.current.interpret:
+                trie.forget()  # with the backward programs that hang from it
             settings.current = new
             launches.LAUNCHES.clear()
             borrowing.forget()
@@ -35,7 +50,7 @@ def config(
 
     Args:
         compile: "background", "now" or "off" (`UNDERTOW_COMPILE`).
-        interpret: The names of primitives to run through NumPy, unfused (`UNDERTOW_INTERPRET`).
+        interpret: The names of primitives to run through NumPy, with their rules (`UNDERTOW_INTERPRET`).
         cache_dir: Where machine code is kept (`UNDERTOW_CACHE_DIR`).
         threads: How many threads kernels may use (`UNDERTOW_THREADS`).
         device: Where new arrays are made, "cpu" or "cuda" (`UNDERTOW_DEVICE`).
@@ -44,6 +59,7 @@ def config(
     changes = {"compile": compile, "interpret": interpret, "cache_dir": cache_dir, "threads": threads, "device": device}
     after = settings.changed(before, changes)
     devices.check_device(device)
+    _check_names(after.interpret - before.interpret)
     try:
         _switch_to(after)
         yield

@@ -13,6 +13,10 @@ class CompileWarning(RuntimeWarning):
     """A block could not be compiled and is interpreted instead. Its results are not affected."""
 
 
+class JitWarning(RuntimeWarning):
+    """A function given to `jit` cannot be replayed, and runs normally instead. Its results are not affected."""
+
+
 class BatchingError(TypeError):
     """One value was asked for where `vmap` has one for each example."""
 

@@ -1,10 +1,10 @@
 """Expand the gradient rules of a graph into its backward graph."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from undertow.autodiff.unfusing import unfused
 from undertow.ir import Graph, Node, Var, located
-from undertow.ir.rewrite import clone
 from undertow.primitives.elementwise import cast
 from undertow.primitives.reductions import summed_to
 from undertow.primitives.rules import Bypass, Sparse
@@ -25,11 +25,16 @@ def dependents(nodes: Iterable[Node], sources: Iterable[Var]) -> set[Var]:
 
 
 class _Cotangents:
-    """The contributions to each variable's cotangent. A variable with none has a zero that is never built."""
+    """The contributions to each variable's cotangent. A variable with none has a zero that is never built.
+
+    Attributes:
+        interpreted: The nodes that the rules of interpreted primitives have made.
+    """
 
     def __init__(self) -> None:
         self._dense: dict[Var, Var] = {}
         self._sparse: dict[Var, list[Sparse]] = {}
+        self.interpreted: set[Node] = set()
 
     def __contains__(self, var: Var) -> bool:
         return var in self._dense or var in self._sparse
@@ -59,24 +64,30 @@ class _Cotangents:
         return total
 
 
-def _pull_back(graph: Graph, tracked: Sequence[Var], seeds: Iterable[tuple[Var, Var]]) -> _Cotangents:
+def _pull_back(
+    graph: Graph, tracked: Sequence[Var], seeds: Iterable[tuple[Var, Var]], interpreted: Collection[str] = ()
+) -> _Cotangents:
     active = dependents(graph.nodes, tracked)
     cotangents = _Cotangents()
     for var, seed in seeds:
         if var in active:
-            cotangents.add(var, seed)
+            with located(var.node.source if var.node else None):
+                cotangents.add(var, seed)
     for node in reversed(graph.nodes):
         rule = node.primitive.gradient
         if rule is None or not any(var in cotangents for var in node.results):
             continue
         with located(node.source):
             if len(node.results) == 1:
-                given: tuple[object, object] = cotangents.total(node.result), node.result
+                given: tuple[Any, Any] = cotangents.total(node.result), node.result
             else:
                 given = tuple(cotangents.total(v) if v in cotangents else None for v in node.results), node.results
             # Last operand first: a write's rule reads the part before it clears it, which lets it clear in place.
             for position, operand in reversed(list(enumerate(node.operands))):
                 part = rule(position, *given, *node.operands, **node.params) if operand in active else None
+                if isinstance(part, Var) and node.primitive.name in interpreted:
+                    seen = given[0] if isinstance(given[0], tuple) else given[:1]
+                    cotangents.interpreted.update(Graph.of([*graph.variables(), *seen], (), [part]).nodes)
                 if part is not None:
                     cotangents.add(operand, part)
     return cotangents
@@ -105,7 +116,12 @@ class Backward(NamedTuple):
 
 
 def expand(
-    graph: Graph, tracked: Sequence[int], saved: Sequence[Var], seeded: Sequence[int], carrying: Collection[int]
+    graph: Graph,
+    tracked: Sequence[int],
+    saved: Sequence[Var],
+    seeded: Sequence[int],
+    carrying: Collection[int],
+    interpreted: Collection[str] = (),
 ) -> Backward:
     """The backward graph for one pattern of use.
 
@@ -114,17 +130,23 @@ def expand(
         saved: The forward values at hand. Any other that a rule reads is computed again from these.
         seeded: The positions of the outputs that have a cotangent.
         carrying: Which of `tracked` have a cotangent already, for the graph to add to.
+        interpreted: The names of the primitives whose rules are to run through NumPy.
     """
     sources = [graph.inputs[position] for position in tracked]
     seeds = [Var(graph.outputs[position].type) for position in seeded]
     carried = [Var(var.type) for var in sources]
-    cotangents = _pull_back(graph, sources, zip((graph.outputs[position] for position in seeded), seeds))
+    cotangents = _pull_back(graph, sources, zip((graph.outputs[position] for position in seeded), seeds), interpreted)
     reaches = tuple(index for index, var in enumerate(sources) if var in cotangents)
-    outputs = [cotangents.total(sources[i], carried[i] if i in carrying else None) for i in reaches]
+    outputs, users = [], graph.users()
+    for index in reaches:
+        with located(next((node.source for node in users[sources[index]]), None)):
+            outputs.append(cotangents.total(sources[index], carried[index] if index in carrying else None))
 
     offered = [*saved, *seeds, *carried]
     whole = Graph.of(offered, graph.scalars, outputs)
     used = {*outputs, *(operand for node in whole.nodes for operand in node.operands)}
     picks = tuple(index for index, var in enumerate(offered) if var in used)
     inputs = tuple(offered[index] for index in picks)
-    return Backward(clone(Graph(inputs, whole.scalars, whole.nodes, whole.outputs)), picks, reaches)
+    return Backward(
+        unfused(Graph(inputs, whole.scalars, whole.nodes, whole.outputs), cotangents.interpreted), picks, reaches
+    )

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from undertow import Array, asarray
+from undertow import Array, afresh, asarray
 
 _WORD = np.uint32
 # The finaliser of MurmurHash3: a permutation of 32-bit words in which each input bit reaches every output bit.
@@ -48,15 +48,17 @@ class Generator:
     def __repr__(self) -> str:
         return f"<Generator of seed {self._seed} after {self._draws} draws>"
 
-    def _next_key(self) -> bytes:
+    @afresh
+    def _next_keys(self) -> tuple[Any, ...]:
         self._draws += 1
-        return hashlib.blake2b(struct.pack("<QQ", self._seed, self._draws), digest_size=16).digest()
+        digest = hashlib.blake2b(struct.pack("<QQ", self._seed, self._draws), digest_size=16).digest()
+        return tuple(map(_WORD, struct.unpack("<4I", digest)))
 
     def _words(self, shape: int | Sequence[int]) -> Array:
         lengths = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
         if min(lengths, default=0) < 0 or max(math.prod(lengths[:-1]), *lengths[-1:], 0) > 1 << 32:
             raise ValueError(f"Generator: expected up to 2**32 rows of 0 to 2**32 elements, got the shape {lengths}.")
-        keys = np.frombuffer(self._next_key(), "<u4").astype(_WORD)
+        keys = self._next_keys()
         # Rows and columns are hashed apart, so an element costs one round, and no two rows are shifts of each other.
         rows = asarray(np.arange(math.prod(lengths[:-1]), dtype=_WORD).reshape(*lengths[:-1], 1))
         columns = asarray(np.arange(lengths[-1] if lengths else 1, dtype=_WORD))
@@ -85,7 +87,7 @@ class Generator:
 
     def numpy(self) -> np.random.Generator:
         """A new NumPy generator, seeded by one draw: for shuffling, sampling and other work outside kernels."""
-        return np.random.default_rng(int.from_bytes(self._next_key(), "little"))
+        return np.random.default_rng(sum(int(key) << 32 * n for n, key in enumerate(self._next_keys())))
 
     def state_dict(self) -> dict[str, Any]:
         return {"seed": np.array(self._seed, np.uint64), "draws": np.array(self._draws, np.uint64)}

@@ -11,10 +11,11 @@ from undertow import observing
 from undertow.errors import GradientError
 from undertow.tracing import borrowing, levels
 from undertow.tracing.array import Array, cell, value_of, wrap
-from undertow.tracing.batches import every_example, for_each_example, is_batched
+from undertow.tracing.batches import for_each_example, is_batched
 from undertow.tracing.callsites import user_line
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.recorder import live_levels, read
+from undertow.tracing.transcripts import fails
 from undertow.tracing.values import Value
 
 # What a function may return beside `Array`s without taking a differentiable number out of sight.
@@ -89,7 +90,7 @@ def _as_array(original: Any, value: Value) -> Array:
 
 def anywhere(condition: Any) -> bool:
     """Whether a condition holds for any element, of any example. For checks that raise."""
-    return bool(every_example(value_of(condition)).any())
+    return fails(value_of(condition), np.any)
 
 
 def without_rule(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import optree
 
 import undertow as ut
 from undertow.optim.flat import Buffers, FlatTree
@@ -93,12 +95,22 @@ class Optimiser(ABC):
                 "step: this optimiser is a deep copy or was pickled, so its `params` no longer show what it trains. "
                 "Carry its state over with undertow.checkpoints.save and load."
             )
-        lr = checked("lr", self.lr(self.steps) if callable(self.lr) else self.lr)
         totals, factor = self._final_gradient(None if gradients is None else self._flat.matched(gradients))
-        self.steps, self._accumulated = self.steps + 1, None
+        rates, self._accumulated = self._advance(), None
         for dtype, buffer in self._flat.buffers.items():
             gradient = totals[dtype] if factor is None else totals[dtype] * factor.astype(dtype)
-            self._update(lr, buffer, gradient, *(buffers[dtype] for buffers in self._state.values()))
+            state = [buffers[dtype] for buffers in self._state.values()]
+            self._update(optree.tree_map(methodcaller("astype", dtype), rates), buffer, gradient, *state)
+
+    @ut.afresh
+    def _advance(self) -> Any:
+        """Count a step, and give the numbers that differ from one step to the next."""
+        rates = self._rates(checked("lr", self.lr(self.steps) if callable(self.lr) else self.lr), self.steps + 1)
+        self.steps += 1
+        return rates
+
+    def _rates(self, lr: float, step: int) -> Any:
+        return lr
 
     def _final_gradient(self, parts: list[Any] | None) -> tuple[Buffers, Any]:
         """The gradient to step with, and the factor that clips it, if any."""
@@ -120,5 +132,5 @@ class Optimiser(ABC):
         return {dtype: total + joined[dtype] for dtype, total in self._accumulated.items()}
 
     @abstractmethod
-    def _update(self, lr: float, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
-        """Write one step into a flat buffer and its state."""
+    def _update(self, rates: Any, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
+        """Write one step into a flat buffer and its state. `rates` is what `_rates` gave, in the buffer's dtype."""

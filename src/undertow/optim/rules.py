@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
@@ -50,14 +50,14 @@ class SGD(Optimiser):
             raise ValueError("SGD: nesterov=True needs a momentum above 0.")
         super().__init__(params, lr, ["momentum_buffer"] if momentum else [], max_norm, world)
 
-    def _update(self, lr: float, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
+    def _update(self, rates: Any, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
         if self._weight_decay:
             gradient = gradient + self._weight_decay * params
         if self._momentum:
             (velocity,) = state
             velocity[...] = self._momentum * velocity + gradient
             gradient = gradient + self._momentum * velocity if self._nesterov else velocity
-        params -= lr * gradient
+        params -= rates * gradient
 
 
 class _Adaptive(Optimiser):
@@ -83,12 +83,16 @@ class _Adaptive(Optimiser):
                     "float32, or pass a larger eps."
                 )
 
-    def _change(self, lr: float, gradient: Any, mean: ut.Array, square: ut.Array) -> Any:
+    def _rates(self, lr: float, step: int) -> Sequence[float]:
+        """The learning rate with the first moment's correction, and the root of the second moment's."""
+        first, second = self._betas
+        return lr / (1 - first**step), math.sqrt(1 - second**step)
+
+    def _change(self, rates: Any, gradient: Any, mean: ut.Array, square: ut.Array) -> Any:
         first, second = self._betas
         mean += (1 - first) * (gradient - mean)
         square[...] = second * square + (1 - second) * gradient * gradient
-        scale = np.sqrt(square) / math.sqrt(1 - second**self.steps) + self._eps
-        return lr / (1 - first**self.steps) * mean / scale
+        return rates[0] * mean / (np.sqrt(square) / rates[1] + self._eps)
 
 
 @final
@@ -109,10 +113,10 @@ class Adam(_Adaptive):
         self._weight_decay = checked("weight_decay", weight_decay)
         super().__init__(params, lr, betas, eps, max_norm, world)
 
-    def _update(self, lr: float, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
+    def _update(self, rates: Any, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
         if self._weight_decay:
             gradient = gradient + self._weight_decay * params
-        params -= self._change(lr, gradient, *state)
+        params -= self._change(rates, gradient, *state)
 
 
 @final
@@ -133,5 +137,8 @@ class AdamW(_Adaptive):
         self._weight_decay = checked("weight_decay", weight_decay)
         super().__init__(params, lr, betas, eps, max_norm, world)
 
-    def _update(self, lr: float, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
-        params[...] = params * (1 - lr * self._weight_decay) - self._change(lr, gradient, *state)
+    def _rates(self, lr: float, step: int) -> Sequence[float]:
+        return *super()._rates(lr, step), 1 - lr * self._weight_decay
+
+    def _update(self, rates: Any, params: ut.Array, gradient: Any, *state: ut.Array) -> None:
+        params[...] = params * rates[2] - self._change(rates, gradient, *state)

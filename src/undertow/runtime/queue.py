@@ -10,6 +10,7 @@ no cost to recording.
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from itertools import repeat
 from sys import getrefcount
 from typing import Any, TypeAlias
@@ -55,6 +56,22 @@ def flush() -> None:
             (_launch if observing.current is None else _launch_observed)(runs)
         except BaseException:
             PENDING[:0] = filter(None, runs)
+            raise
+
+
+def run(runs: list[Any], commit: Callable[[], None] | None = None) -> None:
+    """Compute runs that are prepared already, after those that are pending.
+
+    `commit` makes others depend on their results. If a run then fails, the rest stay pending, as in a flush.
+    """
+    with LOCK:
+        flush()
+        try:
+            if commit is not None:
+                commit()
+            (_launch if observing.current is None else _launch_observed)(runs)
+        except BaseException:
+            PENDING[:0] = filter(None, runs) if commit else ()
             raise
 
 

@@ -250,6 +250,11 @@ class Array(Methods):
             return self._view((_PICK_FIRST, [index]), derived) if len(shape) > 1 else wrap(derived)
         items = index if type(index) is tuple else (index,)
         lens = None if type(index) is np.ndarray else indexing.basic(items, shape)
+        if lens is None and THREAD.recorder.transcript and (chain := indexing.picks(items, shape)):
+            view = self
+            for lens in chain:
+                view = view._view(lens, lenses.look(view._value, lens))
+            return view if view.ndim or any(x is ... for x in items) else wrap(view._value)
         if lens is None:
             selection = indexing.select(items, shape)
             for lens in selection.lenses:
@@ -270,7 +275,8 @@ class Array(Methods):
         lens = indexing.basic(items, shape)
         if lens is not None:
             # `x[i] += v` ends by storing in `x[i]` the view that has been written through already.
-            if not (type(new) is View and new._base is self._base and new._lenses == (*self._lenses, lens)):
+            is_same = type(new) is View and new._base is self._base and new._lenses == (*self._lenses, lens)
+            if not is_same or THREAD.recorder.transcript:  # in a replay, `new` may start elsewhere
                 self._write((lens,), operand(new))
             return
         new = operand(new)

@@ -146,9 +146,14 @@ def is_batched(value: Value) -> bool:
     return type(value.data) is Batch
 
 
+def outermost_twin(value: Value) -> Value:
+    """The value with a leading axis for each `vmap` that `value` differs under."""
+    return _chain(value)[1] if is_batched(value) else value
+
+
 def every_example(value: Value) -> np.ndarray:
-    """As `read`, but a batched value gives the data of all its examples, with a leading axis for each `vmap`."""
-    return read(_chain(value)[1] if is_batched(value) else value)
+    """As `read`, but a batched value gives the data of all its examples."""
+    return read(outermost_twin(value))
 
 
 def for_each_example(function: Callable[..., Sequence[Any]], values: Sequence[Value]) -> list[Value]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +17,12 @@ from undertow.primitives.ordering import scatter_max
 from undertow.primitives.sources import INDEX, iota
 from undertow.primitives.views import full, reshaped, transposed
 from undertow.tracing import lenses
-from undertow.tracing.batches import every_example, is_batched
+from undertow.tracing.batches import every_example
 from undertow.tracing.borrowing import adopt
 from undertow.tracing.lenses import NEW, PICK, WHOLE, Lens
 from undertow.tracing.ops import astype, fitted
 from undertow.tracing.recorder import record
+from undertow.tracing.transcripts import fails, is_unknown
 from undertow.tracing.values import Value
 
 _STENCIL_REACH = 4
@@ -88,7 +89,7 @@ def basic(items: tuple[Any, ...], shape: tuple[int, ...]) -> Lens | None:
 def _is_integer(item: Any) -> bool:
     if isinstance(item, _INTEGERS):
         return not isinstance(item, bool)
-    return getattr(item, "_is_scalar", False) and item.dtype.kind in "iu" and not is_batched(item._value)
+    return getattr(item, "_is_scalar", False) and item.dtype.kind in "iu" and not is_unknown(item._value)
 
 
 def _ellipsis_length(items: Any, shape: tuple[int, ...], used: int) -> int:
@@ -99,17 +100,21 @@ def _ellipsis_length(items: Any, shape: tuple[int, ...], used: int) -> int:
     return len(shape) - used
 
 
-class _PerExample:
-    """An int64 index that differs between the examples of a `vmap`, so that it has no one ndarray."""
+class _Unknown:
+    """An int64 index with no one ndarray: it differs between the examples of a `vmap`, or the replays of a `jit`."""
 
     dtype = INDEX
 
     def __init__(self, value: Value) -> None:
-        self.value = value
+        self.value = value if value.signature.dtype == INDEX else record((astype, INDEX), value)
         self.shape = value.signature.shape
 
+    def extremes(self, length: int) -> tuple[int, ...]:
+        """The least and the greatest element, if either is out of range."""
+        return _extremes(every_example(self.value)) if fails(self.value, partial(_is_outside, length)) else ()
 
-_ARRAYS = (np.ndarray, _PerExample)
+
+_ARRAYS = (np.ndarray, _Unknown)
 
 
 class Selection(NamedTuple):
@@ -129,8 +134,8 @@ class Selection(NamedTuple):
 def _as_index(item: Any) -> Any:
     if item is None or item is ... or type(item) is slice or (type(item) is np.ndarray and item.dtype.kind in "biu"):
         return item
-    if hasattr(item, "_lenses") and item.dtype.kind in "iu" and is_batched(item._value):
-        return _PerExample(record((astype, INDEX), item._value))
+    if hasattr(item, "_lenses") and item.dtype.kind in "iu" and is_unknown(item._value):
+        return _Unknown(item._value)
     if hasattr(type(item), "__index__") and not hasattr(item, "dtype") and not isinstance(item, bool):
         item = operator.index(item)
     array = np.asarray(item)
@@ -142,6 +147,25 @@ def _as_index(item: Any) -> Any:
             f"got {array.dtype}. Convert it with int() or .astype(int)."
         )
     return array
+
+
+def picks(items: tuple[Any, ...], shape: tuple[int, ...]) -> list[Lens] | None:
+    """The lenses for an index that is basic but for integers that are not known. None if it holds anything else."""
+    unknown = [
+        getattr(item, "_is_scalar", False) and item.dtype.kind in "iu" and is_unknown(item._value) for item in items
+    ]
+    whole = tuple([slice(None) if flag else item for item, flag in zip(items, unknown)])
+    if True not in unknown or (first := basic(whole, shape)) is None:
+        return None
+    skipped = _ellipsis_length(items, shape, sum(item is not None and item is not ... for item in items))
+    chain, axis, shown = [first], 0, 0
+    for item, flag in zip(items, unknown):
+        if flag:
+            (index,) = _checked([(_Unknown(item._value), axis, shape[axis])])
+            chain.append(((lenses.pick, shown), [index.value]))
+        axis += skipped if item is ... else item is not None
+        shown += skipped if item is ... else item is None or type(item) is slice
+    return chain
 
 
 def _axes_used(item: Any) -> int:
@@ -181,7 +205,7 @@ def _general(items: list[Any], shape: tuple[int, ...]) -> Selection:
             axis += skipped
         elif not isinstance(item, _ARRAYS):
             plain.append(item)
-        elif isinstance(item, _PerExample) or item.dtype != bool:
+        elif isinstance(item, _Unknown) or item.dtype != bool:
             chosen[len(plain)] = item, axis, shape[axis]
             plain.append(slice(None))
         elif item.ndim == 0:
@@ -221,6 +245,10 @@ def _extremes(index: np.ndarray) -> tuple[int, ...]:
     return (index.item(index.argmin()), index.item(index.argmax())) if index.size else ()
 
 
+def _is_outside(length: int, index: np.ndarray) -> bool:
+    return not all(-length <= extreme < length for extreme in _extremes(index))
+
+
 @lru_cache(maxsize=64)
 def _examined(content: bytes, shape: tuple[int, ...], dtype: DType) -> tuple[np.ndarray, tuple[int, ...]]:
     index = np.ndarray(shape, dtype, content)
@@ -229,8 +257,6 @@ def _examined(content: bytes, shape: tuple[int, ...], dtype: DType) -> tuple[np.
 
 def _owned(index: Any) -> tuple[Any, tuple[int, ...]]:
     """An int64 index that nothing can change afterwards, and its extremes. Loops use the same ones again and again."""
-    if type(index) is _PerExample:
-        return index, _extremes(every_example(index.value))
     if index.size <= _MAX_REMEMBERED:
         return _examined(index.tobytes(), index.shape, index.dtype)
     copy = np.array(index, order="C")
@@ -240,7 +266,7 @@ def _owned(index: Any) -> tuple[Any, tuple[int, ...]]:
 def _checked(chosen: Iterable[tuple[Any, int, int]]) -> list[Any]:
     indices, error = [], None
     for given, axis, length in chosen:
-        index, extremes = _owned(given)
+        index, extremes = (given, given.extremes(length)) if type(given) is _Unknown else _owned(given)
         indices.append(index)
         if extremes and not -length <= extremes[0] <= extremes[1] < length:
             error = error or out_of_bounds(extremes[extremes[0] >= -length], axis, length)
@@ -262,7 +288,7 @@ _common_shape = lru_cache(maxsize=256)(np.broadcast_shapes)
 
 
 def _values(indices: list[Any]) -> list[Value]:
-    return [index.value if type(index) is _PerExample else adopt(index) for index in indices]
+    return [index.value if type(index) is _Unknown else adopt(index) for index in indices]
 
 
 def _placement(position: int, index_axes: int, rank: int) -> list[int]:
@@ -309,7 +335,7 @@ def scattered(x: Value, selection: Selection, new: Any, scatter: Primitive = pri
     shape = _common_shape(*[index.shape for index in indices])
     part = record((_aligned, selection.position, shape, whole[len(indices) :], dtype), new)
     if scatter.combine is None and math.prod(shape) > 1:
-        if _PerExample in map(type, indices):
+        if _Unknown in map(type, indices):
             return record(_scatter_last, x, part, *_values(indices))
         flat = np.ravel_multi_index(indices, whole[: len(indices)], mode="wrap").ravel()
         if len(set(flat.tolist())) < len(flat) if len(flat) < _FEW else not (flat[1:] > flat[:-1]).all():

@@ -19,7 +19,7 @@ from undertow.tracing.recorder import record, record1, record_number
 from undertow.tracing.values import Value
 
 # A lens is `(op, numbers)`. The op is `(read, parameter)`, and `KINDS[read]` has the rest.
-Lens: TypeAlias = tuple[tuple[Any, Any], Sequence[int]]
+Lens: TypeAlias = tuple[tuple[Any, Any], Sequence[Any]]
 
 # A basic index has one item for each axis of the base and each new axis. An item is one of these, or a window
 # `(count, step, start)`. The start of a window may be None; it is then an operand, as the position for PICK always is.
@@ -66,6 +66,22 @@ def _mimic_index(x: np.ndarray, layout: Layout) -> Any:
     return strided[(*counts, ...)]
 
 
+def _in_front(axis: int, x: Var) -> tuple[int, ...]:
+    return (axis, *range(axis), *range(axis + 1, x.ndim))
+
+
+def pick(axis: int, x: Var, position: Var) -> Var:
+    """As `index` with one PICK, where the position is an int64 value and not a number."""
+    return gather(views.transposed(x, _in_front(axis, x)), position)
+
+
+def _write_pick(axis: int, x: Var, new: Var, position: Var) -> Var:
+    order = _in_front(axis, x)
+    moved = views.transposed(x, order)
+    written = scatter(moved, fitted(moved.shape[1:], x.dtype, new), position)  # type: ignore[arg-type]
+    return views.transposed(written, views.inverse_permutation(order))
+
+
 def transpose(axes: tuple[int, ...], x: Var) -> Var:
     return views.transposed(x, axes)
 
@@ -109,7 +125,7 @@ def _write_diagonal(offset: int, x: Var, new: Var) -> Var:
 def windows(window: tuple[int, int], x: Var) -> Var:
     """All runs of some length along one axis. The elements of a run lie along a new last axis."""
     count, axis = window
-    moved = views.transposed(x, (axis, *range(axis), *range(axis + 1, x.ndim)))
+    moved = views.transposed(x, _in_front(axis, x))
     runs = gather(moved, iota(shape=(x.shape[axis] - count + 1, 1)) + iota(shape=(count,)))
     return views.transposed(runs, (*range(2, axis + 2), 0, *range(axis + 2, runs.ndim), 1))
 
@@ -149,6 +165,7 @@ class LensKind(NamedTuple):
 
 KINDS: dict[Any, LensKind] = {
     index: LensKind(_write_index, _mimic_index),
+    pick: LensKind(_write_pick, lambda x, axis: x[(*[slice(None)] * axis, 0, ...)]),
     transpose: LensKind(_write_transpose, np.transpose),
     reshape: LensKind(_write_reshape, np.reshape),
     broadcast: LensKind(None, np.broadcast_to),
@@ -166,7 +183,9 @@ def look(value: Value, lens: Lens) -> Value:
     op, numbers = lens
     if not numbers:
         return record1(op, value)
-    return record_number(op, value, numbers[0]) if len(numbers) == 1 else record(op, value, *numbers)
+    return (
+        record_number(op, value, numbers[0]) if len(numbers) == 1 and op[0] is not pick else record(op, value, *numbers)
+    )
 
 
 def is_writable(lenses: Sequence[Lens]) -> bool:

@@ -139,7 +139,10 @@ def innermost(values: Iterable[Value]) -> Level | None:
 
 def _renamed(value: Value, levels: int) -> Value:
     """A new value with the data of `value`, that depends on these levels and on nothing before."""
-    return loans.share(value, concrete(computed(value), levels, value.signature.device))
+    renamed = loans.share(value, concrete(computed(value), levels, value.signature.device))
+    if (transcript := THREAD.recorder.transcript) is not None:
+        transcript.add_alias(renamed, value)
+    return renamed
 
 
 def _marked(values: Sequence[Value], added: int, removed: int = 0) -> Sequence[Value]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,7 +26,9 @@ from undertow.tracing.values import Signature, Value, next_token, signature_of
 
 if TYPE_CHECKING:
     from undertow.tracing.batches import Batching
+    from undertow.tracing.intercepting import Interceptor
     from undertow.tracing.levels import Level
+    from undertow.tracing.transcripts import Transcript
 
 T = TypeVar("T")
 
@@ -64,19 +66,24 @@ class Recorder:
         newest_start: The first token of the innermost level. The level bits of a later value need no checking.
         foreign_bits: All the bits but those of this thread's levels.
         batching: One of the levels is a `vmap`'s, which has no bit.
+        interceptors, mode: See `intercepting`. The mode chooses the trie.
+        transcript: What listens while `jit` records a call.
     """
 
     __slots__ = (
         "batching",
         "foreign_bits",
         "inputs",
+        "interceptors",
         "levels",
+        "mode",
         "newest_start",
         "results",
         "scalars",
         "step",
         "thread",
         "token",
+        "transcript",
     )
 
     def __init__(self) -> None:
@@ -86,6 +93,9 @@ class Recorder:
         self.inputs: dict[Value, int] = {}
         self.scalars: list[Any] = []
         self.results: list[Value] = []
+        self.transcript: Transcript | None = None
+        self.interceptors: tuple[Interceptor, ...] = ()
+        self.mode: tuple[Hashable, ...] = ()
         self.set_levels(())
 
     def set_levels(self, levels: tuple[Any, ...]) -> None:
@@ -156,7 +166,7 @@ class Recorder:
 
     def record(self, op: Op, operands: Sequence[Any]) -> Any:
         if self.step is _BETWEEN:
-            self.step = trie.root()
+            self.step = trie.root(self.mode)
         token = self.token
         try:
             parts: list[Any] = [op]
@@ -169,8 +179,10 @@ class Recorder:
             key = tuple(parts)
             step = self.step.edges.get(key)
             if step is None and key not in self.step.cuts:
+                if self.interceptors:
+                    return self._record_intercepted(key, operands)
                 with LOCK:
-                    step = trie.extend(self.step, key)
+                    step = trie.extend(self.step, key, self.mode)
             if step is None:
                 return self.detour(key, operands)
             results = self.results
@@ -186,6 +198,16 @@ class Recorder:
             self.roll_back()
             raise
         return results[-1] if step.signature else tuple(results[step.slot :])
+
+    def _record_intercepted(self, key: Key, operands: Sequence[Any]) -> Any:
+        from undertow.tracing.intercepting import intercept
+
+        self.roll_back()
+        if (results := intercept(key[0], operands)) is not None:
+            return results
+        with LOCK:
+            trie.extend(self.step, key, self.mode)
+            return self.record(key[0], operands)
 
     def close(self, reason: observing.Reason = "transform") -> None:
         """End the open block."""
@@ -207,6 +229,8 @@ class Recorder:
                 is_long = reason == "loop" and len(step.path()) >= trie.MAX_BLOCK
                 observing.current.closed(run, "long" if is_long else reason)
             PENDING.append(run)
+        if self.transcript is not None:
+            self.transcript.add_run(ending.block, inputs, scalars, results)
         if len(PENDING) > MAX_RUNS:
             del inputs, results, run
             queue.flush()
@@ -346,14 +370,22 @@ def computed(value: Value, reason: observing.Reason = "transform") -> np.ndarray
     raise value.data.refusal() if type(value.data) is Batch else queue.failure()
 
 
-def read(value: Value) -> np.ndarray:
-    """The array of a value, on the host. The caller must not write to it."""
+def peek(value: Value) -> np.ndarray:
+    """As `read`, for a use that `jit` need not know of."""
     if value.data is None and observing.current is not None:
         with observing.current.reading():
             computed(value, "read")
             return read(value)  # for a device, the wait is in the download
     data = computed(value, "read")
     return data if isinstance(data, np.ndarray) else data.downloaded()
+
+
+def read(value: Value) -> np.ndarray:
+    """The array of a value, on the host. The caller must not write to it."""
+    data = peek(value)
+    if (transcript := THREAD.recorder.transcript) is not None:
+        transcript.note_read(value)
+    return data
 
 
 def moved(value: Value, device: str) -> Value:

@@ -10,22 +10,38 @@ import numpy as np
 
 from undertow.backends.holder import HOST
 from undertow.tracing import lenses
-from undertow.tracing.array import View
+from undertow.tracing.array import Array, View
 from undertow.tracing.recorder import THREAD, read
 from undertow.tracing.strides import numpy_index
-from undertow.tracing.values import Value, concrete
+from undertow.tracing.values import Signature, Value, concrete
+
+
+def _forget_value(view: View, signature: Signature) -> None:
+    view._derived, view._base_run = Value(), -1
+    view._derived.signature = signature
+
+
+def underived(base: Array, chain: tuple[lenses.Lens, ...], signature: Signature) -> View:
+    """A view that derives its value when it is first used."""
+    view = View()
+    view._base, view._lenses = base, chain
+    _forget_value(view, signature)
+    return view
 
 
 def shared_value(view: View) -> Value:
     """The value of a view, in its base's memory if it is one dense run of that and no transform is under way."""
-    if THREAD.recorder.levels or not all(op in (lenses.index, lenses.reshape) for (op, _), _ in view._lenses):
+    recorder = THREAD.recorder
+    if (
+        recorder.levels
+        or recorder.transcript
+        or not all(op in (lenses.index, lenses.reshape) for (op, _), _ in view._lenses)
+    ):
         return view._value
     if view._base._value.signature.device != HOST or not view.size or not view._skeleton().flags.c_contiguous:
         return view._value
     # What the view derived when it was made need not be computed after all, nor kept if it has been.
-    unwanted = Value()
-    unwanted.signature = view._derived.signature
-    view._derived, view._base_run = unwanted, -1
+    _forget_value(view, view._derived.signature)
     data: np.ndarray = read(view._base._value)
     for (op, parameter), numbers in view._lenses:
         data = data[numpy_index(parameter, numbers)] if op is lenses.index else data.reshape(parameter)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from undertow import observing
+from undertow import observing, settings
 from undertow.autodiff.expand import Backward, dependents, expand
 from undertow.autodiff.saving import choose_saved
 from undertow.ir import Graph, Var
@@ -61,9 +61,10 @@ class _Differentiated:
         self._expansions: dict[Any, Backward] = {}
 
     def backward(self, seeded: tuple[int, ...], carrying: tuple[int, ...]) -> Backward:
-        if (seeded, carrying) not in self._expansions:
-            self._expansions[seeded, carrying] = expand(self.graph, self.tracked, self.saved, seeded, carrying)
-        return self._expansions[seeded, carrying]
+        key = seeded, carrying, settings.current.interpret
+        if key not in self._expansions:
+            self._expansions[key] = expand(self.graph, self.tracked, self.saved, *key)
+        return self._expansions[key]
 
 
 class Rule:
@@ -197,6 +198,8 @@ def pull_back(
         if observing.current is not None:
             observing.current.pulled(queued, token)
         PENDING.append(queued)
+        if recorder.transcript is not None:
+            recorder.transcript.add_run(plan.block, inputs, scalars, results)
         if len(PENDING) > MAX_RUNS:
             del saved, cotangents, carried, inputs, queued
             queue.flush()

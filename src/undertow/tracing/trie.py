@@ -16,7 +16,7 @@ An edge's key is `(op, *operands)`, with each operand as one of:
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -59,8 +59,16 @@ def with_levels(added: int, removed: int, *operands: Var) -> tuple[Var, ...]:
 
 def placed(devices: tuple[str, ...], op: Op, *operands: Var) -> Any:
     """The op that is another op, with a device for each result. Otherwise results follow any operand off the host."""
-    build, *parameters = op if isinstance(op, tuple) else (op,)
-    return build(*parameters, *operands)
+    return build(op, operands)
+
+
+def build(op: Op, operands: Sequence[Var]) -> Any:
+    function, *parameters = op if isinstance(op, tuple) else (op,)
+    return function(*parameters, *operands)
+
+
+def scalar_var(kind: type) -> Var:
+    return (Weak if kind in (int, float, complex) else Var)(Type((), np.dtype(kind)))
 
 
 class Step:
@@ -146,9 +154,9 @@ _ROOTS: dict[Hashable, Step] = {}
 _weight = 0
 
 
-def root() -> Step:
+def root(mode: Hashable) -> Step:
     frame = callsites.user_frame()
-    site = id(frame.f_code), frame.f_lasti, settings.current.device
+    site = id(frame.f_code), frame.f_lasti, settings.current.device, mode
     return _ROOTS.get(site) or _ROOTS.setdefault(site, Step())
 
 
@@ -170,26 +178,26 @@ def weigh(added: int) -> None:
         forget()
 
 
-def extend(step: Step, key: Key) -> Step | None:
+def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
     """Add the edge for `key` and return its end, or add a cut and return None."""
     path, place = step.path(), callsites.place()
     is_due = len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP])
     if is_due and not _ends_in_root(step):
-        step.cuts = {**step.cuts, key: root()}
+        step.cuts = {**step.cuts, key: root(mode)}
         return None
 
     new = Step(step, place)
     op, *parts = key
     operands = _operands(parts, path, new)
-    build, *parameters = op if isinstance(op, tuple) else (op,)
+    function, *parameters = op if isinstance(op, tuple) else (op,)
     with located(callsites.user_line()):
-        built = build(*parameters, *(var for var, _ in operands))
+        built = build(op, [var for var, _ in operands])
         made = [built] if isinstance(built, Var) else built
         results = [identity(var) if isinstance(var, Weak) else var for var in made]
 
     levels = _levels(operands, results)
-    added, removed = parameters if build is with_levels else (0, 0)
-    for var, device in zip(results, _devices(build, parameters, operands)):
+    added, removed = parameters if function is with_levels else (0, 0)
+    for var, device in zip(results, _devices(function, parameters, operands)):
         _check_size(var)
         belongs = levels.get(var, 0) & ~removed | added if var.dtype.kind in "fc" else 0
         new.results.append((var, signature_of(var.shape, var.dtype, belongs, device)))
@@ -224,7 +232,7 @@ def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, 
     operands: list[tuple[Var, Signature | None]] = []
     for part in parts:
         if isinstance(part, type):
-            var = (Weak if part in (int, float, complex) else Var)(Type((), np.dtype(part)))
+            var = scalar_var(part)
             new.scalars.append(var)
             operands.append((var, None))
             continue
@@ -238,12 +246,12 @@ def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, 
     return operands
 
 
-def _devices(build: Any, parameters: list[Any], operands: list[tuple[Var, Signature | None]]) -> Iterable[str]:
+def _devices(function: Any, parameters: list[Any], operands: list[tuple[Var, Signature | None]]) -> Iterable[str]:
     """The device of each result."""
-    if build is placed:
+    if function is placed:
         return parameters[0]
     given = [signature.device for _, signature in operands if signature] or [settings.current.device]
-    return given if build is with_levels else repeat(next((device for device in given if device != HOST), HOST))
+    return given if function is with_levels else repeat(next((device for device in given if device != HOST), HOST))
 
 
 def _levels(operands: list[tuple[Var, Signature | None]], results: list[Var]) -> dict[Var, int]:

@@ -12,9 +12,9 @@ from undertow.backends.interpreter import is_unshared
 from undertow.ir import DType
 from undertow.tracing import borrowing, ops
 from undertow.tracing.array import Array, View, cell, operand, wrap
-from undertow.tracing.batches import is_batched
 from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record, record1
 from undertow.tracing.sharing import shared_value
+from undertow.tracing.transcripts import is_unknown
 from undertow.tracing.trie import placed
 from undertow.tracing.values import Signature, Value
 
@@ -70,7 +70,7 @@ def array_like(leaf: Any, value: Value) -> Array:
 
 def is_traced(leaf: Any) -> bool:
     """Whether a leaf depends on a transform that is under way."""
-    return isinstance(leaf, Array) and bool(live_levels(leaf._value) or is_batched(leaf._value))
+    return isinstance(leaf, Array) and bool(live_levels(leaf._value) or is_unknown(leaf._value))
 
 
 def gradient_dtype(signature: Signature) -> DType:
@@ -116,7 +116,7 @@ def exported(leaves: list[Any], as_numpy: bool) -> list[Any]:
     They stay `Array`s while an outer transform depends on any of them. `leaves` is used up, so that an array which
     nothing else can see need not be copied.
     """
-    if not as_numpy or (THREAD.recorder.levels and any(map(is_traced, leaves))):
+    if not as_numpy or ((THREAD.recorder.levels or THREAD.recorder.transcript) and any(map(is_traced, leaves))):
         return leaves
     positions = [position for position, leaf in enumerate(leaves) if isinstance(leaf, Array)]
     scalars = {position for position in positions if is_scalar(leaves[position])}

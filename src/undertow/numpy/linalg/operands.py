@@ -12,6 +12,7 @@ from undertow.ir import Primitive, Var
 from undertow.tracing.array import Array, as_array, operand, wrap
 from undertow.tracing.batches import every_example, is_batched
 from undertow.tracing.recorder import live_levels, read, record
+from undertow.tracing.transcripts import fails
 
 
 def _node(primitive: Primitive, params: tuple[tuple[str, Any], ...], *operands: Var) -> tuple[Var, ...]:
@@ -55,7 +56,7 @@ def known(x: Array) -> np.ndarray | None:
 
 def checked(result: Any, original: Callable[..., Any], a: Array) -> Any:
     """`result`, computed now. If it is not finite, `original` runs on the stack `a`, to raise what it would have."""
-    if not np.isfinite(every_example(result._value)).all():
+    if fails(result._value, lambda data: not np.isfinite(data).all()):
         with np.errstate(all="ignore"):
             original(every_example(a._value))
     return result

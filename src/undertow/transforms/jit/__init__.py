@@ -1,0 +1,192 @@
+"""`jit`: replay a recorded call without running its Python.
+
+Read `surveys` (the key), `recordings` (what a call leaves behind) and `replays`, in that order. This file decides which
+of those a call gets. A first call always runs normally, and so does any call that cannot be replayed.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import numpy as np
+import optree
+
+from undertow import settings
+from undertow.errors import JitWarning
+from undertow.ir import Source
+from undertow.tracing.loans import lending
+from undertow.tracing.recorder import THREAD
+from undertow.tracing.transcripts import Refusal
+from undertow.transforms import trees
+from undertow.transforms.jit.border import Border
+from undertow.transforms.jit.recordings import Recording, afresh
+from undertow.transforms.jit.replays import FailedCheck, Replay
+from undertow.transforms.jit.scopes import Scope, innermost
+from undertow.transforms.jit.surveys import Survey
+from undertow.transforms.reverse import check_function
+
+__all__ = ["afresh", "jit"]
+
+P = ParamSpec("P")
+
+MAX_RECORDINGS, MAX_BYTES = 256, 256 << 20
+
+# A miss costs one of patience and a hit earns four. With none left, one call in `_PROBE` still looks for a hit.
+_PATIENCE, _REWARD, _PROBE = 128, 4, 61
+_MAX_UNSETTLED = 3
+_TOKEN_BYTES = 32
+_NOT_ARRAYS = frozenset({bool, int, float, complex, str})
+_NORMALLY, _RECORD = object(), object()
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class _Jitted:
+    """
+    Attributes:
+        _cache: By key, the replay, or None for a call that is known to have none, and the bytes that it holds.
+        _unsettled: How many recorded calls in a row have changed their own key.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._scope = Scope(function)
+        self._cache: dict[Hashable, tuple[Replay | None, int]] = {}
+        self._unsettled = 0
+        self._patience = _PATIENCE
+        self._has_warned = False
+
+    def call(self, arguments: Arguments) -> Any:
+        recorder = THREAD.recorder
+        try:
+            kinds = set(map(type, optree.tree_leaves(arguments)))  # type: ignore[arg-type]
+        except RecursionError:
+            kinds = set()
+        if recorder.transcript or recorder.batching or None in recorder.mode or self._has_given_up():
+            result = _NORMALLY
+        elif np.ndarray in kinds:
+            result = self._across_border(arguments)
+        elif (result := self._replayed(arguments)) is _RECORD:
+            result = self._recorded(arguments)
+        if result is _NORMALLY:
+            result = self._function(*arguments[0], **arguments[1])
+        if np.ndarray not in kinds or not all(issubclass(k, np.ndarray | np.generic) for k in kinds - _NOT_ARRAYS):
+            return result
+        leaves, structure = trees.flatten(result)
+        if not trees.has_array(leaves):
+            return result
+        del result  # an array that nothing else can see is handed over without a copy
+        return structure.unflatten(trees.exported(leaves, True))
+
+    def _has_given_up(self) -> bool:
+        self._patience = self._patience - 1 if self._patience > -_PROBE else -1
+        return -_PROBE < self._patience < 0
+
+    def _across_border(self, arguments: Arguments) -> Any:
+        def replayed() -> tuple[Border, Any]:
+            border = Border(arguments)
+            result = self._replayed(border.arguments)
+            border.let_go()
+            return border, result
+
+        # No Python of the user's runs in a replay, so that may use large arrays where they lie.
+        border, result = lending(replayed)
+        if result is _RECORD:
+            border = Border(arguments)
+            result = self._recorded(border.arguments)
+            border.let_go()
+        border.write_back()
+        return result
+
+    def _survey(self, arguments: Arguments) -> tuple[Survey, Hashable]:
+        recorder, current = THREAD.recorder, settings.current
+        try:
+            survey = Survey(self._scope, (*arguments[0], *arguments[1].items(), self._function, *recorder.interceptors))
+        except RecursionError:
+            raise Refusal("takes or captures containers that are nested too deeply to follow") from None
+        is_rebinding = survey.is_tracked and bool(recorder.levels) and recorder.levels[-1].rebinding
+        return survey, (len(arguments[0]), is_rebinding, current.device, current.interpret, *survey.tokens)
+
+    def _replayed(self, arguments: Arguments) -> Any:
+        try:
+            survey, key = self._survey(arguments)
+        except Refusal as refusal:
+            self._warn(refusal)
+            return _NORMALLY
+        replay, _ = self._cache.get(key, (_RECORD, 0))
+        if replay is None:
+            return _NORMALLY
+        if not isinstance(replay, Replay) or not replay.fits(survey):
+            return _RECORD
+        self._patience = min(max(self._patience, 0) + _REWARD, _PATIENCE)
+        try:
+            return replay(survey)
+        except FailedCheck:
+            return _NORMALLY
+
+    def _recorded(self, arguments: Arguments) -> Any:
+        survey, key = self._survey(arguments)
+        recording, key_bytes = Recording(survey), _TOKEN_BYTES * len(survey.tokens)
+        result = recording.take(lambda: self._function(*arguments[0], **arguments[1]))
+        try:
+            if recording.refusal is not None:
+                raise recording.refusal
+            # A replay cannot change the key. A call that does may only be setting something up.
+            self._unsettled = 0 if self._survey(arguments)[1] == key else self._unsettled + 1
+            if not self._unsettled:
+                self._keep(key, Replay(recording), recording.weight + key_bytes)
+            elif self._unsettled >= _MAX_UNSETTLED:
+                raise Refusal(
+                    "changes Python state on every call, such as a step count or a list of arrays. Keep that in an "
+                    "Array, outside the function, or in a function marked with ut.afresh"
+                )
+        except Refusal as refusal:
+            self._keep(key, None, key_bytes)
+            self._warn(refusal)
+        return result
+
+    def _keep(self, key: Hashable, replay: Replay | None, nbytes: int) -> None:
+        # A new dictionary, since other threads may be looking at the old one.
+        cache = {**self._cache, key: (replay, nbytes)}
+        total = sum(nbytes for _, nbytes in cache.values())
+        while len(cache) > MAX_RECORDINGS or total > MAX_BYTES:
+            total -= cache.pop(next(iter(cache)))[1]
+        self._cache = cache
+
+    def _warn(self, refusal: Refusal) -> None:
+        if self._has_warned:
+            return
+        self._has_warned = True
+        function = innermost(self._function)
+        code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+        source = refusal.source or (code and Source(code.co_filename, code.co_firstlineno))
+        name = getattr(function, "__name__", type(function).__name__)
+        where = f", at {source}," if source else ""
+        warnings.warn_explicit(
+            f"jit: {name} runs normally, because{where} it {refusal.reason}.", JitWarning, *(source or ("<jit>", 0))
+        )
+
+
+def jit(function: Callable[P, Any]) -> Callable[P, Any]:
+    """`function`, with each kind of call recorded once and from then on replayed without running its Python.
+
+    Calls are of one kind if their arguments, and the variables and attributes that the function can reach, have the
+    same structure, array types, aliasing and other values. A replay writes to the same arrays and rebinds the same
+    variables to new ones, but has no other side effect. A function that reads a value, draws from `np.random` or
+    captures an ndarray runs normally, with one `JitWarning`.
+
+    >>> step = jit(ut.grad(lambda x: np.sum(x**2)))
+    >>> step(np.array([1.0, 3.0])), step(np.array([5.0, 7.0]))
+    (array([2., 6.]), array([10., 14.]))
+    """
+    check_function("jit", function)
+    call = _Jitted(function).call
+
+    @wraps(function, updated=())
+    def jitted(*arguments: P.args, **keywords: P.kwargs) -> Any:
+        return call((arguments, keywords))
+
+    return jitted

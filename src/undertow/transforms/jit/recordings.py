@@ -1,0 +1,203 @@
+"""One call, recorded: what it computed, what it wrote to, what it rebound and what it returned."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import wraps
+from types import FunctionType
+from typing import Any, NamedTuple, ParamSpec
+
+import numpy as np
+
+from undertow.primitives.elementwise import identity
+from undertow.tracing import borrowing, levels, tape
+from undertow.tracing.array import Array, View, ZeroDimensional, wrap
+from undertow.tracing.lenses import Lens
+from undertow.tracing.recorder import THREAD, record1
+from undertow.tracing.segments import Segment
+from undertow.tracing.transcripts import Refusal, Transcript
+from undertow.tracing.values import Signature, Value, signature_of
+from undertow.transforms import trees
+from undertow.transforms.jit import changes
+from undertow.transforms.jit.scopes import AFRESH
+from undertow.transforms.jit.surveys import Survey
+from undertow.transforms.jit.templates import Template, template_of
+from undertow.transforms.reverse import check_function
+
+P = ParamSpec("P")
+
+_PLAIN = (int, float, complex, str, type(None), np.generic)
+
+
+class Call(NamedTuple):
+    """A call that replays make too. Its results are the given values from `first` on.
+
+    Attributes:
+        checks: How many came before it.
+    """
+
+    template: Template
+    first: int
+    signatures: list[Signature]
+    checks: int
+
+
+class NewCell(NamedTuple):
+    kind: type[Array]
+    register: int
+
+
+class NewView(NamedTuple):
+    """`base` counts through the survey's arrays, then the new ones."""
+
+    base: int
+    lenses: tuple[Lens, ...]
+    signature: Signature
+
+
+class Recording(Transcript):
+    """The given values begin with those of the survey's arrays.
+
+    Attributes:
+        writes: The position of each array that was written to, and the register of its new value.
+        made, template: The new arrays, and the result and the new member of each of `places` in terms of them.
+        signatures, passed: Of the registers that `writes` and `made` name, the results and the given ones.
+        pins: By position, the lenses of each view whose start matters, since its base is written to or shown.
+    """
+
+    def __init__(self, survey: Survey) -> None:
+        _give_each_its_own_value(survey.arrays)
+        self._values = [array._value for array in survey.arrays]
+        super().__init__(self._values)
+        self.survey = survey
+        self.calls: list[Call] = []
+        self.signatures: dict[int, Signature] = {}
+        self.passed: list[int] = []
+
+    def take(self, function: Callable[[], Any]) -> Any:
+        """Call the function, once. Afterwards the recording is complete and keeps nothing of it, or has a `refusal`."""
+        THREAD.recorder.close()
+        members = changes.snapshot(self.survey)
+        tapes = [(level.tape, len(level.tape)) for level in levels.active()]
+
+        def call() -> Any:
+            result = function()
+            try:
+                if self.refusal is None:
+                    self._describe(result, changes.rebound(self.survey, members))
+            except Refusal as refusal:
+                self.refusal = refusal
+            return result
+
+        result = self.listen(call)
+        if any(type(x) is Segment or type(x[0]) is tape.Opaque for entries, old in tapes for x in entries[old:]):
+            reason = "has a custom rule or a checkpoint for a transform outside it. Put jit around that transform"
+            self.refusal = self.refusal or Refusal(reason)
+        del self.survey, self._values
+        return result
+
+    def _describe(self, result: Any, rebound: dict[changes.Place, Any]) -> None:
+        survey = self.survey
+        # A plain value is in the key, and so will be in its place already.
+        rebound = {place: member for place, member in rebound.items() if not isinstance(member, _PLAIN)}
+        self.places = list(rebound)
+        self.template, made = template_of((result, *rebound.values()), survey)
+        self._weigh(len(self.template.content))
+        self.writes = [
+            (position, self._output(array._value))
+            for position, (array, old) in enumerate(zip(survey.arrays, self._values))
+            if type(array) is not View and array._value is not old
+        ]
+        # A view stays one only if something else can see its base.
+        sharers = Counter(id(array._base) for array in (*survey.arrays, *made))
+        views = [array for array in made if type(array) is View and sharers[id(array._base)] > 1]
+        arrays = {id(array): array for array in (*survey.arrays, *made, *(view._base for view in views))}
+        positions = dict(zip(arrays, range(len(arrays))))
+        shown = {id(view._base) for view in views}
+        self.made = [
+            _new_view(array, positions[id(array._base)])
+            if array._lenses and id(array._base) in shown
+            else self._cell(array)
+            for array in list(arrays.values())[len(survey.arrays) :]
+        ]
+        shown.update(id(survey.arrays[position]) for position, _ in self.writes)
+        self.pins = {n: x._lenses for n, x in enumerate(survey.arrays) if x._lenses and id(x._base) in shown}
+
+    def _cell(self, array: Array) -> NewCell:
+        return NewCell(Array if array.ndim or array._is_scalar else ZeroDimensional, self._output(array._value))
+
+    def _output(self, value: Value) -> int:
+        THREAD.recorder.close()
+        register, signature = self.register(value), value.signature
+        if register >= 0:
+            self.signatures[register] = signature_of(signature.shape, signature.dtype, 0, signature.device)
+        else:
+            self.passed.append(register)
+        return register
+
+    def add_call(self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        recorder = THREAD.recorder
+        recorder.close()
+        try:
+            template, made = template_of((function, arguments, keywords), self.survey)
+            if made or trees.has_array([*arguments, *keywords.values()]):
+                raise Refusal(
+                    "passes an Array to a function marked with afresh, which a replay calls before it computes"
+                )
+        except Refusal as refusal:
+            self.refuse(refusal.reason)
+            return function(*arguments, **keywords)
+        recorder.transcript = None
+        try:
+            leaves, structure = trees.flatten(function(*arguments, **keywords))
+            recorder.close()
+        finally:
+            recorder.transcript = self
+        values = [borrowing.copied(np.asarray(leaf)) for leaf in leaves]
+        self.calls.append(Call(template, len(self.given), [value.signature for value in values], len(self.checks)))
+        self.add_inputs(values)
+        return structure.unflatten(map(wrap, values))
+
+
+def _give_each_its_own_value(arrays: Sequence[Array]) -> None:
+    """Copies share a value until one is written to, but in another call they may differ."""
+    seen = {tape.origin(array._value) for array in arrays if type(array) is View}
+    for array in arrays:
+        if type(array) is not View:
+            if tape.origin(array._value) in seen:
+                array._value = record1(identity, array._value)
+            seen.add(tape.origin(array._value))
+
+
+def _new_view(view: Array, base: int) -> NewView:
+    if any(type(number) is Value for _, numbers in view._lenses for number in numbers):
+        raise Refusal("returns a view at a computed index. Return a .copy() of it")
+    return NewView(base, view._lenses, view._value.signature)
+
+
+def afresh(function: Callable[P, Any]) -> Callable[P, Any]:
+    """Mark a function or method that `jit` calls on every replay: for random numbers, a schedule or a counter.
+
+    It takes no `Array`, and returns numbers and ndarrays, alone or in containers, of the same shapes each time. Its
+    caller gets NumPy values, or `Array`s while `jit` is recording. A replay makes these calls first, in order.
+
+    >>> rng = np.random.default_rng(0)
+    >>> noise = afresh(lambda: rng.normal(size=3))
+    >>> noisy = ut.jit(lambda x: x + noise())
+    >>> np.array_equal(noisy(np.zeros(3)), noisy(np.zeros(3)))
+    False
+    """
+    check_function("afresh", function)
+
+    @wraps(function)
+    def called(*arguments: P.args, **keywords: P.kwargs) -> Any:
+        recording = THREAD.recorder.transcript
+        if isinstance(recording, Recording):
+            return recording.add_call(called, arguments, keywords)
+        leaves, structure = trees.flatten(function(*arguments, **keywords))
+        return structure.unflatten([np.asarray(leaf)[()] for leaf in leaves])
+
+    # What is not a plain function counts as a closure, as this wrapper is.
+    setattr(called, AFRESH, getattr(function if type(function) is FunctionType else called, "__code__", None))
+    return called

@@ -1,0 +1,141 @@
+"""A recording, done again on the arrays of another call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from undertow.bounded import remember
+from undertow.runtime import queue
+from undertow.runtime.programs import Block
+from undertow.runtime.scripts import Script
+from undertow.tracing import borrowing, recorder, tape
+from undertow.tracing.array import Array, View
+from undertow.tracing.recorder import THREAD, peek, record
+from undertow.tracing.sharing import shared_value, underived
+from undertow.tracing.trie import Op
+from undertow.tracing.values import Signature, Value, next_token
+from undertow.transforms import trees
+from undertow.transforms.jit.recordings import Call, NewCell, Recording
+from undertow.transforms.jit.surveys import Survey
+
+_MAX_OPS = 1024
+_ops: dict[Block, Op] = {}
+
+
+class FailedCheck(Exception):
+    """The call has to run normally, to raise at the right line or go another way. Nothing has been written."""
+
+
+class Replay:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        lines, given = recording.lines, len(recording.given)
+        checked = list(dict.fromkeys(check.register for check in recording.checks if check.register >= 0))
+        self._checks = Script(lines, given, checked)
+        # Without writes there is nothing to undo, so the checks can wait for the one run.
+        self._is_checked_after = bool(checked) and not recording.writes
+        extra = checked if self._is_checked_after else []
+        self._whole = Script(lines, given, list(dict.fromkeys([*recording.signatures, *extra])))
+
+    def fits(self, survey: Survey) -> bool:
+        return all(survey.arrays[position]._lenses == lenses for position, lenses in self.recording.pins.items())
+
+    def __call__(self, survey: Survey) -> Any:
+        recording, arrays = self.recording, survey.arrays
+        given: list[Any] = [shared_value(array) if type(array) is View else array._value for array in arrays]
+        given += recording.given[len(given) :]
+        is_checked_first = recording.checks and (survey.is_tracked or not self._is_checked_after)
+        # What follows the last check is not done at all if a check fails.
+        later = [call for call in recording.calls if is_checked_first and call.checks == len(recording.checks)]
+        for call in recording.calls[: len(recording.calls) - len(later)]:
+            _call_again(call, survey, given)
+        if is_checked_first:
+            self._checked(self._checks, given)
+        for call in later:
+            _call_again(call, survey, given)
+
+        if survey.is_tracked:
+            values = self._recorded_again(given)
+            self._write(arrays, values)
+        elif self._is_checked_after:
+            values = self._checked(self._whole, given)
+        else:
+            values = self._run(arrays, given)
+
+        made = self._made(arrays, values)
+        result, *members = recording.template.filled(survey, made)
+        for place, member in zip(recording.places, members):
+            place.set(survey, member)
+        return result
+
+    def _blank(self, script: Script, given: list[Value]) -> dict[int, Value]:
+        """By register, a value for each result that the script is to compute, and the given ones that are outputs."""
+        recording, token, values = self.recording, next_token(), {}
+        for slot, register in enumerate(script.wanted):
+            value = values[register] = Value()
+            value.data = None
+            value.run = token
+            value.slot = slot
+            value.signature = recording.signatures.get(register)  # type: ignore[assignment]
+        return values | {register: given[~register] for register in recording.passed}
+
+    def _checked(self, script: Script, given: list[Value]) -> dict[int, Value]:
+        values = self._blank(script, given)
+        recorder.flush()
+        try:
+            queue.run(script.bound(given, [values[register] for register in script.wanted]))
+        except (IndexError, ValueError) as error:  # NumPy's answer to what a check would have caught
+            raise FailedCheck from error
+        for register, is_bad in self.recording.checks:
+            if is_bad(peek(values[register] if register >= 0 else given[~register])):
+                raise FailedCheck
+        return values
+
+    def _run(self, arrays: Sequence[Array], given: list[Value]) -> dict[int, Value]:
+        values = self._blank(self._whole, given)
+        runs = self._whole.bound(given, [values[register] for register in self._whole.wanted])
+        given.clear()  # so that what is written to can be overwritten in place
+        THREAD.recorder.close("flush")
+        queue.run(runs, partial(self._write, arrays, values))
+        return values
+
+    def _write(self, arrays: Sequence[Array], values: dict[int, Value]) -> None:
+        for position, register in self.recording.writes:
+            arrays[position]._value = values[register]
+
+    def _recorded_again(self, given: list[Value]) -> dict[int, Value]:
+        """Each block as one operation, for the transforms outside to tape."""
+        values = {~position: value for position, value in enumerate(given)}
+        for block, inputs, scalars, results in self.recording.lines:
+            THREAD.recorder.close("loop")
+            op = _ops.get(block) or remember(_ops, block, tape.op_of(block), _MAX_OPS)
+            values.update(zip(results, record(op, *map(values.__getitem__, inputs), *scalars)))
+        return {register: values[register] for register in (*self.recording.signatures, *self.recording.passed)}
+
+    def _made(self, arrays: Sequence[Array], values: dict[int, Value]) -> list[Array]:
+        made: list[Any] = list(self.recording.made)
+        for position, new in enumerate(made):
+            if type(new) is NewCell:
+                made[position] = new.kind()
+                made[position]._value = values[new.register]
+        return [x if isinstance(x, Array) else underived([*arrays, *made][x.base], x.lenses, x.signature) for x in made]
+
+
+def _call_again(call: Call, survey: Survey, given: list[Any]) -> None:
+    function, arguments, keywords = call.template.filled(survey)
+    values = [borrowing.copied(np.asarray(leaf)) for leaf in trees.flatten(function(*arguments, **keywords))[0]]
+    found, expected = _types([value.signature for value in values]), _types(call.signatures)
+    if found != expected:
+        raise TypeError(
+            f"afresh: {function.__name__} returned {found}, but {expected} when jit recorded it. Keep its shapes and "
+            "dtypes fixed, or pass its result as an argument."
+        )
+    given[call.first : call.first + len(values)] = values
+
+
+def _types(signatures: list[Signature]) -> list[tuple[Any, ...]]:
+    return [(signature.shape, signature.dtype) for signature in signatures]

@@ -1,0 +1,373 @@
+"""Nothing that `jit` can see goes stale: it replays, records again, or runs normally with one warning."""
+
+import collections
+import dataclasses
+import enum
+import functools
+import linecache
+import random
+import sys
+import time
+import types
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import undertow as ut
+from undertow import nn
+
+pytestmark = pytest.mark.filterwarnings("error::undertow.JitWarning")
+
+GLOBAL = None
+
+
+def same(found, expected):
+    assert_array_equal(np.asarray(found), expected, strict=True)
+
+
+def test_shapes_dtypes_and_kinds_of_arguments():
+    step = ut.jit(lambda x, y: x * y / x.shape[-1])
+    xs = [np.ones(2), np.ones(3), np.ones((1, 3)), np.ones(3, np.float32), np.ones(3, int), np.ones(3, complex)]
+    ys = [1, 1.0, True, 2, 2j, np.float32(2), np.float64(2), np.array(2.0), np.array(3.0), np.nan]
+    for _ in range(2):
+        for x in xs:
+            for y in ys:
+                same(step(ut.asarray(x), y), x * y / x.shape[-1])
+
+
+def test_the_sign_of_zero():
+    step = ut.jit(np.copysign)
+    assert [step(np.ones(1), zero).item() for zero in (0.0, -0.0, 0.0)] == [1, -1, 1]
+
+
+def test_the_structure_of_arguments():
+    step = ut.jit(lambda parts, **more: sum(x * n for n, x in enumerate([*parts, *more.values()], 1)))
+    a, b = np.array([1.0]), np.array([10.0])
+    for _ in range(2):
+        assert [step([a]), step([a, b]), step((b, a)), step([a], p=a, q=b), step([a], q=b, p=a)] == [1, 21, 12, 33, 24]
+
+
+@pytest.mark.parametrize("convert", [np.array, ut.asarray])
+def test_aliased_arguments(convert):
+    @ut.jit
+    def step(a, b):
+        a += 1
+        return a + b
+
+    for _ in range(2):
+        a, b = convert([1.0]), convert([1.0])
+        assert [step(a, b).item(), step(a, a).item()] == [3, 6]
+
+
+def test_a_copy_is_not_taken_for_its_original():
+    step, a = ut.jit(lambda a, b: a - 2 * b), ut.asarray([1.0])
+    assert [step(a, a.copy()).item(), step(a, ut.asarray([5.0])).item()] == [-1, -9]
+
+
+def test_views_that_move_and_overlap():
+    def write(a, b):
+        a += 1
+        return b.sum()
+
+    def store(x, row):
+        x[6] = row
+
+    calls = []
+    read = ut.jit(lambda a, b: calls.append(1) or a @ b)
+    writer, storer = ut.jit(write), ut.jit(store)
+    expected = np.arange(20.0)
+    x = ut.asarray(expected)
+    for i, j in [(1, 1), (1, 2), (1, 9), (7, 6), (1, 2)]:
+        assert read(x[i : i + 3], x[j : j + 3]) == expected[i : i + 3] @ expected[j : j + 3]
+        assert writer(x[i : i + 3], x[j : j + 3]) == write(expected[i : i + 3], expected[j : j + 3])
+    assert len(calls) == 1
+    for i in 6, 2:
+        storer(x.reshape(10, 2), x.reshape(10, 2)[i])
+        store(expected.reshape(10, 2), expected.reshape(10, 2)[i])
+    same(x, expected)
+
+
+class Slotted:
+    __slots__ = ("held",)
+
+
+class Lazy:
+    @property
+    def shown(self):
+        return self.held
+
+    def __getitem__(self, _):
+        return self.held
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    held: object = None
+
+
+def uses_global(x):
+    return x * GLOBAL
+
+
+def by_closure():
+    held = None
+
+    def put(value):
+        nonlocal held
+        held = value
+
+    return lambda x: x * held, put
+
+
+def by_global():
+    return lambda x: uses_global(x), functools.partial(globals().__setitem__, "GLOBAL")
+
+
+def by_attribute(owner, use=lambda owner, x: x * owner.held):
+    return functools.partial(use, owner), functools.partial(object.__setattr__, owner, "held")
+
+
+def by_class():
+    class Base:
+        def __call__(self, x):
+            return x * self.held
+
+    return type("Derived", (Base,), {})(), functools.partial(setattr, Base, "held")
+
+
+def by_item(container):
+    return lambda x: x * container[0], functools.partial(container.__setitem__, 0)
+
+
+def by_default():
+    def function(x, held=None):
+        return x * held
+
+    return function, lambda value: setattr(function, "__defaults__", (value,))
+
+
+def by_import():
+    def function(x):
+        import jit_settings
+
+        return x * jit_settings.held
+
+    return function, functools.partial(setattr, sys.modules["jit_settings"], "held")
+
+
+WAYS = {
+    "closure": by_closure,
+    "global": by_global,
+    "class": by_class,
+    "default": by_default,
+    "import": by_import,
+    "slot": lambda: by_attribute(Slotted()),
+    "frozen": lambda: by_attribute(Frozen()),
+    "namespace": lambda: by_attribute(types.SimpleNamespace()),
+    "module": lambda: by_attribute(types.ModuleType("settings")),
+    "layer": lambda: by_attribute(nn.Module()),
+    "property": lambda: by_attribute(Lazy(), lambda owner, x: x * owner.shown),
+    "special method": lambda: by_attribute(Lazy(), lambda owner, x: x * owner[0]),
+    "getattr": lambda: by_attribute(Lazy(), lambda owner, x: x * getattr(owner, "he" + "LD".lower())),
+    "list": lambda: by_item([None]),
+    "dict": lambda: by_item({}),
+    "deque": lambda: by_item(collections.deque([None])),
+    "ordered dict": lambda: by_item(collections.OrderedDict()),
+    "user dict": lambda: by_item(collections.UserDict()),
+}
+
+
+@pytest.fixture(params=WAYS)
+def capturing(request, monkeypatch):
+    """A function that multiplies by something that it captures, and how to replace that."""
+    monkeypatch.setitem(sys.modules, "jit_settings", types.ModuleType("jit_settings"))
+    return WAYS[request.param]()
+
+
+def test_a_captured_array_or_number_that_changes(capturing):
+    function, put = capturing
+    step, x = ut.jit(function), ut.asarray([1.0, 2.0])
+    first, second = ut.asarray([3.0, 4.0]), ut.asarray([5.0, 6.0])
+    for held in first, first, second, first, second[:1], 2, 3, 2.5:
+        put(held)
+        same(step(x), np.array([1.0, 2.0]) * np.asarray(held))
+        first += 1
+
+
+def test_a_captured_ndarray_gets_one_warning(capturing):
+    function, put = capturing
+    step, held = ut.jit(function), np.array([3.0, 4.0])
+    put(held)
+    with pytest.warns(ut.JitWarning, match=r"captures a numpy\.ndarray") as caught:
+        for _ in range(3):
+            held += 1
+            same(step(ut.asarray([1.0, 2.0])), held * [1, 2])
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_a_function_or_an_enum_that_is_replaced():
+    Sign = enum.Enum("Sign", {"UP": 1, "DOWN": -1})
+    step = ut.jit(lambda x, apply, sign: apply(x) * sign.value)
+    for apply in np.sin, np.cos, lambda x: x + 1, lambda x: x + 2, np.sin:
+        for sign in Sign:
+            assert_allclose(step(np.ones(1), apply, sign), apply(1.0) * sign.value)
+
+
+def test_train_and_eval():
+    model = nn.Dropout(1.0, rng=nn.Generator(0))
+    step = ut.jit(model)
+    assert [step(np.ones(1)).item() for _ in map(model.train, [True, True, False, False, True])] == [0, 0, 1, 1, 0]
+
+
+def test_a_captured_value_that_is_being_differentiated():
+    holder = types.SimpleNamespace()
+    step = ut.jit(lambda x: x * holder.w * ut.stop_gradient(holder.w))
+
+    def loss(w):
+        holder.w = w
+        return step(ut.asarray(2.0))
+
+    for w in 3.0, 5.0:
+        assert (loss(ut.asarray(w)), ut.grad(loss)(w)) == (2 * w * w, 2 * w)
+
+
+def warning_of(function, *calls):
+    """The one warning that the calls give, and the code of its line. Each must give what the plain function does."""
+    step = ut.jit(function)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for x, expected in calls:
+            assert_allclose(step(ut.asarray(x)), expected)
+    (warning,) = caught
+    assert warning.category is ut.JitWarning and f"{warning.filename}:{warning.lineno}" in str(warning.message)
+    return str(warning.message), linecache.getline(warning.filename, warning.lineno).strip()
+
+
+def test_a_value_that_steers_the_program():
+    def steered(x):
+        y = 2 * x
+        if y > 0:
+            return y
+        return -x
+
+    message, line = warning_of(steered, (1.0, 2), (-3.0, 3), (2.0, 4))
+    assert "reads a value" in message and line == "if y > 0:"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[x > 0].sum(),
+        lambda x: x.max().item() + 0 * x[0],
+        lambda x: np.unique(x)[-1],
+        lambda x: np.asarray(x).max(),
+        lambda x: x[np.argmax(x) :][0],
+    ],
+)
+def test_other_reads(function):
+    assert "reads a value" in warning_of(function, ([1.0, -1.0], 1), ([-1.0, 5.0], 5), ([-2.0, 3.0], 3))[0]
+
+
+def test_the_warning_names_the_line_that_uses_a_captured_ndarray():
+    data = np.ones(2)
+
+    def function(x):
+        y = x + 1
+        return y * data[0]
+
+    assert warning_of(function, (1.0, 2), (2.0, 3))[1] == "return y * data[0]"
+
+
+def test_a_captured_sparse_matrix():
+    matrix = scipy.sparse.eye_array(2).tocsr()
+    assert "captures a numpy.ndarray" in warning_of(lambda x: matrix @ x, ([1.0, 2.0], [1, 2]))[0]
+
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + np.random.rand(),
+        lambda x: x + np.random.default_rng().random(),
+        lambda x: x + RNG.uniform(),
+        lambda x: x + random.uniform(0, 1),
+        lambda x: x + time.perf_counter(),
+        lambda x, draw=np.random.rand: x + draw(),
+        lambda x, draw=random.random: x + draw(),
+        lambda x, clock=time.perf_counter: x + clock(),
+    ],
+)
+def test_random_numbers_and_the_clock(function):
+    step = ut.jit(function)
+    with pytest.warns(ut.JitWarning, match="draws random numbers or reads the clock"):
+        assert len({step(np.zeros(1)).item() for _ in range(4)}) == 4
+
+
+def test_an_iterator():
+    numbers = iter(range(3))
+    assert "iterator" in warning_of(lambda x: x + next(numbers), (0.0, 0), (0.0, 1), (0.0, 2))[0]
+
+
+def test_a_counter_that_the_result_depends_on():
+    state = {"t": 0}
+
+    def function(x):
+        state["t"] += 1
+        return x / state["t"]
+
+    assert "changes Python state" in warning_of(function, *[(1.0, 1 / t) for t in range(1, 7)])[0]
+
+
+def test_a_log_that_the_result_depends_on():
+    log = []
+
+    def count():
+        return len(log)
+
+    def function(x):
+        log.append(0)
+        return x * count()
+
+    assert "changes Python state" in warning_of(function, *[(1.0, t) for t in range(1, 7)])[0]
+
+
+def test_arrays_that_are_collected_in_a_list():
+    seen = []
+    warning_of(lambda x: seen.append(2 * x) or x, *[(float(n), n) for n in range(5)])
+    assert [x.item() for x in seen] == [0, 2, 4, 6, 8]
+
+
+def test_an_array_that_cannot_be_found():
+    hidden = functools.cache(lambda: ut.asarray(1.0))
+    step = ut.jit(lambda x: x + hidden())
+    hidden()
+    with pytest.warns(ut.JitWarning, match="was not found"):
+        for expected in 1, 2, 3:
+            assert step(ut.asarray(0.0)) == expected
+            hidden()[...] += 1
+
+
+def test_a_custom_rule_for_a_transform_outside():
+    doubled = ut.custom_vjp(lambda x: x)
+    doubled.defvjp(lambda x: (x, None), lambda _, g: (2 * g,))
+    step = ut.jit(lambda x: doubled(x) * 3)
+    with pytest.warns(ut.JitWarning, match="custom rule"):
+        assert [ut.grad(step)(1.0) for _ in range(3)] == [6, 6, 6]
+
+
+def test_a_pullback_that_is_returned():
+    step = ut.jit(lambda x: ut.vjp(np.square, x)[1])
+    with pytest.warns(ut.JitWarning, match="cannot be made again"):
+        assert [step(ut.asarray(x))(1.0)[0] for x in (1.0, 2.0, 3.0)] == [2, 4, 6]
+
+
+def test_arguments_past_the_limits():
+    deep = functools.reduce(lambda inner, _: [inner], range(5000), [])
+    for argument, words in (deep, "nested too deeply"), ([0.5] * 200_000, "more than 100,000"):
+        with pytest.warns(ut.JitWarning, match=words):
+            assert ut.jit(lambda x, items: x * len(items))(ut.asarray(1.0), argument) == len(argument)
