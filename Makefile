@@ -1,7 +1,7 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: test lint demo bench check-training check-viewer check-cuda check-gpu clean
+.PHONY: test lint docs soak demo bench check-training check-viewer check-cuda check-gpu clean
 
 test: lint
 	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
@@ -11,6 +11,12 @@ lint: .venv-test/installed
 	.venv-test/bin/ruff format --check
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
+
+docs: .venv-test/installed
+	.venv-test/bin/python docs/reference.py
+
+soak: .venv-test/installed
+	SOAK=1 .venv-test/bin/pytest tests/faults -k "any_place or 100_000" --capture=no $(ARGS)
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py $(ARGS)
