@@ -17,22 +17,27 @@ def relu(x: Any) -> Array:
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Array:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return np.where(x > 0, x, x * float(negative_slope))
 
 
 def elu(x: Any, alpha: float = 1.0) -> Array:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return np.where(x > 0, x, float(alpha) * np.expm1(np.minimum(x, 1)))
 
 
 def sigmoid(x: Any) -> Array:
+    """`1 / (1 + exp(-x))`, which does not overflow."""
     return special.expit(x)
 
 
 def silu(x: Any) -> Array:
+    """`x * sigmoid(x)`."""
     return x * sigmoid(x)
 
 
 def softplus(x: Any) -> Array:
+    """`log(1 + exp(x))`, which does not overflow."""
     return np.logaddexp(x, 0)
 
 
@@ -46,8 +51,10 @@ def gelu(x: Any, approximate: Literal["none", "tanh"] = "none") -> Array:
 
 
 def softmax(x: Any, axis: int = -1) -> Array:
+    """`exp(x)`, scaled to add up to 1 along `axis`."""
     return special.softmax(x, axis)
 
 
 def log_softmax(x: Any, axis: int = -1) -> Array:
+    """The log of `softmax`, which stays finite where that underflows."""
     return special.log_softmax(x, axis)

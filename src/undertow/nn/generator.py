@@ -90,9 +90,11 @@ class Generator:
         return np.random.default_rng(sum(int(key) << 32 * n for n, key in enumerate(self._next_keys())))
 
     def state_dict(self) -> dict[str, Any]:
+        """The seed and the count of draws, which decide all that it draws from here on."""
         return {"seed": np.array(self._seed, np.uint64), "draws": np.array(self._draws, np.uint64)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state that `state_dict` gave."""
         if set(state) != {"seed", "draws"}:
             raise ValueError(f"Generator.load_state_dict: expected 'seed' and 'draws', got {sorted(state)}.")
         self._seed, self._draws = operator.index(state["seed"]), operator.index(state["draws"])

@@ -54,16 +54,19 @@ def cross_entropy(
 
 
 def binary_cross_entropy_with_logits(logits: Any, target: Any, *, reduction: Reduction = "mean") -> Array:
+    """The cross entropy of `sigmoid(logits)` against the probabilities in `target`, which has the same shape."""
     _check_shapes("binary_cross_entropy_with_logits", logits, target)
     return _reduced("binary_cross_entropy_with_logits", np.logaddexp(logits, 0) - logits * target, reduction)
 
 
 def mse_loss(x: Any, target: Any, *, reduction: Reduction = "mean") -> Array:
+    """The squared error. As in every loss, `reduction` is "mean", "sum" or "none"."""
     _check_shapes("mse_loss", x, target)
     return _reduced("mse_loss", np.square(x - target), reduction)
 
 
 def l1_loss(x: Any, target: Any, *, reduction: Reduction = "mean") -> Array:
+    """The absolute error."""
     _check_shapes("l1_loss", x, target)
     return _reduced("l1_loss", np.abs(x - target), reduction)
 

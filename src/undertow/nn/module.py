@@ -31,6 +31,7 @@ class Buffer:
 
     @property
     def value(self) -> Array:
+        """The array. Assigning stores a copy that has no gradient."""
         return self._value
 
     @value.setter
@@ -123,6 +124,7 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
 
