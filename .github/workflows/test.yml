@@ -1,0 +1,39 @@
+name: Test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    name: Python ${{ matrix.python }}, ${{ matrix.dependencies }} dependencies
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", dependencies: oldest }
+          - { python: "3.11", dependencies: newest }
+          - { python: "3.12", dependencies: newest }
+          - { python: "3.13", dependencies: newest }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - name: Hold each dependency to the oldest series that pyproject.toml allows
+        if: matrix.dependencies == 'oldest'
+        shell: python
+        run: |
+          import os, pathlib, tomllib
+          project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
+          constraints = pathlib.Path(os.environ["RUNNER_TEMP"], "oldest.txt")
+          constraints.write_text("".join(line.replace(">=", "==") + ".*\n" for line in project["dependencies"]))
+          with open(os.environ["GITHUB_ENV"], "a") as file:
+              print(f"PIP_CONSTRAINT={constraints}", file=file)
+      - run: make test
