@@ -6,10 +6,10 @@ PYTHON ?= python3
 test: lint
 	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
 
-lint: .venv-test/installed
+lint: .venv-test/installed .venv-test/stubs/numpy
 	.venv-test/bin/ruff check
 	.venv-test/bin/ruff format --check
-	.venv-test/bin/mypy
+	PYTHONPATH=.venv-test/stubs .venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
 docs: .venv-test/installed
@@ -37,6 +37,11 @@ check-cuda: .venv-simulated/installed
 check-gpu:
 	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest -x checks/gpu $(ARGS)
 	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) benchmarks/gpu.py
+
+# NumPy's annotations change with every release, so mypy reads those of one, whichever the tests run on.
+.venv-test/stubs/numpy: | .venv-test/installed
+	PIP_CONSTRAINT= .venv-test/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps \
+		--target $(@D) 'numpy==2.4.*'
 
 .venv-%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
