@@ -86,3 +86,7 @@ class Catalogue:
             del self._entries[program], self._report.blocks[record.number]
             self._report.forgotten += 1
             self._nodes -= len(program.graph.nodes)
+        self._seen = {block: None for block in self._seen if block.program in self._entries}
+        for relatives in self._relatives.values():
+            for block in [block for block in relatives if block.program not in self._entries]:
+                relatives.remove(block)

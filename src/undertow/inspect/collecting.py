@@ -50,9 +50,9 @@ _ACTIVITIES = ("machine code", "GPU launches", "NumPy", "recording", "compiling"
 
 @dataclass(slots=True)
 class _Made:
-    """A recent forward run. `saved` has a bit for each of its results that is on a tape."""
+    """A recent forward run, of the block with this number. `saved` has a bit for each of its results that is on a tape."""
 
-    record: Block
+    number: int
     saved: int = 0
 
 
@@ -164,7 +164,7 @@ class Collector(Observer):
         ending = reason, catalogue.line(causes.user_line()).source
         if ending in record.endings or len(record.endings) < _MAX_ENDINGS:
             record.endings[ending] += 1
-        self._made[results[0].run] = _Made(record)
+        self._made[results[0].run] = _Made(record.number)
         if len(self._made) > _MAX_TOKENS:
             self._made.popitem(last=False)
         if self._saving:
@@ -179,9 +179,10 @@ class Collector(Observer):
         for value in map(values.__getitem__, record.saved):
             nbytes, made = _nbytes(value), self._made.get(value.run)
             record.saved_bytes += nbytes
-            if made is not None and not made.saved >> value.slot & 1:
+            maker = made and self.report.blocks.get(made.number)
+            if made and maker and not made.saved >> value.slot & 1:
                 made.saved |= 1 << value.slot
-                node = made.record.latest.program.graph.outputs[value.slot].node
+                node = maker.latest.program.graph.outputs[value.slot].node
                 line = self._catalogue.line(node.source if node else None)
                 tape[line.source] += nbytes
                 line.saved_bytes = max(line.saved_bytes, tape[line.source])
@@ -197,7 +198,8 @@ class Collector(Observer):
 
     @_untimed
     def pulled(self, run: Run, token: int) -> None:
-        self._recorded(*self._derived(run, "backward", [self._made[token].record] if token in self._made else []))
+        forward = self.report.blocks.get(self._made[token].number) if token in self._made else None
+        self._recorded(*self._derived(run, "backward", [forward] if forward else []))
 
     @_untimed
     def merged(self, runs: Sequence[Run], run: Run) -> None:
