@@ -6,6 +6,10 @@ import pytest
 from operations import coverage
 from undertow.tracing.dispatch import TABLE
 
+# Keywords that NumPy deprecated, and dropped in 2.4.
+REMOVED = {"corrcoef": {"bias", "ddof"}, "reshape": {"newshape"}}
+REMOVED |= {name: {"interpolation"} for name in ("percentile", "nanpercentile", "quantile", "nanquantile")}
+
 
 def test_nine_in_ten_of_the_dispatchable_functions_work():
     own, delegated, missing = map(len, coverage.classify())
@@ -29,7 +33,7 @@ def test_every_implementation_takes_the_keywords_of_its_numpy_function():
         ours = inspect.signature(TABLE.functions[function]).parameters
         if isinstance(function, np.ufunc) or any(p.kind is p.VAR_KEYWORD for p in ours.values()):
             continue
-        names = [p.name for p in theirs if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name not in ours]
-        if names:
-            lacking[function.__name__] = names
+        names = {p.name for p in theirs if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        if missing := names - ours.keys() - REMOVED.get(function.__name__, set()):
+            lacking[function.__name__] = missing
     assert not lacking

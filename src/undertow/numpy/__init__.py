@@ -15,6 +15,7 @@ from undertow.numpy import (  # noqa: F401
     counting,
     creation,
     diagonals,
+    domains,
     einsums,
     elementwise,
     fallback,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -158,6 +157,20 @@ def sinc(x: Any) -> Array:
     return apply(_sinc, as_array(x) * 1.0)
 
 
+def _bessel_i0(x: Var) -> Var:
+    from undertow.primitives.special import i0
+
+    if x.dtype.kind == "c":
+        raise TypeError(f"i0: not supported for complex values, got {x.dtype}. Use scipy.special.iv(0, x).")
+    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
+    return e.cast(i0(e.cast(x, np.dtype(float))), dtype)
+
+
+@implements(np.i0)
+def i0(x: Any) -> Array:
+    return apply(_bessel_i0, x)
+
+
 @implements(np.divmod)
 def divmod(x: Any, y: Any) -> tuple[Any, Any]:
     return np.floor_divide(x, y), np.remainder(x, y)
@@ -175,36 +188,3 @@ def modf(x: Any) -> tuple[Any, Any]:
 def frexp(x: Any) -> tuple[Any, Any]:
     (mantissa, exponent), _ = eagerly(np.frexp, (x,), {})
     return np.ldexp(as_array(x).astype(mantissa.dtype), -exponent), exponent
-
-
-def _beyond(x: Any, is_outside: Callable[[Any], Any]) -> Any:
-    """`x`, made complex if a real function would be given an argument outside its domain."""
-    x = as_array(x)
-    if x.dtype.kind == "c" or not np.any(is_outside(x)):
-        return x
-    return x.astype(np.complex64 if x.dtype.char in "bBhHf" else np.complex128)
-
-
-def _is_negative(x: Any) -> Any:
-    return x < 0
-
-
-def _extended(name: str, is_outside: Callable[[Any], Any]) -> None:
-    implements(getattr(np.emath, name))(lambda x: getattr(np, name)(_beyond(x, is_outside)))
-
-
-for _name in ("sqrt", "log", "log2", "log10"):
-    _extended(_name, _is_negative)
-for _name in ("arcsin", "arccos", "arctanh"):
-    _extended(_name, lambda x: abs(x) > 1)
-
-
-@implements(np.emath.logn)
-def logn(n: Any, x: Any) -> Any:
-    return np.log(_beyond(x, _is_negative)) / np.log(_beyond(n, _is_negative))
-
-
-@implements(np.emath.power)
-def power(x: Any, p: Any) -> Any:
-    p = as_array(p)
-    return np.power(_beyond(x, _is_negative), p * 1.0 if np.any(p < 0) else p)

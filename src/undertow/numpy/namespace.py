@@ -26,8 +26,8 @@ _MAKERS = {np.arange, np.linspace, np.logspace, np.geomspace, np.meshgrid, np.ey
 _MAKERS |= {np.diag, np.diagflat, np.tril, np.triu, np.vander}
 
 
-def _adopted(thing: Any) -> Any:
-    return asarray(thing) if isinstance(thing, np.ndarray) and is_numeric(thing) else thing
+def _adopted(device: Any, thing: Any) -> Any:
+    return asarray(thing, device=device) if isinstance(thing, np.ndarray) and is_numeric(thing) else thing
 
 
 def _function(original: Any) -> Callable[..., Any]:
@@ -39,7 +39,9 @@ def _function(original: Any) -> Callable[..., Any]:
     def function(*arguments: Any, **keywords: Any) -> Any:
         if always or (arguments and isinstance(arguments[0], Array)) or holds_array([*arguments, *keywords.values()]):
             return implementation(*arguments, **keywords)
-        return map_leaves(_adopted, original(*arguments, **keywords)) if makes else original(*arguments, **keywords)
+        if not makes:
+            return original(*arguments, **keywords)
+        return map_leaves(partial(_adopted, keywords.pop("device", None)), original(*arguments, **keywords))
 
     function.__module__ = f"undertow.{original.__module__}"  # where pickle looks for it
     return function

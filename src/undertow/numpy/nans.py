@@ -23,15 +23,6 @@ def _filling(function: Any, ordinary: Any, fill: float) -> None:
     implements(function)(lambda a, *arguments, **keywords: ordinary(_filled(a, fill), *arguments, **keywords))
 
 
-def _masking(function: Any, ordinary: Any) -> None:
-    @implements(function)
-    def moment(a: Any, *arguments: Any, where: Any = True, **keywords: Any) -> Any:
-        x = as_array(a)
-        if x.dtype.kind in "fc":
-            where = ~np.isnan(x) if where is True else ~np.isnan(x) & as_mask(where, x.shape)
-        return ordinary(x, *arguments, where=where, **keywords)
-
-
 def _extremum(function: Any, ordinary: Any, combine: np.ufunc, fill: float) -> None:
     @implements(function)
     def extremum(
@@ -53,6 +44,14 @@ def _position(function: Any, ordinary: Callable[..., Any], fill: float) -> None:
         if x.dtype.kind in "fc" and x.size and anywhere(np.isnan(x).all(axis)):
             raise ValueError(f"{function.__name__}: All-NaN slice encountered. Check with np.isnan first.")
         return ordinary(_filled(x, fill), axis, out, keepdims=keepdims)
+
+
+@implements(np.nanmean)
+def nanmean(a: Any, *arguments: Any, where: Any = True, **keywords: Any) -> Any:
+    x = as_array(a)
+    if x.dtype.kind in "fc":
+        where = ~np.isnan(x) if where is True else ~np.isnan(x) & as_mask(where, x.shape)
+    return np.mean(x, *arguments, where=where, **keywords)
 
 
 @implements(np.nanvar)
@@ -85,7 +84,6 @@ _filling(np.nansum, np.sum, 0)
 _filling(np.nanprod, np.prod, 1)
 _filling(np.nancumsum, np.cumsum, 0)
 _filling(np.nancumprod, np.cumprod, 1)
-_masking(np.nanmean, np.mean)
 _extremum(np.nanmax, np.max, np.fmax, -np.inf)
 _extremum(np.nanmin, np.min, np.fmin, np.inf)
 _position(np.nanargmax, np.argmax, -np.inf)

@@ -12,16 +12,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from undertow.ir import Var
-from undertow.numpy.shapes import along, as_shape
+from undertow.numpy.shapes import along, as_shape, lanes_of
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import broadcasted, joined, narrowed, reshaped
 from undertow.tracing.array import Array, apply, as_array, asarray
 from undertow.tracing.dispatch import implements
-
-
-def _lanes(a: Any, axis: Any) -> tuple[Array, int]:
-    x = as_array(a)
-    return (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
 def _untraced(index: Any) -> Any:
@@ -71,7 +66,7 @@ def _repeat(count: int, axis: int, x: Var) -> Var:
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
-    x, axis = _lanes(np.atleast_1d(as_array(a)), axis)
+    x, axis = lanes_of(np.atleast_1d(as_array(a)), axis)
     if isinstance(repeats, (int, np.integer)) and repeats >= 0:
         return apply((_repeat, int(repeats), axis), x)
     counts = _untraced(repeats)
@@ -82,7 +77,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
-    x, axis = _lanes(arr, axis)
+    x, axis = lanes_of(arr, axis)
     return x[along(axis, np.delete(np.arange(x.shape[axis]), _untraced(obj)))]
 
 

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import accumulated
-from undertow.numpy.sorting import on_last_axis
+from undertow.numpy.shapes import on_last_axis
 from undertow.primitives import scans
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import full, joined

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from undertow.ir import Primitive, Var
+from undertow.primitives.views import inverse_permutation, transposed
 from undertow.tracing import lenses
 from undertow.tracing.array import Array, as_array, cell, viewed
 from undertow.tracing.dispatch import implements
@@ -35,6 +37,19 @@ def at_least(name: str, a: Any, axes: int) -> Array:
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """An index for one axis, which is not negative."""
     return (*[slice(None)] * axis, index)
+
+
+def on_last_axis(primitive: Primitive, axis: int, x: Var, **params: Any) -> Var:
+    """Apply along `axis` a primitive that works along the last."""
+    axis = normalize_axis_index(axis, x.ndim)
+    order = (*range(axis), *range(axis + 1, x.ndim), axis)
+    return transposed(primitive(transposed(x, order), **params), inverse_permutation(order))
+
+
+def lanes_of(a: Any, axis: Any) -> tuple[Array, int]:
+    """An array and an axis of it, for a function that works on all the elements in a row if `axis` is None."""
+    x = as_array(a)
+    return (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
 @lru_cache(maxsize=4096)

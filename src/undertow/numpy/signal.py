@@ -1,4 +1,4 @@
-"""Convolution, correlation, and the Bessel function of the Kaiser window."""
+"""Convolution and correlation."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from undertow.ir import Var
 from undertow.primitives import convolution
-from undertow.primitives.elementwise import cast
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import promoted
@@ -63,17 +62,3 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     v = v.conj() if v.dtype.kind == "c" else v
     # NumPy slides the shorter along the longer, which decides the side that "same" leans to.
     return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
-
-
-def _bessel_i0(x: Var) -> Var:
-    from undertow.primitives.special import i0
-
-    if x.dtype.kind == "c":
-        raise TypeError(f"i0: not supported for complex values, got {x.dtype}. Use scipy.special.iv(0, x).")
-    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
-    return cast(i0(cast(x, np.dtype(float))), dtype)
-
-
-@implements(np.i0)
-def i0(x: Any) -> Array:
-    return apply(_bessel_i0, x)

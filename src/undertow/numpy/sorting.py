@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from undertow.ir import Primitive, Var
+from undertow.ir import Var
+from undertow.numpy.shapes import lanes_of, on_last_axis
 from undertow.primitives import ordering
 from undertow.primitives.elementwise import cast
 from undertow.primitives.indexing import gather
-from undertow.primitives.views import inverse_permutation, transposed
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
-
-
-def on_last_axis(primitive: Primitive, axis: int, x: Var, **params: Any) -> Var:
-    """Apply along `axis` a primitive that works along the last."""
-    axis = normalize_axis_index(axis, x.ndim)
-    order = (*range(axis), *range(axis + 1, x.ndim), axis)
-    return transposed(primitive(transposed(x, order), **params), inverse_permutation(order))
 
 
 def _picked(axis: int, x: Var, index: Var) -> Var:
@@ -47,16 +38,12 @@ def _kind(kind: Any, order: Any, stable: Any) -> Any:
     return "stable" if stable else kind
 
 
-def _lanes(a: Any, axis: Any) -> tuple[Array, int]:
-    return (as_array(a).ravel(), 0) if axis is None else (as_array(a), operator.index(axis))
-
-
 @implements(np.sort)
 def sort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: bool = False
 ) -> Any:
     _kind(kind, order, stable)
-    x, axis = _lanes(a, axis)
+    x, axis = lanes_of(a, axis)
     result = apply((_sort, axis), x)
     return np.flip(result, axis).copy() if descending else result
 
@@ -65,7 +52,7 @@ def sort(
 def argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: bool = False
 ) -> Any:
-    x, axis = _lanes(np.atleast_1d(as_array(a)), axis)
+    x, axis = lanes_of(np.atleast_1d(as_array(a)), axis)
     if descending:
         # Reversing on the way in and out keeps equal elements in their order.
         return x.shape[axis] - 1 - np.flip(argsort(np.flip(x, axis), axis, stable=True), axis)
@@ -80,8 +67,8 @@ def sort_complex(a: Any) -> Any:
 
 @implements(np.partition)
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
-    x, axis = _lanes(a, axis)
-    return picked(x, np.argpartition(x, kth, axis, kind, order), normalize_axis_index(axis, x.ndim))
+    x, axis = lanes_of(a, axis)
+    return picked(x, np.argpartition(x, kth, axis, kind, order), axis)
 
 
 def _searchsorted(side: str, ordered: Var, x: Var) -> Var:

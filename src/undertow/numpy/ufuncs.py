@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.numpy import outputs
+from undertow.numpy import outputs, rebinding
 from undertow.numpy.numbers import is_weak, weak_or_array
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.shapes import moveaxis
@@ -20,7 +20,7 @@ def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: 
     if method != "__call__":
         return METHODS[method](ufunc, *inputs, **keywords)
     loans.recall(keywords.get("out", ()))
-    if keywords.keys() == {"out"} and outputs.can_rebind(keywords["out"]):
+    if keywords.keys() == {"out"} and rebinding.can_rebind(keywords["out"]):
         return _in_place(ufunc, inputs, *keywords["out"])
     return call(ufunc, *inputs, **keywords)
 
@@ -32,7 +32,7 @@ def _in_place(ufunc: np.ufunc, inputs: tuple[Any, ...], target: np.ndarray) -> A
     """An in-place operator on an ndarray that nothing else can see. An `Array` takes its place if one has to."""
     replacement = asarray(target)
     call(ufunc, *(replacement if x is target else x for x in inputs), out=(replacement,))
-    if outputs.needs_array(replacement._value):
+    if rebinding.needs_array(replacement._value):
         return replacement
     return outputs.deliver(ufunc.__name__, replacement, target)
 

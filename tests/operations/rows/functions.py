@@ -9,6 +9,13 @@ COORDINATES = np.cumsum(positives(5))
 KNOTS = np.sort(reals(6))
 EMATH = ["sqrt", "log", "log2", "log10", "arcsin", "arccos", "arctanh"]
 
+
+def _rounding(function):
+    made = each(function, call(), 1, -1, call(2, reals(3, 5)))
+    # Older releases of NumPy return an array of integers itself, where newer ones and Undertow give a copy.
+    return made._replace(calls=[c for c in made.calls if function(c.arguments[0]) is not c.arguments[0]])
+
+
 ROWS = [
     *map(unary, named("deg2rad radians rad2deg degrees modf frexp spacing")),
     *map(unary, named("real imag angle sinc fix isreal iscomplex isposinf isneginf nan_to_num real_if_close")),
@@ -28,7 +35,7 @@ ROWS = [
         call(complexes(11), plain(SPECIAL), posinf=1, neginf=-1),
         name="nan_to_num_replacing",
     ),
-    *(each(f, call(), 1, -1, call(2, reals(3, 5))) for f in (np.round, np.around)),
+    *map(_rounding, (np.round, np.around)),
     each(
         np.clip,
         call(-1, 1),

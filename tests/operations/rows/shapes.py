@@ -28,6 +28,8 @@ def custom_padding(lane, width, axis, options):
 PAD_MODES = ("constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp", "maximum", "minimum", "mean", "median")
 SPLITS = call(3), call([1, 2]), call([2, 9]), call(2), call(plain([1]))
 
+_BAD_TRIMS = ["x"] if np.lib.NumpyVersion(np.__version__) >= "2.2.0" else []  # refused since then
+
 ROWS = [
     each(np.reshape, -1, (5, 3), call((5, 3), order="F"), call(15, copy=True), (4, 4), call(15, order="A")),
     each(np.ravel, call(), "F", "K", "A"),
@@ -94,7 +96,7 @@ ROWS = [
     each(np.resize, (4, 6), 7, (0, 2), (3, 5)),
     row(
         lambda x, mask, *options: np.trim_zeros(x * mask, *options),
-        *(call(reals(6), plain([0, 0, 1, 0, 1, 0]), trim) for trim in ("fb", "f", "b", "x")),
+        *(call(reals(6), plain([0, 0, 1, 0, 1, 0]), trim) for trim in ("fb", "f", "b", *_BAD_TRIMS)),
         *(call(reals(3), plain([0, 0, 0]), trim) for trim in ("fb", "f", "b")),
         name="trim_zeros",
         covers=np.trim_zeros,

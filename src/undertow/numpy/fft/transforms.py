@@ -11,10 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.ir import Var
 from undertow.numpy.outputs import deliver
+from undertow.numpy.shapes import on_last_axis
 from undertow.primitives import fourier
 from undertow.primitives.elementwise import cast
 from undertow.primitives.library import conj
-from undertow.primitives.views import full, inverse_permutation, joined, narrowed, transposed
+from undertow.primitives.views import full, joined, narrowed
 from undertow.tracing.array import Array, apply, as_array, asarray
 from undertow.tracing.dispatch import implements
 
@@ -27,11 +28,6 @@ def resized(axis: int, n: int, x: Var) -> Var:
     if have > n:  # type: ignore[operator]
         return narrowed(x, axis, 0, n)
     return joined([x, full((*x.shape[:axis], n - have, *x.shape[axis + 1 :]), 0, x.dtype)], axis)
-
-
-def _along(axis: int, x: Var, transform: Callable[[Var], Var]) -> Var:
-    order = [*range(axis), *range(axis + 1, x.ndim), axis]
-    return transposed(transform(transposed(x, order)), inverse_permutation(order))
 
 
 def _inexact(x: Var, least: type[np.generic]) -> Var:
@@ -53,7 +49,7 @@ def _from_real(inverse: bool, axes: tuple[int, ...], lengths: tuple[int, ...], n
         raise TypeError(f"rfft: expected real input, got {x.dtype}. Use fft, or take np.real first.")
     x, n = resized(axes[-1], lengths[-1], _inexact(x, np.float32)), lengths[-1]
     norm = fourier.OPPOSITE_NORM[norm] if inverse else norm
-    half = _along(axes[-1], x, lambda rows: fourier.rfft(rows, shape=(n // 2 + 1,), norm=norm))
+    half = on_last_axis(fourier.rfft, axes[-1], x, shape=(n // 2 + 1,), norm=norm)
     spectrum = _complex(False, axes[:-1], lengths[:-1], norm, half)
     return conj(spectrum) if inverse else spectrum
 
@@ -61,7 +57,7 @@ def _from_real(inverse: bool, axes: tuple[int, ...], lengths: tuple[int, ...], n
 def _to_real(inverse: bool, axes: tuple[int, ...], lengths: tuple[int, ...], norm: str, x: Var) -> Var:
     x, norm = (x, norm) if inverse else (conj(x), fourier.OPPOSITE_NORM[norm])
     x, n = _complex(True, axes[:-1], lengths[:-1], norm, _inexact(x, np.complex64)), lengths[-1]
-    return _along(axes[-1], resized(axes[-1], n // 2 + 1, x), lambda rows: fourier.irfft(rows, shape=(n,), norm=norm))
+    return on_last_axis(fourier.irfft, axes[-1], resized(axes[-1], n // 2 + 1, x), shape=(n,), norm=norm)
 
 
 # By the stem of a name: the op, and whether it runs backwards.
@@ -148,7 +144,7 @@ def ifftshift(x: Any, axes: Any = None) -> Any:
 
 
 def _frequencies(original: Callable[..., Any], n: int, d: Any, dtype: Any, device: Any) -> Array:
-    return asarray(asarray(original(n, device=device)) / d, dtype)
+    return asarray(asarray(original(n), device=device) / d, dtype)
 
 
 def fftfreq(n: int, d: Any = 1.0, device: Any = None, *, dtype: Any = None) -> Array:
