@@ -22,7 +22,7 @@ import report
 from engines import ENGINES, library
 from measure import ALL_WORKLOADS
 
-DEFAULT_ENGINES = "undertow,undertow_numpy,autograd,torch_eager,jax_jit,torch_compile"
+DEFAULT_ENGINES = "undertow,undertow_numpy,undertow_jit,autograd,torch_eager,jax_jit,torch_compile"
 
 
 def machine(engines):

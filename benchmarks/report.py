@@ -84,6 +84,8 @@ def _warm(results):
     ratios = {f"{engines[0]} over the fastest peer": lambda row: speed_up(row, engines[0], fastest_peer(row))}
     if {"undertow_numpy", "autograd"} <= set(engines):
         ratios["undertow_numpy over autograd"] = lambda row: speed_up(row, "undertow_numpy", "autograd")
+    if {"undertow_jit", "undertow"} <= set(engines):
+        ratios["undertow_jit over undertow"] = lambda row: speed_up(row, "undertow_jit", "undertow")
     rows = [
         [workload, *_cells(row, "{0[warm_ms]:.2f}".format), *(_times(ratio(row)) for ratio in ratios.values())]
         for workload, row in workloads.items()
