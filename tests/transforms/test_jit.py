@@ -379,7 +379,7 @@ def test_it_stops_recording_calls_that_never_recur_and_starts_again(monkeypatch)
     for n in range(500):
         step(x, n)
     assert len(recordings) < 150
-    for _ in range(200):
+    for _ in range(300):
         step(x, -1)
     calls.clear()
     for _ in range(20):

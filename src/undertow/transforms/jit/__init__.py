@@ -35,7 +35,7 @@ P = ParamSpec("P")
 MAX_RECORDINGS, MAX_BYTES = 256, 256 << 20
 
 # A miss costs one of patience and a hit earns four. With none left, one call in `_PROBE` still looks for a hit.
-_PATIENCE, _REWARD, _PROBE = 128, 4, 61
+_PATIENCE, _REWARD, _PROBE = 128, 4, 127
 _MAX_UNSETTLED = 3
 _TOKEN_BYTES = 32
 _NOT_ARRAYS = frozenset({bool, int, float, complex, str})
@@ -131,22 +131,26 @@ class _Jitted:
         survey, key = self._survey(arguments)
         recording, key_bytes = Recording(survey), _TOKEN_BYTES * len(survey.tokens)
         result = recording.take(lambda: self._function(*arguments[0], **arguments[1]))
-        try:
-            if recording.refusal is not None:
-                raise recording.refusal
-            # A replay cannot change the key. A call that does may only be setting something up.
-            self._unsettled = 0 if self._survey(arguments)[1] == key else self._unsettled + 1
-            if not self._unsettled:
-                self._keep(key, Replay(recording), recording.weight + key_bytes)
-            elif self._unsettled >= _MAX_UNSETTLED:
-                raise Refusal(
-                    "changes Python state on every call, such as a step count or a list of arrays. Keep that in an "
-                    "Array, outside the function, or in a function marked with ut.afresh"
-                )
-        except Refusal as refusal:
+        refusal = recording.refusal or self._change_of_key(arguments, key)
+        if refusal is not None:
             self._keep(key, None, key_bytes)
             self._warn(refusal)
+        elif not self._unsettled:
+            self._keep(key, Replay(recording), recording.weight + key_bytes)
         return result
+
+    def _change_of_key(self, arguments: Arguments, key: Hashable) -> Refusal | None:
+        """A replay cannot change the key. A call that has done so may only have been setting something up."""
+        try:
+            self._unsettled = 0 if self._survey(arguments)[1] == key else self._unsettled + 1
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+        if self._unsettled < _MAX_UNSETTLED:
+            return None
+        return Refusal(
+            "changes Python state on every call, such as a step count or a list of arrays. Keep that in an Array, "
+            "outside the function, or in a function marked with ut.afresh"
+        )
 
     def _keep(self, key: Hashable, replay: Replay | None, nbytes: int) -> None:
         # A new dictionary, since other threads may be looking at the old one.

@@ -87,7 +87,7 @@ class Recording(Transcript):
                 if self.refusal is None:
                     self._describe(result, changes.rebound(self.survey, members))
             except Refusal as refusal:
-                self.refusal = refusal
+                self.refusal = refusal.with_traceback(None)
             return result
 
         result = self.listen(call)
