@@ -54,9 +54,9 @@ def _norm(arrays):
 
 class Turn:
     def __init__(self, code, number, sizes, dtype, is_single):
-        self._narrow, self._wide, self._ours = _functions(code)
+        self._narrow, self._wide, self.function = _functions(code)
         given = arguments(number, *sizes, dtype)
-        names = self._ours.__code__.co_varnames[: self._ours.__code__.co_argcount]
+        names = self.function.__code__.co_varnames[: self.function.__code__.co_argcount]
         self._extras = [given[name] for name in names if name not in ARRAYS]
         self._point = [given[name] for name in names if name in ARRAYS]
         self._tolerances = _SINGLE_TOLERANCES if is_single else _DOUBLE_TOLERANCES
@@ -66,8 +66,11 @@ class Turn:
         self._expected = self._on_numpy(self._narrow, [x.copy() for x in self._point], dtype)
         self.weights = _noise_like(self._expected, number + 5)
 
+    def extras(self):
+        return [x.copy() if type(x) is np.ndarray else x for x in self._extras]
+
     def program(self, arrays):
-        return self._ours(*arrays, *(x.copy() if type(x) is np.ndarray else x for x in self._extras))
+        return self.function(*arrays, *self.extras())
 
     def _on_numpy(self, function, arrays, dtype):
         extras = (x.astype(dtype if x.dtype.kind == "f" else int) if type(x) is np.ndarray else x for x in self._extras)

@@ -4,6 +4,8 @@ Each takes the turns of a case and yields, for each, the results, the slope of t
 the curvature along it or None. The loss is the sum of the results times the turn's weights.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 import undertow as ut
@@ -113,5 +115,32 @@ def jacobian(turns):
         yield results, _along(turn, [(x[1] - x[0]) / 2 for x in rows]), None
 
 
+def _replayed(turns, step):
+    """Call `step` first on other contents, so that the call that counts is a replay if there can be one."""
+    for turn in turns:
+        with suppress(IndexError):
+            others = [x[::-1].copy() if type(x) is np.ndarray else x for x in turn.extras()]
+            step([-v for v in turn.direction], others, [2 * w for w in turn.weights])
+        gradients, results = step(turn.arrays, turn.extras(), turn.weights)
+        yield results, _along(turn, gradients), None
+
+
+def _gradient_of(function):
+    def loss(arrays, extras, weights):
+        results = function(*arrays, *extras)
+        return inner(results, weights), results
+
+    return ut.grad(loss, has_aux=True)
+
+
+def jit_of_grad(turns):
+    return _replayed(turns, ut.jit(_gradient_of(turns[0].function)))
+
+
+def grad_of_jit(turns):
+    return _replayed(turns, _gradient_of(ut.jit(turns[0].function)))
+
+
 NESTED = [forward, checkpointed, grad_of_grad, jvp_of_grad, vmap_of_grad, grad_of_vmap, jacobian]
+NESTED += [jit_of_grad, grad_of_jit]
 WAYS = {way.__name__: way for way in (pullback, grad, pending_pullbacks, *NESTED)}
