@@ -8,6 +8,11 @@ import undertow.numpy as unp
 from marks import marked
 
 
+@pytest.fixture(autouse=True)
+def whatever_the_time(monkeypatch):
+    monkeypatch.setattr("undertow.inspect.findings._MIN_SHARE", 0)
+
+
 def explained(function, *arguments):
     with ut.explain() as report:
         ut.grad(function)(*arguments)
@@ -195,6 +200,20 @@ def test_why_a_block_was_compiled_again():
         "a length that had always been 5000 changed, and became an argument": 1,
         "other results of it were wanted": 1,
     }
+
+
+def test_a_nan_that_is_only_in_the_gradient(mode):
+    def spread(points, offset):
+        gaps = points[:, None] - points
+        distances = np.sqrt(np.sum(gaps * gaps, axis=-1) + offset)  # here
+        return np.mean(distances) + np.sqrt(np.var(points[:, 0]) + 1)
+
+    points = np.arange(6.0).reshape(3, 2)
+    with pytest.raises(FloatingPointError, match=r"The gradient of sqrt") as raised, ut.find_nans():
+        ut.grad(spread)(points, 0.0)
+    assert "{}:{} ".format(*marked(spread)) in str(raised.value)
+    with ut.find_nans():
+        assert np.isfinite(ut.grad(spread)(points, 1e-12)).all()
 
 
 def test_the_line_that_holds_most_memory(mode):

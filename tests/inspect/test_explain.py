@@ -214,6 +214,25 @@ def test_every_transform_can_be_watched(transform):
     assert report.text(everything=True) and report.html()
 
 
+def test_replays_are_seen():
+    step = ut.jit(ut.grad(recurrent))
+    with ut.explain() as recording:
+        step(*arguments())
+    with ut.explain() as replaying:
+        for _ in range(3):
+            step(*arguments())
+    assert replaying.operations.total() == 3 * recording.operations.total()
+    assert {block.role for block in replaying.blocks.values()} == {"earlier"}
+    line = replaying.lines[marked(recurrent, "tanh")]
+    assert line.operations == 0 and line.run_seconds > 0 and replaying.html()
+
+
+def test_the_reads_of_the_nan_finder_are_not_the_programs():
+    with ut.explain() as report, ut.find_nans():
+        ut.grad(recurrent)(*arguments(2))
+    assert not [event for event in report.lines[marked(recurrent, "tanh")].events.values() if event.kind == "read"]
+
+
 def test_source_text_cannot_steer_a_terminal(monkeypatch):
     name, code = "\x1b[2Jodd.py", "float(np.exp(ut.asarray(1.0)))  # \x1b[31m\u202e\n"
     monkeypatch.setitem(linecache.cache, name, (len(code), None, [code], name))

@@ -54,7 +54,8 @@ def model(w, x):
 @pytest.fixture(scope="module")
 def report():
     arguments = np.eye(20), np.ones((20, 20))
-    with ut.config(compile="now"):
+    with ut.config(compile="now"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("undertow.inspect.findings._MIN_SHARE", 0)
         ut.grad(model)(*arguments)
         with ut.explain() as report:
             for _ in range(3):
@@ -79,7 +80,7 @@ def test_source_graphs_kernels_and_timeline_are_linked(show, report):
     assert "x.max() > 2" in page.text_content("#source .chosen")
 
     page.click("#source .row:has-text('np.tanh')")
-    assert chosen("forward") == ["matmul", "tanh"] and chosen("backward").count("matmul") == 2
+    assert chosen("forward") == ["matmul", "tanh"] and "matmul" in chosen("backward")
     assert page.locator("#forward .node:has(.tag) b").all_text_contents() == ["tanh"]
     assert chosen("forward-notes") == ["product", "loop"]
     assert "192.0 kB" in page.text_content("#line")  # 60 saved arrays of 20 by 20

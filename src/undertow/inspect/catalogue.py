@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import linecache
 from collections import Counter, deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from undertow.bounded import remember
 from undertow.inspect import changes
-from undertow.inspect.records import UNKNOWN, Block, Line
+from undertow.inspect.records import UNKNOWN, Block, Line, Role
 from undertow.inspect.report import Report
 from undertow.ir import Kind, Source
 from undertow.runtime import programs
@@ -46,8 +46,8 @@ class Catalogue:
                 self._report.files[source.file] = linecache.getlines(source.file)
         return lines[source]
 
-    def entry(self, block: programs.Block, role: Any = "forward", parts: tuple[int, ...] = ()) -> Entry:
-        """A program keeps the role and the parts with which it first came."""
+    def entry(self, block: programs.Block, role: Role = "earlier", parts: tuple[int, ...] = ()) -> Entry:
+        """A program keeps the first role that it is known to have, and those parts."""
         entry = self._entries.get(block.program)
         if entry is None:
             if len(self._entries) >= MAX_BLOCKS or self._nodes > MAX_NODES:
@@ -59,6 +59,8 @@ class Catalogue:
             entry = self._entries[block.program] = Entry(record, lines)
             report.blocks[record.number] = record
             self._nodes += len(nodes)
+        elif entry.record.role == "earlier":
+            entry.record.role, entry.record.parts = role, parts
         return entry
 
     def is_new(self, block: programs.Block) -> bool:

@@ -16,6 +16,7 @@ from undertow.backends.cpu.routines import has_routine
 from undertow.compiler.complexes import as_complex, as_reals, in_reals
 from undertow.ir import Graph, Kind, Node, Source, Var
 from undertow.ir.rewrite import copy_node
+from undertow.tracing import intercepting
 from undertow.transforms import trees
 
 _TRANSFORMS, _ENGINE, _NUMPY = (os.path.dirname(module.__file__ or "") + os.sep for module in (trees, settings, np))
@@ -59,8 +60,10 @@ def user_line() -> Source:
 
 
 def of_read() -> tuple[str, str] | None:
-    """The cause of the read that is under way, and a name. None if a transform is only handing back its results."""
+    """The cause of the read that is under way, and a name. None if it is a transform's, or a tool's."""
     called = _frames()[1:]
+    if any(frame.f_code.co_filename == intercepting.__file__ for frame in called):
+        return None
     for frame in called:
         name = frame.f_code.co_name
         if frame.f_code.co_filename.startswith(_TRANSFORMS):
@@ -72,7 +75,7 @@ def of_read() -> tuple[str, str] | None:
     # Wrappers have plain names, so the outermost that is also NumPy's or SciPy's says most.
     names = [frame.f_code.co_name for frame in called]
     known = [sys.modules.get(module) for module in ("numpy", "numpy.linalg", "scipy.linalg")]
-    return "function", next((name for name in names if any(hasattr(m, name) for m in known if m)), "a function")
+    return "function", next((name for name in names if any(name in vars(m) for m in known if m)), "a function")
 
 
 def _has_code(node: Node) -> bool:
@@ -84,7 +87,7 @@ def _has_code(node: Node) -> bool:
 def of_host_call(node: Node) -> tuple[str, str] | None:
     """Why compiled code too would call NumPy for a node, and a name. None if it would not."""
     name = node.primitive.name
-    if name in settings.current.interpret:
+    if name in settings.current.interpret or name.endswith("_in_numpy"):  # see autodiff.unfusing
         return "setting", name
     if node.primitive.kind is Kind.SOURCE or node.primitive.effect or is_native(node) or _has_code(node):
         return None

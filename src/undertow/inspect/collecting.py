@@ -28,7 +28,7 @@ from undertow.inspect.catalogue import Catalogue, Entry
 from undertow.inspect.findings import findings_in
 from undertow.inspect.memory import Ledger
 from undertow.inspect.profiles import Profile, profile_of
-from undertow.inspect.records import Block, Event, Line
+from undertow.inspect.records import Block, Event, Line, Role
 from undertow.inspect.report import Report
 from undertow.ir import Node
 from undertow.observing import Observer, Reason
@@ -50,7 +50,7 @@ _ACTIVITIES = ("machine code", "GPU launches", "NumPy", "recording", "compiling"
 
 @dataclass(slots=True)
 class _Made:
-    """A recent forward run, of the block with this number. `saved` has a bit for each of its results that is on a tape."""
+    """A recent forward run: the number of its block, and a bit for each of its results that is on a tape."""
 
     number: int
     saved: int = 0
@@ -147,7 +147,7 @@ class Collector(Observer):
         catalogue = self._catalogue
         is_new = catalogue.is_new(block)
         change = catalogue.change(block) if is_new else None
-        entry = catalogue.entry(block)
+        entry = catalogue.entry(block, "forward")
         record = entry.record
         record.latest = block
         if change:
@@ -187,7 +187,7 @@ class Collector(Observer):
                 tape[line.source] += nbytes
                 line.saved_bytes = max(line.saved_bytes, tape[line.source])
 
-    def _derived(self, run: Run, role: str, parts: list[Block]) -> tuple[Entry, bool]:
+    def _derived(self, run: Run, role: Role, parts: list[Block]) -> tuple[Entry, bool]:
         """A block that is made from others is new for their reason."""
         entry = self._catalogue.entry(run[0], role, tuple(part.number for part in parts))
         entry.record.latest = run[0]
@@ -308,7 +308,9 @@ class Collector(Observer):
         self._ledger.end_run(record.number, profile.temporaries)
         rate = seconds / (profile.work.total() + sum(elements for _, elements in copies) or 1)
         for source, work in profile.work.items():
-            self._catalogue.line(source).run_seconds += work * rate
+            line = self._catalogue.line(source)
+            line.run_seconds += work * rate
+            line.instructions += profile.instructions[source]
         for line, elements in copies:
             line.run_seconds += elements * rate
             line.event("copy", "write").add(elements * rate)

@@ -10,7 +10,8 @@ from undertow.inspect.words import size, times
 _MAX_FINDINGS = 4  # and one on recording, and two on memory
 _MIN_SHARE = 0.01  # of the time that is not compiling
 _MIN_COUNTS = {"read": 50, "numpy": 1, "change": 6, "copy": 10, "transfer": 10}
-_MIN_OPERATIONS = 5000
+_MIN_OPERATIONS, _MIN_OPERATIONS_A_LINE = 5000, 100
+_SMALL = 8000  # instructions, which as vectors take about as long as recording one operation does
 _MIN_BYTES = 8 << 20
 
 # For each cause, what to say of one event, and the remedy. `{}` is the event's detail.
@@ -44,8 +45,8 @@ _WORDS: dict[tuple[str, str], tuple[str, str]] = {
         "Compute in float32 or float64.",
     ),
     ("numpy", "setting"): (
-        "{} is run by NumPy because the setting `interpret` names it",
-        "Take it out of UNDERTOW_INTERPRET or ut.config.",
+        "{} is run by NumPy because of the setting `interpret`",
+        "Clear UNDERTOW_INTERPRET, or take it out of ut.config.",
     ),
     ("numpy", "failure"): (
         "the block that begins here is interpreted because compiling it failed with {}",
@@ -102,7 +103,8 @@ def _slow(lines: Collection[Line], least: float) -> Iterator[Finding]:
 
 
 def _recording(lines: Collection[Line], least: float) -> Iterator[Finding]:
-    small = [line for line in lines if line.record_seconds > 2 * line.run_seconds]
+    small = [line for line in lines if line.operations >= _MIN_OPERATIONS_A_LINE]
+    small = [line for line in small if line.instructions < _SMALL * line.operations]
     operations, seconds = sum(line.operations for line in small), sum(line.record_seconds for line in small)
     if operations >= _MIN_OPERATIONS and seconds >= least:
         worst = max(small, key=lambda line: line.operations)
@@ -132,4 +134,6 @@ def findings_in(lines: Collection[Line], seconds: float) -> list[Finding]:
     """What has a cure of its own comes first, the costliest at the top. `seconds` leaves out compiling."""
     least = _MIN_SHARE * seconds
     slow = sorted(_slow(lines, least), key=lambda finding: -finding.seconds)[:_MAX_FINDINGS]
-    return [finding for finding in (*slow, *_large(lines), *_recording(lines, least)) if finding.source != UNKNOWN]
+    changing = {finding.source for finding in slow if finding.kind == "change"}  # their recording is accounted for
+    recording = _recording([line for line in lines if line.source not in changing], least)
+    return [finding for finding in (*slow, *_large(lines), *recording) if finding.source != UNKNOWN]

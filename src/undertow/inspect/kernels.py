@@ -9,7 +9,7 @@ from typing import NamedTuple
 from undertow.backends.cpu.routines import has_routine
 from undertow.compiler.loops import Buffer, HostCall, Nest, Parallel, Product, Schedule
 from undertow.ir import Primitive, Source
-from undertow.ir.sizes import evaluate, evaluate_shape
+from undertow.ir.sizes import evaluate_shape
 
 
 class Kernel(NamedTuple):
@@ -46,15 +46,6 @@ def writers(step: Nest | Product | HostCall) -> list[tuple[Buffer | None, Source
     return [(access.buffer, step.source if isinstance(step, Product) else step.node.source) for access in step.writes]
 
 
-def with_tiles(schedule: Schedule, sizes: Mapping[str, int]) -> dict[str, int]:
-    """`sizes`, and the rows of each group's longest tile."""
-    known = dict(sizes)
-    for step in schedule.steps:
-        if isinstance(step, Parallel):
-            known[step.room] = min(-(-evaluate(step.rows, sizes) // step.parts), step.tile)
-    return known
-
-
 def _operations(nest: Nest) -> Counter[str]:
     names = [expr.what.name if type(expr.what) is Primitive else "gather" for expr in nest.exprs if expr.arguments]
     for store in nest.stores:
@@ -66,7 +57,7 @@ def _operations(nest: Nest) -> Counter[str]:
 
 
 def kernels_of(schedule: Schedule, sizes: Mapping[str, int]) -> list[Kernel]:
-    known, found = with_tiles(schedule, sizes), []
+    known, found = schedule.with_tiles(sizes), []
     for position, step in leaves(schedule):
         outer = schedule.steps[position]
         group = position if isinstance(outer, Parallel) else None

@@ -13,7 +13,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 from undertow.compiler.loops import Buffer, Schedule
-from undertow.inspect.kernels import leaves, with_tiles, writers
+from undertow.inspect.kernels import leaves, writers
 from undertow.ir import Graph, Kind, Source, Var
 from undertow.ir.sizes import evaluate
 from undertow.runtime.programs import bytes_of
@@ -63,7 +63,7 @@ def interpreter_temporaries(graph: Graph, sizes: Mapping[str, int]) -> Bytes:
 
 def arena(schedule: Schedule, sizes: Mapping[str, int]) -> Bytes:
     """A compiled run's arena, shared out as it is used when fullest."""
-    known = with_tiles(schedule, sizes)
+    known = schedule.with_tiles(sizes)
     lives: dict[Buffer | None, _Life] = {}
     for position, step in leaves(schedule):
         for buffer, source in writers(step):

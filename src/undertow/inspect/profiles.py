@@ -35,15 +35,17 @@ class Result(NamedTuple):
 class Profile(NamedTuple):
     """
     Attributes:
-        work: For each line, without the operations that are left to NumPy: those are timed.
+        instructions: For each line, as `Primitive.cost` counts them.
+        work: The same with each operation's overhead, and without those that are left to NumPy, which are timed.
     """
 
+    instructions: Counter[Source | None]
     work: Counter[Source | None]
     temporaries: memory.Bytes
     results: list[Result]
 
 
-def _work(node: Node, sizes: Mapping[str, int]) -> int:
+def _instructions(node: Node, sizes: Mapping[str, int]) -> int:
     def elements(var: Var) -> int:
         return math.prod(evaluate_shape(var.shape, sizes))
 
@@ -72,11 +74,14 @@ def profile_of(launch: Any) -> Profile:
     graph, sizes = launch.variant.graph, named_sizes(launch.block.sizes)
     is_interpreted = launch.data is None and not launch.block.devices
     work: Counter[Source | None] = Counter()
+    instructions: Counter[Source | None] = Counter()
     for node in graph.nodes:
+        own = _instructions(node, sizes)
+        instructions[node.source] += own
         if not of_host_call(node):
-            work[node.source] += _work(node, sizes) + (_INTERPRETER_OVERHEAD if is_interpreted else _OVERHEAD)
+            work[node.source] += own + (_INTERPRETER_OVERHEAD if is_interpreted else _OVERHEAD)
     if is_interpreted:
         temporaries = memory.interpreter_temporaries(graph, sizes)
     else:
         temporaries = Counter() if launch.block.devices else memory.arena(launch.schedule, sizes)
-    return Profile(work, temporaries, list(map(_result, launch.slots, graph.outputs)))
+    return Profile(instructions, work, temporaries, list(map(_result, launch.slots, graph.outputs)))

@@ -18,6 +18,7 @@ UNKNOWN = Source("<unknown>", 0)
 
 # A value was read; NumPy ran an operation; a block was new; an array was copied for a write; or it changed device.
 Kind: TypeAlias = Literal["read", "numpy", "change", "copy", "transfer"]
+Role: TypeAlias = Literal["forward", "backward", "merged", "earlier"]
 
 
 @dataclass
@@ -48,7 +49,8 @@ class Line:
     """A block's time is measured, and shared among its lines by their operations and sizes.
 
     Attributes:
-        run_seconds: Forward and backward.
+        operations: Those that were recorded.
+        instructions: A rough count of what ran, forward and backward, as is `run_seconds`.
         saved_bytes: The most of its values that one call of a transform kept for the backward run.
         peak_bytes: What its values took when all arrays together took most.
         in_place: How many of its results took over the memory of an operand.
@@ -56,6 +58,7 @@ class Line:
 
     source: Source
     operations: int = 0
+    instructions: int = 0
     record_seconds: float = 0.0
     run_seconds: float = 0.0
     saved_bytes: int = 0
@@ -77,7 +80,8 @@ class Block:
     """The runs of one graph, at whatever sizes.
 
     Attributes:
-        role: A "merged" block runs in place of several others.
+        role: A "merged" block runs in place of several others. An "earlier" one is replayed by `jit`, which
+            recorded it before the report began.
         parts: The numbers of the blocks that it is the backward block of, or was merged from.
         endings: Why recording stopped, and at which line.
         interpreted: Why runs were not machine code.
@@ -86,7 +90,7 @@ class Block:
     """
 
     number: int
-    role: Literal["forward", "backward", "merged"]
+    role: Role
     latest: programs.Block = field(repr=False)
     parts: tuple[int, ...] = ()
     runs: int = 0

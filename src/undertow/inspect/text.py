@@ -47,10 +47,13 @@ def totals(report: Report) -> str:
 def cost(finding: Finding, report: Report) -> str:
     if finding.kind == "memory":
         return size(finding.nbytes)
-    return f"{duration(finding.seconds)}, {min(finding.seconds / sum(report.seconds.values()), 1):.0%} of the time"
+    share = min(finding.seconds / sum(report.seconds.values()), 1)
+    return duration(finding.seconds) + f", {share:.0%} of the time" * (share >= 0.01)
 
 
 def title(block: Block) -> str:
+    if block.role == "earlier":
+        return f"Block {block.number}, recorded earlier"
     of = {"backward": " of ", "merged": " from "}.get(block.role, "") * bool(block.parts)
     return f"Block {block.number}, {block.role}{of}{', '.join(map(str, block.parts))}"
 
@@ -61,7 +64,7 @@ def facts(block: Block, places: Places) -> Iterator[str]:
     if block.gpu_kernels:
         yield f"A run launches {counted(block.gpu_kernels, 'kernel')} on the GPU."
     if block.merged_runs:
-        yield f"Merged with its neighbours {times(block.merged_runs)}."
+        yield "Ran as a part of a merged block."
     if not (block.runs or block.merged_runs):
         yield "Did not run: none of its results was wanted."
     for (reason, source), count in block.endings.most_common(_EVENTS):
