@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import undertow as ut
 import undertow.numpy as xp
 from undertow import nn, optim
+from undertow.runtime import queue, scripts
 from undertow.tracing.recorder import read
 from undertow.transforms import jit as jit_package
 
@@ -59,6 +60,27 @@ def test_around_grad_the_python_runs_once_for_each_shape(mode, convert):
         assert type(found) is type(convert(w))
         assert_allclose(found, recurrent_gradient(w, xs), rtol=1e-10)
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize(("limit", "graphs"), [(2000, range(1, 2)), (120, range(2, 7))])
+def test_a_call_that_keeps_recurring_becomes_one_graph_or_a_few(monkeypatch, limit, graphs):
+    monkeypatch.setattr(scripts, "_SEAMS_A_NODE", 0.1)
+    monkeypatch.setattr(scripts, "_MAX_JOINED_NODES", limit)
+    runs, run = [], queue.run
+    monkeypatch.setattr(queue, "run", lambda queued, commit: runs.append(len(queued)) or run(queued, commit))
+    total, expected = ut.asarray(np.zeros((4, 4))), np.zeros((4, 4))
+
+    @ut.jit
+    def step(w, xs):
+        total[...] += ut.grad(recurrent)(w, xs)
+
+    with ut.config(compile="now"):
+        for _ in range(9):
+            w, xs = RNG.normal(size=(4, 4)) / 2, RNG.normal(size=(20, 4))
+            step(w, xs)
+            expected += recurrent_gradient(w, xs)
+            assert_allclose(total, expected, rtol=1e-10)
+    assert runs[0] > 10 and runs[-1] in graphs
 
 
 def test_inside_grad(mode):

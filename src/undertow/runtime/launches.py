@@ -6,6 +6,7 @@ sizes, and is what a run is given.
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 import warnings
@@ -82,6 +83,10 @@ class Variant:
         graph = clone(widened(self.graph, wide), resizer(named_sizes(constants)))
         self.compilations[constants, wide] = Compilation(graph, is_urgent)
         return self.compilations[constants, wide]
+
+    def make_due(self) -> None:
+        """Have it compiled when it is next asked for, though it has not been interpreted."""
+        self.seconds = math.inf
 
     def why_compiled(self) -> str:
         """What made the latest compilation necessary. Nothing, if it is the program's first."""

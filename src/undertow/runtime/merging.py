@@ -69,13 +69,15 @@ def _worth_merging(blocks: tuple[Block, ...]) -> bool:
     return sum(map(_has_large_value, blocks)) > 1
 
 
-def merged(runs: list[Any]) -> list[Any] | None:
-    """A queue of one run in place of `runs`, or None if they are better apart."""
+def is_worth_merging(runs: list[Any]) -> bool:
     blocks = tuple([run[0] for run in runs])
     worth = _is_worth_merging.get(blocks)
-    if not (remember(_is_worth_merging, blocks, _worth_merging(blocks), _MAX_CACHED) if worth is None else worth):
-        return None
+    return remember(_is_worth_merging, blocks, _worth_merging(blocks), _MAX_CACHED) if worth is None else worth
 
+
+def merged(runs: list[Any]) -> list[Any] | None:
+    """A queue of one run in place of `runs`, which are all on the host or all not. None if there is no such run."""
+    blocks = tuple([run[0] for run in runs])
     references = [count for run in runs for count in map(getrefcount, run[3])]
     results = [value for run in runs for value in run[3]]
     numbers = {value: ~number for number, value in enumerate(results)}

@@ -77,7 +77,7 @@ def run(runs: list[Any], commit: Callable[[], None] | None = None) -> None:
 
 def prepare(runs: list[Any]) -> None:
     """Merge the runs if that pays, give each its launch, and put None in place of those that nobody wants."""
-    if 1 < len(runs) <= merging.MAX_RUNS and (together := merging.merged(runs)):
+    if 1 < len(runs) <= merging.MAX_RUNS and merging.is_worth_merging(runs) and (together := merging.merged(runs)):
         if observing.current is not None:
             observing.current.merged(runs, together[0])
         runs[:] = together

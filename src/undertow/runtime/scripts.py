@@ -2,21 +2,27 @@
 
 A *register* names a value: `~n` is the nth of those given from outside, and the results of the lines are numbered from
 0 on. Merging, what to store and which launch to use are all settled in advance, so a replay only makes the lists that
-the runner reads. The blocks stay as they were recorded: a loop is still one kernel, whatever its length.
+the runner reads.
+
+At first the blocks stay as they were recorded, and their machine code is there already. Once the seams between them
+have cost as much as compiling would, they are joined into one graph, or into a few if they are very many.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
+from undertow import settings
 from undertow.backends.holder import Holder
-from undertow.runtime import queue
+from undertow.runtime import merging, queue
 from undertow.runtime.launches import LAUNCHES
 from undertow.runtime.programs import Block
 
 _EPOCH = ("epoch",)
+_MAX_JOINED_NODES = 2000
+_SEAMS_A_NODE = 100  # compiling a node takes about as long as this many runs lose at their seams
 
 
 class Line(NamedTuple):
@@ -35,7 +41,7 @@ class _Register(Holder):
         self.number = number
 
 
-def _prepared(lines: Sequence[Line], given: int, wanted: Sequence[int]) -> list[queue.Run]:
+def _prepared(lines: Sequence[Line], given: int, wanted: Sequence[int], joining: bool) -> list[queue.Run]:
     """The queue that a flush would make of `lines`, were just the `wanted` results held outside it."""
     registers = list(map(_Register, chain(range(lines[-1].results.stop if lines else 0), range(-given, 0))))
     runs: list[Any] = [
@@ -43,8 +49,26 @@ def _prepared(lines: Sequence[Line], given: int, wanted: Sequence[int]) -> list[
         for block, inputs, scalars, results in lines
     ]
     registers = [registers[number] for number in wanted]
+    for part in _parts(lines)[::-1] if joining else ():
+        runs[part] = merging.merged(runs[part]) or runs[part]
     queue.prepare(runs)
     return list(filter(None, runs))
+
+
+def _parts(lines: Sequence[Line]) -> list[slice]:
+    """Stretches that each make a graph of a size that compiles well, on one device. In a loop they recur."""
+    starts, nodes = [0], 0
+    for position, line in enumerate(lines):
+        nodes += _nodes(line)
+        is_elsewhere = (line.block.devices is None) != (lines[starts[-1]].block.devices is None)
+        if position and (nodes > _MAX_JOINED_NODES or is_elsewhere):
+            starts.append(position)
+            nodes = _nodes(line)
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(lines)]) if stop - start > 1]
+
+
+def _nodes(line: Line) -> int:
+    return len(line.block.program.graph.nodes)
 
 
 class _Layout:
@@ -75,15 +99,33 @@ class Script:
         self.wanted = wanted
         self._lines = lines
         self._given = given
-        self._layout: tuple[object, _Layout] | None = None
+        self._epoch: object = _EPOCH
+        self._replays_until_joined = _SEAMS_A_NODE * sum(map(_nodes, lines)) // max(len(lines), 1)
+
+    def _layout_of(self, joining: bool) -> _Layout:
+        return _Layout(_prepared(self._lines, self._given, self.wanted, joining), self._given, self.wanted)
 
     def _current_layout(self) -> _Layout:
-        # The layout holds launches, so it is good only for as long as the cache that they came from.
-        if self._layout is None or self._layout[0] is not LAUNCHES.get(_EPOCH):
-            with queue.LOCK:
-                layout = _Layout(_prepared(self._lines, self._given, self.wanted), self._given, self.wanted)
-                self._layout = LAUNCHES.setdefault(_EPOCH, object()), layout
-        return self._layout[1]
+        with queue.LOCK:
+            # A layout holds launches, so it is good only for as long as the cache that they came from.
+            if self._epoch is not LAUNCHES.get(_EPOCH):
+                self._layout = self._layout_of(joining=False)
+                is_final = len(self._layout.runs) < 2 or settings.current.compile == "off"
+                self._joined = self._layout if is_final else None
+                self._epoch = LAUNCHES.setdefault(_EPOCH, object())
+            self._replays_until_joined -= 1
+            if self._replays_until_joined < 0 and self._joined is not self._layout:
+                self._join()
+            return self._layout
+
+    def _join(self) -> None:
+        """Compile the joined graphs, one in each replay, and change over when all are ready."""
+        self._joined = self._joined or self._layout_of(joining=True)
+        for *_, launch in self._joined.runs:
+            launch.variant.make_due()
+            if not launch.is_native():
+                return
+        self._layout = self._joined
 
     def bound(self, given: Sequence[Holder], wanted: Sequence[Holder]) -> list[queue.Run]:
         """The runs for `queue.run`. Only they refer to the temporaries, which are freed and reused as in any queue."""
