@@ -145,6 +145,21 @@ def test_a_block_that_keeps_compiling(mode):
     assert f"steps=({first + 6},), then ({first + 7},)" in finding.problem
 
 
+def test_lists_of_many_lengths_are_blamed_on_their_join():
+    def joined(x, length):
+        parts = []
+        for _ in range(length):
+            parts.append(x := np.sin(x))
+        whole = np.concatenate(parts)  # here
+        return whole.sum()
+
+    with ut.config(compile="off"), ut.explain() as report:
+        for length in 5, 9, 3, 7, 2, 10, 4, 8, 6:
+            ut.grad(joined)(np.ones(2), length)
+    (finding,) = found(report, "change")
+    assert finding.source == marked(joined) and "arrays joined" in finding.problem
+
+
 def test_changes_that_settle_are_no_finding():
     with ut.config(compile="off"), ut.explain() as report:
         for _ in range(3):

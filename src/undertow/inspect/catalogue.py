@@ -75,7 +75,9 @@ class Catalogue:
         nodes = block.program.graph.nodes
         if block.program in self._entries:
             return changes.resized(self._entries[block.program].record.latest, block)
-        first = nodes[0].source if nodes else None
+        if not nodes:
+            return None
+        first = nodes[0].source
         relatives = self._relatives.get(first) or remember(self._relatives, first, deque(maxlen=_RELATIVES), MAX_BLOCKS)
         change = changes.restructured([other for other in relatives if other.program is not block.program], block)
         relatives.append(block)

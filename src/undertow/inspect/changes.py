@@ -90,7 +90,10 @@ def restructured(earlier: Sequence[Block], new: Block) -> Change | None:
     """The difference from the likest of `earlier`. None if one only stops sooner, as the last turns of a loop do."""
     if not earlier:
         return None
-    old = max(reversed(earlier), key=lambda block: _common_length(block, new))
+    # One that ends as the new one does has the same lines to compare, after a loop of whatever length.
+    last = new.program.graph.nodes[-1].source
+    alike = [block for block in earlier if block.program.graph.nodes[-1].source == last] or earlier
+    old = max(reversed(alike), key=lambda block: _common_length(block, new))
     common, nodes = _common_length(old, new), new.program.graph.nodes
     before, after = old.program.graph.nodes[common:], nodes[common:]
     if not before and not after:
@@ -98,16 +101,17 @@ def restructured(earlier: Sequence[Block], new: Block) -> Change | None:
     if not before or not after:
         return None
 
+    # A list of another length shows first in the loop that fills it, but it is the join that makes each one new.
+    for x, y in zip(*([node for node in rest if node.primitive.kind is Kind.JOIN] for rest in (before, after))):
+        if x.source == y.source and len(x.operands) != len(y.operands):
+            return Change(y.source, "operands", f"{len(x.operands)} arrays joined, then {len(y.operands)}")
     a, b = before[0], after[0]
     if a.source != b.source:
         first, second = (node.source.line if node.source else "unknown" for node in (a, b))
         return Change(nodes[max(common - 1, 0)].source, "path", f"on to line {first}, then on to line {second}")
     name = b.primitive.name
-    lines = _first_line(before), _first_line(after)
-    for x, y in zip(*([node for node in line if node.primitive.kind is Kind.JOIN] for line in lines)):
-        if len(x.operands) != len(y.operands):
-            return Change(b.source, "operands", f"{len(x.operands)} arrays joined, then {len(y.operands)}")
     if a.primitive is not b.primitive:
+        lines = _first_line(before), _first_line(after)
         given = ([var for node in line for var in node.operands if var.node not in line] for line in lines)
         retyped = _retyped(b.source, zip(*given), old, new)
         return retyped or Change(b.source, "path", f"{a.primitive.name}, then {name}")

@@ -38,7 +38,7 @@ _WORDS: dict[tuple[str, str], tuple[str, str]] = {
     ),
     ("numpy", "operation"): (
         "{} has no machine code and is run by NumPy",
-        "Nothing fuses across it. Call it once on a stack of arrays, or write it with arithmetic and products.",
+        "Nothing fuses across it. Call it less often, or write it with arithmetic, reductions and products.",
     ),
     ("numpy", "dtype"): (
         "{} has no machine code and is run by NumPy",
@@ -56,7 +56,7 @@ _WORDS: dict[tuple[str, str], tuple[str, str]] = {
     ("change", "dtype"): ("a dtype changed ({})", "Convert the operands to one dtype before the loop."),
     ("change", "operands"): (
         "the number of operands changed ({})",
-        "Join the list once, after the loop, or write into an array that has its final size.",
+        "Write the parts into the rows of one array, a[i] = x, or keep a running sum.",
     ),
     ("change", "parameter"): (
         "a structural parameter changed ({})",
@@ -92,8 +92,8 @@ def _slow(lines: Collection[Line], least: float) -> Iterator[Finding]:
         for kind, fewest in _MIN_COUNTS.items():
             # The events of one kind at one line have one cure, as a function and its gradient do.
             events = [event for event in line.events.values() if event.kind == kind]
-            if kind == "change" and all(2 * event.latest < line.operations for event in events):
-                continue  # it has settled, as a network's layers do after the first step
+            if kind == "change":  # only those that go on: a network's layers, say, differ in the first step alone
+                events = [event for event in events if event.count >= fewest and 2 * event.latest >= line.operations]
             seconds = sum(event.seconds for event in events)
             if sum(event.count for event in events) >= fewest and seconds >= least:
                 worst = max(events, key=lambda event: event.seconds)
