@@ -79,7 +79,7 @@ def test_source_graphs_kernels_and_timeline_are_linked(show, report):
     assert f"test_viewer.py:{marked(model, 'read')[1]}" in page.locator(".finding").first.text_content()
     assert "x.max() > 2" in page.text_content("#source .chosen")
 
-    page.click("#source .row:has-text('np.tanh')")
+    page.click("#source .ran:has-text('np.tanh')")
     assert chosen("forward") == ["matmul", "tanh"] and "matmul" in chosen("backward")
     assert page.locator("#forward .node:has(.tag) b").all_text_contents() == ["tanh"]
     assert chosen("forward-notes") == ["product", "loop"]
@@ -107,12 +107,21 @@ def test_ten_thousand_operations(show, monkeypatch):
     assert sum(block.operations for block in report.blocks.values()) > 10_000
     page = show(report.html())
     page.eval_on_selector("#source", "pane => pane.scrollTop = 20 * 2200")
-    page.click("#source .row:has-text('step 2200')")
+    page.click("#source .ran:has-text('step 2200')")
     assert page.locator("#forward .chosen b").all_text_contents() == ["sin", "add"]
     assert "cos" in page.locator("#backward .chosen b").all_text_contents()
     assert page.locator("#forward .chosen").first.bounding_box()["y"] < 900
     # Only what is in view has elements, which is what keeps the page quick.
     assert page.locator("*").count() < 2500
+
+
+def test_a_click_survives_a_scroll(show, report):
+    page = show(report.html())
+    page.hover("#source .ran:has-text('np.tanh')")
+    page.mouse.down()
+    page.dispatch_event("#source", "scroll")
+    page.mouse.up()
+    assert "np.tanh" in page.text_content("#source .chosen")
 
 
 HOSTILE = [
@@ -137,7 +146,8 @@ def test_source_text_and_names_stay_text(show, monkeypatch, is_framed):
     assert len(page.frames) == 1 + is_framed
     shown = frame.locator("#source .code").all_text_contents()
     assert [code.partition("# ")[2] for code in shown if "np.sin(x)  #" in code][:5] == [*HOSTILE, r"\u202eevil\x1b"]
-    frame.click("#source .row:has-text('odd(x > 0)')")
+    frame.click("#source .ran:has-text('return x.sum()')")
+    frame.click("#source .ran:has-text('odd(x > 0)')")
     assert frame.text_content("#line h3").startswith("<b onmouseover=alert(3)>\"'&amp;\\udcff.py:7")
     assert HOSTILE[1] in frame.text_content("#line .event")
     assert frame.locator("img, [onmouseover]").count() == 0 and frame.locator("script").count() == 2

@@ -41,11 +41,11 @@ const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b || 0), 0);
 
 // A list of any length that has elements only for the rows in view.
 class Rows {
-  constructor(element, makeRow, makeOverlay = () => []) {
-    Object.assign(this, { element, makeRow, makeOverlay, count: 0, sheet: html("div", "") });
+  constructor(element, makeRow, makeOverlay) {
+    Object.assign(this, { element, makeRow, makeOverlay, count: 0, sheet: html("div", ""), shown: new Map() });
     element.append(this.sheet);
-    element.onscroll = () => this.draw();
-    new ResizeObserver(() => this.draw()).observe(element);
+    element.onscroll = () => this.fill();
+    new ResizeObserver(() => this.fill()).observe(element);
   }
 
   reset(count) {
@@ -62,12 +62,28 @@ class Rows {
   }
 
   draw() {
+    this.shown.clear();
+    this.sheet.replaceChildren();
+    this.fill();
+  }
+
+  // A row that stays in view keeps its element, or a click or a selection that began on it would be lost.
+  fill() {
     const { scrollTop, clientHeight } = this.element;
     const first = Math.max(Math.floor(scrollTop / ROW) - 10, 0);
     const end = Math.min(Math.ceil((scrollTop + clientHeight) / ROW) + 10, this.count);
-    const rows = [];
-    for (let index = first; index < end; index++) rows.push(styled(this.makeRow(index), { top: `${index * ROW}px` }));
-    this.sheet.replaceChildren(...rows, ...(rows.length ? this.makeOverlay(first, end) : []));
+    for (const [index, row] of this.shown) {
+      if (index >= first && index < end) continue;
+      this.shown.delete(index);
+      row.remove();
+    }
+    for (let index = end - 1; index >= first; index--) {
+      if (this.shown.has(index)) continue;
+      this.shown.set(index, styled(this.makeRow(index), { top: `${index * ROW}px` }));
+      this.sheet.insertBefore(this.shown.get(index), this.shown.get(index + 1) ?? null);
+    }
+    this.overlay?.remove();
+    if (this.makeOverlay && first < end) this.sheet.append((this.overlay = this.makeOverlay(first, end)));
   }
 }
 
@@ -138,7 +154,7 @@ function laidOut(block) {
 class GraphPane {
   constructor(role) {
     this.role = role;
-    this.rows = new Rows(byId(role), (index) => this.row(index), (first, end) => [this.edges(first, end)]);
+    this.rows = new Rows(byId(role), (index) => this.row(index), (first, end) => this.edges(first, end));
     byId(`${role}-choice`).onchange = (event) => chooseBlock(blocks.get(Number(event.target.value)));
   }
 
