@@ -13,7 +13,7 @@ from undertow.ir.generalise import generalise
 from undertow.ir.sizes import Size
 from undertow.primitives.elementwise import exp, floor, sin, stop_gradient, tanh
 from undertow.primitives.reductions import count, reduce_sum
-from undertow.primitives.views import narrowed
+from undertow.primitives.views import narrowed, reshaped
 
 
 def variables(*shapes):
@@ -117,6 +117,12 @@ def test_a_cheap_value_is_computed_again_instead_of_saved():
     x, y = variables((3,), (3,))
     product = x * y
     assert set(choose_saved(Graph.of([x, y], [], [product, sin(product)]), [0, 1])) == {x, y}
+
+
+def test_a_row_is_saved_and_not_its_table():
+    (table,) = variables((1000, 3))
+    row = reshaped(narrowed(table, 0, 5, 1), (3,))
+    assert choose_saved(Graph.of([table], [], [row, sin(row)]), [0]) == [row]
 
 
 def test_a_broadcast_is_saved_as_its_smaller_operands():

@@ -1,6 +1,6 @@
 """Decide which forward values are saved for the backward run, and which are computed again."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from undertow.autodiff.expand import forward_reads
 from undertow.ir import Graph, Kind, Node, Var
@@ -17,11 +17,17 @@ def _axes(var: Var) -> int:
     return sum(dim != 1 for dim in var.shape)
 
 
-def _is_better_saved_as_operands(node: Node) -> bool:
-    """Whether the operands take no more memory than the result. A slice would pin its whole base."""
-    if node.primitive.kind is Kind.VIEW:
-        return node.primitive is not views.slice
-    return all(_axes(operand) < _axes(node.result) for operand in node.operands)
+def _is_better_saved_as_operands(node: Node, savable: Collection[Var]) -> bool:
+    """Whether the operands take no more memory than the result.
+
+    A slice would pin its whole base, which each later write would then have to copy. So would `x[i]`, a reshaped slice.
+    """
+    if node.primitive.kind is not Kind.VIEW:
+        return all(_axes(operand) < _axes(node.result) for operand in node.operands)
+    if node.primitive is views.slice:
+        return False
+    earlier = None if node.operands[0] in savable else node.operands[0].node
+    return earlier is None or earlier.primitive.kind is not Kind.VIEW or _is_better_saved_as_operands(earlier, savable)
 
 
 def choose_saved(graph: Graph, tracked: Sequence[int]) -> list[Var]:
@@ -36,7 +42,7 @@ def choose_saved(graph: Graph, tracked: Sequence[int]) -> list[Var]:
     for node in reversed(graph.nodes):
         for var in needed.intersection(node.results):
             is_derivable = _is_cheap(node) and obtainable.issuperset(node.operands)
-            if var not in savable or (is_derivable and _is_better_saved_as_operands(node)):
+            if var not in savable or (is_derivable and _is_better_saved_as_operands(node, savable)):
                 needed.update(node.operands)
 
     saved = [var for var in graph.inputs if var in needed]
