@@ -28,7 +28,7 @@ _MAX_CACHED = 4096
 _REFLECTION = frozenset({"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "replace"})
 _CONTAINERS = (list, tuple, set, deque, dict)
 _STATELESS_BASES = (object, *_CONTAINERS)
-_NUMERICAL = ("numpy", "scipy", "undertow")
+_NUMERICAL = ("numpy", "scipy", "optree", "undertow")
 _UNREPEATABLE = ("random.", "_random.", "numpy.random.", "secrets.", "time.", "datetime.", "uuid.")
 _DRAWS = ("random", "rvs")
 _DRAWING = "draws random numbers or reads the clock. Pass the result in, or use nn.Generator or ut.afresh"
@@ -36,8 +36,7 @@ _DRAWING = "draws random numbers or reads the clock. Pass the result in, or use 
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    own = sys.modules["undertow"].__path__
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), *own]
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return tuple(os.path.join(folder, "") for folder in folders)
 
 
@@ -105,8 +104,8 @@ class Scope:
         """Whether a module is installed code, which is not followed. The function's own package never is."""
         if module not in self._libraries:
             package, file = _package(module), getattr(sys.modules.get(module or ""), "__file__", None) or ""
-            is_own = package == "__main__" or (package == self._own_package and package not in _NUMERICAL)
-            is_library = package in sys.builtin_module_names or (file.startswith(_library_folders()) and not is_own)
+            is_installed = file.startswith(_library_folders()) and package not in ("__main__", self._own_package)
+            is_library = is_installed or package in (*_NUMERICAL, *sys.builtin_module_names)
             if is_library and f"{module}.".startswith(_UNREPEATABLE):
                 raise Refusal(_DRAWING)
             for name in _DRAWS if module in (*_NUMERICAL, "undertow.numpy", "scipy.stats") else ():
