@@ -1,7 +1,7 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: test lint docs soak demo bench check-training check-viewer check-cuda check-gpu clean
+.PHONY: test lint docs fuzz soak demo bench check-training check-viewer check-cuda check-gpu clean
 
 test: lint
 	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
@@ -14,6 +14,10 @@ lint: .venv-test/installed .venv-test/stubs/numpy
 
 docs: .venv-test/installed
 	.venv-test/bin/python docs/reference.py
+
+fuzz: .venv-test/installed
+	.venv-test/bin/pytest tests/fuzz/huge_arrays.py
+	cd tests && ../.venv-test/bin/python -m fuzz $(ARGS)
 
 soak: .venv-test/installed
 	SOAK=1 .venv-test/bin/pytest tests/faults -k "any_place or 100_000" --capture=no $(ARGS)

@@ -21,11 +21,12 @@ TRANSFORMS = {
     "jvp": lambda f: ut.jvp(f, (WEIGHTS,), (WEIGHTS,)),
     "hessian": lambda f: ut.hessian(f)(WEIGHTS),
     "vmap": lambda f: ut.vmap(ut.grad(f))(WEIGHTS[None]),
+    "jit": lambda f: ut.jit(ut.grad(f))(WEIGHTS),
     "checkpoint": lambda f: ut.grad(ut.checkpoint(f))(WEIGHTS),
 }
 
 
-def failing_in(place):
+def failing_in(place, data):
     def fail_if(here, result):
         if here == place:
             raise LookupError(place)
@@ -33,14 +34,14 @@ def failing_in(place):
 
     rule = ut.custom_vjp(lambda x: x)
     rule.defvjp(lambda x: fail_if("forward", (x, None)), lambda _, g: fail_if("backward", (g,)))
-    return lambda w: fail_if("function", np.sum(rule(w[0] * DATA)))
+    return lambda w: fail_if("function", np.sum(rule(w[0] * data)))
 
 
 def raise_everywhere():
     for place in "function", "forward", "backward":
-        for transform in TRANSFORMS.values():
+        for name, transform in TRANSFORMS.items():
             with pytest.raises(LookupError, match=place):
-                transform(failing_in(place))
+                transform(failing_in(place, ut.asarray(DATA) if name == "jit" else DATA))
             check_gradient()
 
 

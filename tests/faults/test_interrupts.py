@@ -98,6 +98,19 @@ def every_transform():
         assert_allclose(ut.grad(nested)(WEIGHTS), 12 * WEIGHTS * [1, 2, 2])
 
 
+@ut.jit
+def halve(w):
+    slope = ut.grad(lambda w: np.sum(w * w))(w)
+    w -= slope / 4
+    return slope
+
+
+def replays():
+    w = ut.asarray(WEIGHTS)
+    for turn in range(3):
+        assert_allclose(halve(w), 2 * WEIGHTS / 2**turn)
+
+
 def watching(visit):
     """A profile function that visits each place where CPython checks for signals, but for the ends of loops."""
 
@@ -157,10 +170,10 @@ def interrupt_everywhere(name, stride, note):
     print(len(chosen))
 
 
-@pytest.mark.parametrize("name", ["check_gradient", "every_transform"])
+@pytest.mark.parametrize("name", ["check_gradient", "every_transform", "replays"])
 def test_an_interrupt_at_any_place(name, tmp_path):
     in_new_process(check_gradient)  # fills the disk cache
-    stride = 1 if os.environ.get("SOAK") else 47
+    stride = 1 if os.environ.get("SOAK") else 61
     count = finished(started(interrupt_everywhere, name, stride, str(tmp_path / "places")), patience=3600)
     print(f"{name}: {int(count)} interrupts")
     assert int(count) > 10
