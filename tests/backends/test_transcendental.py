@@ -1,72 +1,42 @@
-"""The generated mathematical functions, against the same functions in a wider format or in mpmath."""
+"""The generated mathematical functions: a quick form of `tests/accuracy.py`, and special values against NumPy's."""
 
-import mpmath
 import numpy as np
 import pytest
+import scipy.special as sp
 
+import accuracy
 import undertow as ut
-
-FUNCTIONS = {
-    "exp": mpmath.exp,
-    "expm1": mpmath.expm1,
-    "log": mpmath.log,
-    "log1p": mpmath.log1p,
-    "tanh": mpmath.tanh,
-    "sin": mpmath.sin,
-    "cos": mpmath.cos,
-}
+from accuracy import LIMIT, ROWS, compiled, special_values
 
 
-def compiled(function, *arrays):
+@pytest.mark.parametrize("name", ROWS)
+def test_the_error_is_within_the_limit(name):
+    row = ROWS[name]
+    is_ours = row.code != "C library"
+    for dtype in row.dtypes:
+        error, point = accuracy.worst(row, dtype, 300 if is_ours else 50, 100_000 * is_ours)
+        assert error <= LIMIT, point
+        assert not (is_ours and accuracy.special_differences(row, dtype))
+
+
+def test_the_measure_sees_an_error():
+    off = ROWS["exp"]._replace(function=lambda x: np.exp(x) * (1 + 2**-48))
+    assert 15 < accuracy.worst(off, np.float64, 100)[0] < 34
+
+
+def test_the_page_lists_every_function():
+    page = accuracy.PAGE.read_text("utf-8")
+    assert [name for name, row in ROWS.items() if f"| `{name}` | {row.code} |" not in page] == []
+
+
+def test_the_gradient_of_a_likelihood_needs_no_call_to_scipy():
+    x = np.array([0.3, 2.0, 40.0])
     with ut.config(compile="now"):
         before = ut.stats().interpreted_ops
-        result = np.asarray(function(*map(ut.asarray, arrays)))
+        gradient = ut.grad(lambda x: np.sum(sp.gammaln(x) + sp.log_ndtr(-x) + sp.erf(x)))(x)
         assert ut.stats().interpreted_ops == before
-    return result
-
-
-def samples(dtype, count):
-    """Every binade with both signs, the ranges where results change most, and the edges of the formats."""
-    rng, limits = np.random.default_rng(0), np.finfo(dtype)
-    anywhere = rng.integers(256, size=count * limits.bits // 8, dtype=np.uint8).view(dtype)
-    spread = [rng.uniform(-reach, reach, count) for reach in (0.4, 2, 30, np.log(limits.max) * 1.1, 1e4)]
-    near_one = 1 + rng.standard_normal(count) * 10.0 ** rng.uniform(-12, -1, count)
-    turns = np.pi / 2 * rng.integers(6000, size=count)
-    subnormal = rng.uniform(0, 1, count // 10) * limits.tiny
-    x = np.concatenate([anywhere, *spread, near_one, turns, subnormal], dtype=dtype, casting="unsafe")
-    return x[np.isfinite(x)]
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_float32_is_within_4_ulp(name):
-    function, x = getattr(np, name), samples(np.float32, 50_000)
-    with np.errstate(all="ignore"):
-        exact = function(x.astype(np.float64))
-        rounded, found = exact.astype(np.float32), compiled(function, x)
-        finite = np.isfinite(rounded)
-        errors = np.abs(found - exact)[finite] / np.spacing(np.abs(rounded[finite]))
-    assert errors.max() <= 4
-    np.testing.assert_array_equal(found[~finite], rounded[~finite])
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_float64_is_within_4_ulp(name):
-    function, x = getattr(np, name), samples(np.float64, 400)
-    with np.errstate(all="ignore"):
-        rounded, found = function(x), compiled(function, x)
-    finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(found[~finite], rounded[~finite])
-    with mpmath.workprec(100):
-        for point, ours, unit in zip(x[finite], found[finite], np.spacing(np.abs(rounded[finite]))):
-            if abs(point) < 1e9 or name.startswith("log"):
-                assert abs(mpmath.mpf(ours) - FUNCTIONS[name](point)) <= 4 * unit, point
-    np.testing.assert_allclose(found[finite], rounded[finite], rtol=1e-15, atol=1e-323)
-
-
-def special_values(dtype):
-    limits = np.finfo(dtype)
-    values = np.array([0, limits.smallest_subnormal, limits.tiny, 0.5, 1, 2, 7, limits.max, np.inf], dtype)
-    return np.concatenate([values, -values, np.array([np.nan], dtype)])
+    hazard = np.exp(-x * x / 2 - sp.log_ndtr(-x)) / np.sqrt(2 * np.pi)
+    np.testing.assert_allclose(gradient, sp.psi(x) - hazard + 2 * np.exp(-x * x) / np.sqrt(np.pi), rtol=1e-12)
 
 
 def assert_alike(found, expected):
@@ -76,7 +46,10 @@ def assert_alike(found, expected):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_values_of_one_operand(dtype):
-    functions = [getattr(np, name) for name in (*FUNCTIONS, "sqrt", "sign", "floor", "rint", "reciprocal")]
+    functions = [
+        getattr(np, name)
+        for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "sign", "floor", "rint", "reciprocal")
+    ]
     x = special_values(dtype)
     found = compiled(lambda x: np.stack([function(x) for function in functions]), x)
     with np.errstate(all="ignore"):

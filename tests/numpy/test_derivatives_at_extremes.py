@@ -45,15 +45,14 @@ def test_a_ridge_penalty_has_its_curvature_at_the_start(mode):
 
 def test_no_end_of_a_block_parts_a_root_from_its_square():
     def loss(x):
-        total = 0.0
-        for _ in range(30):
-            r = np.linalg.norm(x)
-            for _ in range(2):
-                total, r = total + r**2, np.linalg.norm(x + 0)
+        total, r = 0.0, x[0] * 0
+        r.item()  # so that a block begins at the square, and would end on coming back to it
+        for _ in range(31):
+            total, r = total + r**2, np.linalg.norm(x)
         return total
 
     with ut.config(compile="off"):
-        assert_allclose(ut.hessian(loss)(np.zeros(2)), 120 * np.eye(2))
+        assert_allclose(ut.hessian(loss)(np.zeros(2)), 60 * np.eye(2))
 
 
 def test_the_square_of_a_square_root_has_slope_one_where_it_is_defined():

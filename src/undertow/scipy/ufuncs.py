@@ -40,7 +40,7 @@ def _expit(x: Var) -> Var:
 
 @_composed(sp.log_expit)
 def _log_expit(x: Var) -> Var:
-    return e.where(x < 0, x, 0) - e.log1p(_decay(x))
+    return e.where(x < 0, x, -0.0) - e.log1p(_decay(x))
 
 
 @_composed(sp.logit)
@@ -91,7 +91,8 @@ def _expm1_over(rate: Var, time: Var) -> Var:
 
 @_composed(sp.exprel)
 def _exprel(x: Var) -> Var:
-    return e.where(e.equal(x, math.inf), x, _expm1_over(x, full((), 1, x.dtype)))
+    large = e.exp(x - 16) / x * math.exp(16)  # exp(x) overflows before the quotient does
+    return e.where(x > 80, e.where(e.isinf(x), x, large), _expm1_over(x, full((), 1, x.dtype)))
 
 
 @_composed(sp.huber)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from undertow.backends.cpu import transcendental
+from undertow.backends.cpu import statistical, transcendental
 from undertow.backends.cpu.assembler import Function, Val, kind_of
 from undertow.ir import DType, Kind, Node, Primitive
 
@@ -187,6 +187,9 @@ _CODE: dict[str, dict[str, _Code]] = {
     **{name: {"f": getattr(transcendental, name)} for name in ("exp", "expm1", "log", "log1p", "tanh", "logaddexp")},
     "sin": {"f": partial(transcendental.sine, quarter_turns=0, exactly=_from_libm("sin"))},
     "cos": {"f": partial(transcendental.sine, quarter_turns=1, exactly=_from_libm("cos"))},
+    **{name: {"f": getattr(statistical, name)} for name in ("erf", "erfc", "erfcx", "ndtr", "log_ndtr")},
+    "gammaln": {"f": partial(statistical.gammaln, exactly=_from_libm("lgamma"))},
+    "psi": {"f": partial(statistical.psi, tan=_from_libm("tan"))},
     **{name: {"f": _from_libm(symbol)} for name, symbol in _LIBM.items()},
     "equal": {"biuf": Val.eq},
     "not_equal": {"biuf": Val.ne},
