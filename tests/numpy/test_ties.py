@@ -1,5 +1,7 @@
 """Eigenvectors and singular vectors at and near ties: a derivative is right or NaN, and NaN only where it has to be."""
 
+import warnings
+
 import mpmath
 import numpy as np
 import pytest
@@ -159,3 +161,11 @@ def test_a_matrix_within_rounding_of_a_defective_one(n):
     ):
         gradient = ut.grad(loss)(a)
         assert np.isnan(gradient).all() or np.allclose(gradient, exact, atol=1e-4 * abs(exact).max())
+
+
+def test_a_replayed_call_notices_a_tie():
+    gradient = ut.jit(ut.grad(lambda a: by_eigh(np.log, a)[0, 1]))
+    for _ in range(3):
+        assert_allclose(gradient(np.diag([1, np.e]))[0, 1], 0.5 / (np.e - 1))
+    with warnings.catch_warnings(action="ignore"):
+        assert np.isnan(gradient(np.eye(2))).any()

@@ -122,7 +122,7 @@ def _make_complex(real: Any, imag: Any) -> Any:
     return z
 
 
-def _real_dtype(dtype: DType) -> DType:
+def real_dtype(dtype: DType) -> DType:
     return np.empty(0, dtype).real.dtype
 
 
@@ -144,10 +144,8 @@ where: Primitive = elementwise(
     lambda g, _, chosen, x, y: where(chosen, 0, g),
 )
 
-real = elementwise("real", np.real, _real_dtype, _passed)
-imag = elementwise(
-    "imag", np.imag, _real_dtype, lambda g, _, z: cast(g, z.dtype) * -1j if z.dtype.kind == "c" else None
-)
+real = elementwise("real", np.real, real_dtype, _passed)
+imag = elementwise("imag", np.imag, real_dtype, lambda g, _, z: cast(g, z.dtype) * -1j if z.dtype.kind == "c" else None)
 # `real + 1j * imag` would turn an infinite imaginary part into a NaN real part.
 make_complex = elementwise(
     "complex",

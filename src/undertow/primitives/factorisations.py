@@ -19,7 +19,6 @@ from undertow.primitives.library import (
     matrix_call,
     mirrored,
     offsets,
-    real_dtype,
     same_length,
     square_type,
     with_adjoints,
@@ -107,7 +106,7 @@ def _eigh_rule(g: Cotangents, results: tuple[Var, Var], a: Var, lower: bool) -> 
 eigh = matrix_call(
     "eigh",
     lambda a, lower: np.linalg.eigh(a, "L" if lower else "U"),
-    lambda a, lower: [Type(square_type(a).shape[:-1], real_dtype(a.dtype)), square_type(a)],
+    lambda a, lower: [Type(square_type(a).shape[:-1], e.real_dtype(a.dtype)), square_type(a)],
     each(with_adjoints(_eigh_rule)),
 )
 
@@ -146,7 +145,7 @@ eig = matrix_call("eig", _eig, _eig_type, each(with_adjoints(_eig_rule)))
 def _svd_type(a: Type, form: str) -> list[Type]:
     *batch, m, n = a.shape
     k = same_length("svd", m, n) if form == "square" else n if form == "tall" else m
-    return [Type((*batch, m, k), a.dtype), Type((*batch, k), real_dtype(a.dtype)), Type((*batch, k, n), a.dtype)]
+    return [Type((*batch, m, k), a.dtype), Type((*batch, k), e.real_dtype(a.dtype)), Type((*batch, k, n), a.dtype)]
 
 
 def _svd_rule(g: Cotangents, results: tuple[Var, Var, Var], a: Var, form: str) -> Var | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from undertow.ir import Dim, Primitive, Shape, Type, Var
 from undertow.primitives import elementwise as e
-from undertow.primitives.library import broadcasting, real_dtype
+from undertow.primitives.library import broadcasting
 from undertow.primitives.rules import each
 from undertow.primitives.sources import iota, length
 from undertow.primitives.views import full
@@ -52,7 +52,7 @@ rfft: Primitive = broadcasting(
 irfft: Primitive = broadcasting(
     "irfft",
     lambda x, shape, norm: _library().irfft(x, shape[0], norm=norm),
-    lambda x, shape, norm: Type(x.shape[:-1] + shape, real_dtype(x.dtype)),
+    lambda x, shape, norm: Type(x.shape[:-1] + shape, e.real_dtype(x.dtype)),
     each(_irfft_rule),
 )
 

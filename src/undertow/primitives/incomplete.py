@@ -7,17 +7,16 @@ for all its derivatives in the other operands, whose orders are the parameter `o
 import itertools
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.special as sp
 
-from undertow.ir import Kind, Primitive, Type, Var
+from undertow.ir import Primitive, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives import incomplete_series as series
-from undertow.primitives.rules import broadcast_shapes
-from undertow.primitives.special import SPECIAL, Special, betaln, gammaln, ndtr, ndtri, polygamma, psi
+from undertow.primitives.special import SPECIAL, Special, betaln, declare, gammaln, ndtr, ndtri, polygamma, psi
 
 Orders: TypeAlias = tuple[int, ...]
 
@@ -77,13 +76,7 @@ def _density(log_density: Callable[..., Var], orders: Orders, operands: tuple[Va
 
 
 def _declare(name: str, function: Callable[..., Any], rule: Callable[..., Var]) -> Primitive:
-    def reference(*operands: Any, **params: Any) -> Any:
-        return np.asarray(function(*operands, **params), operands[0].dtype)
-
-    def infer(*types: Type, **params: Any) -> Type:
-        return Type(broadcast_shapes(name, *(t.shape for t in types)), types[0].dtype)
-
-    return Primitive(name, Kind.ELEMENTWISE, reference, infer, rule, cost=16 * e.SLOW)
+    return declare(name, function, *(partial(rule, position) for position in range(3)))
 
 
 class Integral:

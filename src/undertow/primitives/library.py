@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ir import Dim, DType, Kind, Primitive, Shape, Type, Var
+from undertow.ir import Dim, Kind, Primitive, Shape, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.contraction import swapped
 from undertow.primitives.reductions import reduce_sum
@@ -76,10 +76,6 @@ def square_type(*types: Type, **params: Any) -> Type:
     """The type of a function of square matrices of one order that gives another."""
     n = same_length("square matrices", *(dim for t in types for dim in t.shape[-2:]))
     return Type((*batch_of("square matrices", *types), n, n), types[0].dtype)
-
-
-def real_dtype(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype
 
 
 def conj(x: Var) -> Var:

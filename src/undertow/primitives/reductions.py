@@ -10,6 +10,7 @@ from undertow.ir.sizes import product
 from undertow.primitives import elementwise as e
 from undertow.primitives.rules import each
 from undertow.primitives.sources import iota, size
+from undertow.primitives.stacks import stacking
 from undertow.primitives.views import broadcasted, inverse_permutation, reshaped, transposed
 
 
@@ -74,7 +75,9 @@ def _others_rule(g: Var, _: Var, x: Var) -> Var:
 
 
 # For each element, the product of the others along the last axis. Dividing the whole product would fail at zeros.
-product_of_others = Primitive("product_of_others", Kind.LIBRARY, _product_of_others, lambda x: x, each(_others_rule))
+product_of_others = stacking(
+    Primitive("product_of_others", Kind.LIBRARY, _product_of_others, lambda x: x, each(_others_rule))
+)
 
 
 def summed_to(x: Var, shape: Shape) -> Var:

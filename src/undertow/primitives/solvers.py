@@ -18,7 +18,6 @@ from undertow.primitives.library import (
     finite_svd,
     matrix_call,
     offsets,
-    real_dtype,
     same_length,
     square_type,
     with_adjoints,
@@ -143,7 +142,7 @@ det = matrix_call("det", np.linalg.det, _determinant_type, each(lambda g, _, a: 
 slogdet = matrix_call(
     "slogdet",
     _directly(lapack.slogdet, np.linalg.slogdet),
-    lambda a: [_determinant_type(a), Type(a.shape[:-2], real_dtype(a.dtype))],
+    lambda a: [_determinant_type(a), Type(a.shape[:-2], e.real_dtype(a.dtype))],
     each(_slogdet_rule),
 )
 

@@ -15,7 +15,8 @@ from undertow.primitives import matrix_functions, solvers
 from undertow.primitives.library import mirrored
 from undertow.scipy.mirroring import Mirror
 from undertow.tracing.array import apply, as_array, value_of, wrap
-from undertow.tracing.batches import every_example, for_each_example
+from undertow.tracing.batches import for_each_example
+from undertow.tracing.transcripts import fails
 
 _mirror = Mirror(_original)
 
@@ -178,7 +179,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
 def _real_if_possible(primitive: Primitive, a: Any) -> Any:
     (a,) = _square(primitive.name, a)
     (result,) = call(primitive, a)
-    if a.dtype.kind != "c" and np.isnan(every_example(result._value)).any():
+    if a.dtype.kind != "c" and fails(result._value, lambda data: np.isnan(data).any()):
         (result,) = call(primitive, a + 0j)
     return result
 

@@ -34,6 +34,7 @@ def fourier(names, *calls):
     return row(lambda *a, **k: [getattr(fft, name)(*a, **k) for name in names.split()], *calls, name=names.split()[0])
 
 
+IS_RECENT = np.lib.NumpyVersion(scipy.__version__) >= "1.15.0"
 SQUARES = regular(3, 3), regular(3, 3, make=complexes), regular(1, 1), 2 * np.eye(3), reals(2, 3)
 MATRIX = scipy.sparse.coo_array(([1.0, 2.0, -3.0, 4.0, 0.5], ([0, 0, 2, 2, 0], [1, 3, 0, 3, 1])), shape=(3, 4))
 MODES = ("full", "same", "valid")
@@ -73,7 +74,7 @@ ROWS = [
         call(regular(3, 3), reals(3, 2), transposed=True),
         *(
             call(regular(3, 3), reals(3), lower, assume_a=kind)
-            for kind in ("sym", "her", "lower triangular")
+            for kind in ("sym", "her", "lower triangular")[: 3 if IS_RECENT else 2]
             for lower in (False, True)
         ),
     ),
@@ -96,7 +97,9 @@ ROWS = [
         for f in (linalg.solve_continuous_lyapunov, linalg.solve_discrete_lyapunov)
     ),
     row(linalg.expm, reals(3, 3), reals(2, 2, 2), complexes(2, 2), np.zeros((2, 2)), np.eye(3, k=1), reals(2, 3)),
-    *(row(f, *SQUARES) for f in (linalg.sqrtm, linalg.logm, linalg.inv, linalg.det)),
+    # Older SciPy gives a complex root in extended precision.
+    row(linalg.sqrtm, *(a for a in SQUARES if IS_RECENT or a.dtype.kind != "c")),
+    *(row(f, *SQUARES) for f in (linalg.logm, linalg.inv, linalg.det)),
     row(linalg.sqrtm, np.diag([-1.0, 4.0]), name="complex_sqrtm", order=0),
     row(linalg.pinv, reals(4, 2), call(complexes(2, 3), rtol=1e-9, return_rank=True)),
     row(linalg.lstsq, call(reals(5, 2), reals(5)), call(reals(5, 2), reals(5, 3))),

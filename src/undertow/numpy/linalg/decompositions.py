@@ -10,8 +10,8 @@ from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, i
 from undertow.primitives import factorisations, ties
 from undertow.primitives.library import mirrored
 from undertow.tracing.array import Array, apply
-from undertow.tracing.batches import every_example
 from undertow.tracing.dispatch import TABLE, implements
+from undertow.tracing.transcripts import fails
 
 # NumPy does not export the classes of its named results.
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult  # isort: skip
@@ -42,13 +42,14 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 def _has_ties(values: Any, with_zero: bool = False) -> bool:
     """Whether values that are being differentiated lie so close together, or to 0, that their vectors need a nudge."""
-    if not is_differentiated(values) or not values.size:
-        return False
-    w = every_example(values._value)
-    margin = abs(w).max(-1, keepdims=True) * ties.reach(w)
-    with np.errstate(invalid="ignore"):
-        close = abs(w[..., None] - w[..., None, :]) <= margin[..., None]
-    return bool(close.sum() > w.size or (with_zero and (w <= margin).any()))
+
+    def are_close(w: np.ndarray) -> bool:
+        margin = abs(w).max(-1, keepdims=True, initial=0) * ties.reach(w)
+        with np.errstate(invalid="ignore"):
+            pairs = abs(w[..., None] - w[..., None, :]) <= margin[..., None]
+        return pairs.sum() > w.size or (with_zero and (w <= margin).any())
+
+    return is_differentiated(values) and fails(values._value, are_close)
 
 
 def _nudged(vectors: Any, values: Any, orthogonal: bool) -> Any:
