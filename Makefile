@@ -35,11 +35,11 @@ check-viewer: .venv-test/installed
 	REQUIRE_CHROMIUM=1 .venv-test/bin/pytest tests/inspect/test_viewer.py $(ARGS)
 
 check-cuda: .venv-simulated/installed
-	PYTHONPATH=checks/cuda .venv-simulated/bin/pytest -p simulated checks/cuda checks/gpu $(ARGS)
+	PYTHONPATH=checks/cuda .venv-simulated/bin/pytest -n auto --dist worksteal -p simulated checks/cuda checks/gpu $(ARGS)
 
 # This one installs nothing: a machine with a GPU may have no network.
 check-gpu:
-	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest -x checks/gpu $(ARGS)
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m pytest -n 8 -x checks/gpu $(ARGS)
 	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) benchmarks/gpu.py
 
 # NumPy's annotations change with every release, so mypy reads those of one, whichever the tests run on.
