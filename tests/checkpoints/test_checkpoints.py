@@ -158,6 +158,7 @@ def with_metadata(key, change):
         (with_metadata("undertow.version", lambda _: "2"), "format version 2"),
         (with_metadata("undertow.random", lambda text: text[:-1]), "'undertow.random' is not a JSON object"),
         (with_metadata("undertow.random", lambda _: "{}"), "random state 'model.dropout.rng' is missing"),
+        (with_metadata("undertow.info", lambda _: "[" * 100_000), "'undertow.info' is not a JSON object"),
         (with_metadata("undertow.random", lambda text: text.replace("PCG64", "SFC64")), "'generators.0' does not fit"),
         (with_metadata("undertow.random", lambda text: text.replace("ors.2", "ors.3")), "'generators.3' is unexpected"),
     ],

@@ -3,11 +3,13 @@
 `make soak` takes 100,000 steps under the real limits. The other tests shrink the limits, to reach them in seconds.
 """
 
+import _thread
 import gc
 import os
 import random
 import resource
 import sys
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from faults.harness import finished, in_a_thread, in_new_process, started
 from undertow.backends.cpu import linker, target
 from undertow.numpy import shapes
 from undertow.runtime import launches, programs
-from undertow.tracing import lenses, trie, values
+from undertow.tracing import lenses, recorder, trie, values
 
 OPERATIONS = [
     np.sin,
@@ -125,6 +127,21 @@ def test_a_block_settles_on_a_few_choices_of_results(monkeypatch):
         for _ in range(200):
             changing_outputs(rng)
     assert 1 < len(made) <= 16 + 8
+
+
+def test_threads_that_python_did_not_start_leave_nothing_behind():
+    def work():
+        try:
+            slopes.append(ut.grad(np.square)(3.0))
+        finally:
+            done.put(None)
+
+    slopes, done, before = [], SimpleQueue(), len(recorder._RECORDERS)
+    for _ in range(50):
+        _thread.start_new_thread(work, ())  # as a C library's callback does, this goes round `threading`
+        done.get()
+    assert slopes == [6] * 50
+    assert len(recorder._RECORDERS) < before + 25
 
 
 def resident_kibibytes():

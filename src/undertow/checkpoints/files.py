@@ -101,7 +101,7 @@ def _sections(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
     for name in _SECTIONS:
         try:
             sections[name] = json.loads(metadata.get(f"undertow.{name}", ""))
-        except json.JSONDecodeError:
+        except (json.JSONDecodeError, RecursionError):
             sections[name] = None
         if not isinstance(sections[name], dict):
             raise CheckpointError(f"{path} is damaged: its metadata 'undertow.{name}' is not a JSON object.")

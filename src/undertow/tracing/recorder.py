@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -81,13 +82,11 @@ class Recorder:
         "results",
         "scalars",
         "step",
-        "thread",
         "token",
         "transcript",
     )
 
     def __init__(self) -> None:
-        self.thread = threading.current_thread()
         self.step = _BETWEEN
         self.token = next_token()
         self.inputs: dict[Value, int] = {}
@@ -252,17 +251,21 @@ def _queue_maker(value: Value) -> None:
                 PENDING.append([ending.block, inputs, other.scalars[: step.scalar_count], results, None])
 
 
-_RECORDERS: list[Recorder] = []
+class _Life:
+    """Lasts as long as its thread. `Thread.is_alive` knows nothing of one that a C library has started."""
+
+
+_RECORDERS: dict[Recorder, weakref.ref[_Life]] = {}
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.recorder = Recorder()
+        self.recorder, self.life = Recorder(), _Life()
         with LOCK:
-            for ended in [recorder for recorder in _RECORDERS if not recorder.thread.is_alive()]:
+            for ended in [recorder for recorder, life in _RECORDERS.items() if life() is None]:
                 ended.close("flush")
-                _RECORDERS.remove(ended)
-            _RECORDERS.append(self.recorder)
+                del _RECORDERS[ended]
+            _RECORDERS[self.recorder] = weakref.ref(self.life)
 
 
 THREAD = _PerThread()
