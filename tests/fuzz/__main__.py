@@ -23,9 +23,9 @@ SHARD = 1000
 
 def run_shard(seed, compiled_one_in, longest, ledger):
     faulthandler.enable()
-    # Graphs are cycles, and looking for dead ones among the caches would take a fifth of the time.
+    # Graphs are cycles, and looking for dead ones among the caches so often would take much of the time.
     gc.freeze()
-    gc.set_threshold(100_000, 20, 100)
+    gc.set_threshold(30_000, 20, 100)
     with tempfile.TemporaryDirectory() as cache, ut.config(cache_dir=cache):
         tally = search(
             seed, SHARD, compiled_one_in, longest, announce=lambda case: (ledger / "running").write_text(repr(case))

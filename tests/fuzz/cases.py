@@ -5,17 +5,20 @@ import re
 import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, fields
+from unittest.mock import patch
 
 from hypothesis import strategies as st
 
 import undertow as ut
-from fuzz.guards import guarded
+from fuzz.guards import forget_programs, guarded
 from fuzz.turns import Turn
 from fuzz.ways import NESTED, WAYS
 from fuzz.writer import GENE_BYTES, Gene, Writer
+from undertow.runtime import scripts
 
 # Around the widths of vectors, and the lengths that broadcast or are empty.
 _LENGTHS = (5, 3, 2, 4, 6, 7, 8, 9, 11, 13, 16, 17, 19, 24, 33, 1)
+_SEAMS = 0, scripts._SEAMS_A_NODE  # with 0, a replay is joined into one graph at once
 _READS = re.compile(r"if np\.|\.item\(|\[\w+(\.real)? > ")
 
 
@@ -65,7 +68,8 @@ def cases(compiled_one_in, longest):
 
 def check(case):
     """Raise `AssertionError` unless Undertow agrees with NumPy, or `Inconclusive` if NumPy cannot tell."""
-    with warnings.catch_warnings(action="ignore"):
+    forget_programs()  # so that a failure repeats on its own
+    with warnings.catch_warnings(action="ignore"), patch.object(scripts, "_SEAMS_A_NODE", _SEAMS[len(case.source) % 2]):
         warnings.simplefilter("error", ut.CompileWarning)
         code = compile(inspect.cleandoc("\n" + case.source), "<program>", "exec")
         is_single = case.dtype == "float32" or "single" in case.source
