@@ -1,7 +1,7 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: test lint docs fuzz soak demo bench check-training check-viewer check-cuda check-gpu clean
+.PHONY: test lint docs accuracy fuzz soak demo bench check-training check-viewer check-cuda check-gpu clean
 
 test: lint
 	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
@@ -14,6 +14,9 @@ lint: .venv-test/installed .venv-test/stubs/numpy
 
 docs: .venv-test/installed
 	.venv-test/bin/python docs/reference.py
+
+accuracy: .venv-test/installed
+	.venv-test/bin/python tests/accuracy.py $(ARGS)
 
 fuzz: .venv-test/installed
 	.venv-test/bin/pytest tests/fuzz/huge_arrays.py
