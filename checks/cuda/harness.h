@@ -46,7 +46,12 @@ unsigned short packed(double);
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sqrt) UNARY(cbrt)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(erf) UNARY(erfc)
 UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(lgamma)
 BINARY(hypot) BINARY(fmod) BINARY(copysign) BINARY(atan2) BINARY(pow)
 
+template <class T> static T erfcx(T x) {
+  const long double y = x, r = 1 / (2 * y * y);
+  if (y > 100) return (1 - r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r)))) / (y * 1.772453850905516027298L);
+  return __builtin_expl(y * y) * __builtin_erfcl(y);
+}
 template <class T> static T normcdf(T x) { return __builtin_erfcl(x * -0.707106781186547524401L) / 2; }

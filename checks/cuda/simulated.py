@@ -28,7 +28,7 @@ from undertow.backends.cuda import driver
 ARCHITECTURES = os.environ.get("CUDA_ARCHITECTURES", "sm_80 sm_90").split()
 CALLS: Counter[str] = Counter()  # made by the host
 
-_HERE = Path(__file__).parent
+HERE = Path(__file__).parent
 _FOLDER = Path(tempfile.mkdtemp(prefix="undertow-simulated-"))
 _COMPILER = [os.environ.get("CXX", "g++"), "-std=gnu++20", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-w"]
 _CHECKED = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-fno-exceptions", "-nostdlib"]
@@ -68,10 +68,10 @@ def compiled(source, architecture=None):
     for each in ARCHITECTURES:
         _require(_nvrtc_compiled(source, each).startswith(b"\x7fELF"), "NVRTC gave no cubin")
         CALLS[each] += 1
-    return _built(source, *_CHECKED, "-include", _HERE / "harness.h")
+    return _built(source, *_CHECKED, "-include", HERE / "harness.h")
 
 
-_harness = _loaded(_built((_HERE / "harness.cpp").read_text(), "-O2", "-U_FORTIFY_SOURCE"), ctypes.RTLD_GLOBAL)
+_harness = _loaded(_built((HERE / "harness.cpp").read_text(), "-O2", "-U_FORTIFY_SOURCE"), ctypes.RTLD_GLOBAL)
 _harness.harness_heap.restype = _harness.harness_states.restype = ctypes.c_void_p
 _harness.harness_launch.restype = ctypes.c_char_p
 _harness.harness_launch.argtypes = [
@@ -370,6 +370,12 @@ def pytest_configure():
 
 
 def pytest_terminal_summary(terminalreporter):
+    if not CALLS:  # other processes made them
+        return
     terminalreporter.write_line(
         "On the simulated GPU: " + ", ".join(f"{n} {call}" for call, n in sorted(CALLS.items()))
     )
+
+
+def pytest_ignore_collect(collection_path):
+    return collection_path.name == "test_with_pytorch.py" or None

@@ -21,6 +21,7 @@ import numpy as np
 import optree
 
 import undertow as ut
+from undertow.tracing import devices
 
 __all__ = ["World", "init"]
 
@@ -61,14 +62,15 @@ class World:
         self.size: int = self._ranks.size
         self._collectives = 0
         self._settings = ExitStack()
+        self._gpus: devices.Ranks | None = None
         if self.size > 1:
-            self._share_cores()
+            self._share_machine()
             self._watch_for_exits()
 
     def mean(self, tree: Any) -> Any:
         """The mean over the ranks of each array or number in `tree`, with one collective for each.
 
-        An `Array` gives an `Array`, and anything else a NumPy value. Integers and booleans give float64.
+        An `Array` gives an `Array` on its device, and anything else a NumPy value. Integers and booleans give float64.
         """
         return optree.tree_map(self._mean, tree, namespace=_NAMESPACE)
 
@@ -86,7 +88,19 @@ class World:
         """Wait until every rank has got here."""
         self._wait(self._ranks.Ibarrier())
 
+    def _mean_on_gpus(self, leaf: ut.Array) -> ut.Array:
+        leaf._without_gradient("Averaging over ranks")
+        dtype = leaf.dtype if leaf.dtype.kind in "fc" else np.dtype(np.float64)
+        total = leaf.astype(np.result_type(dtype, np.float32)) / self.size
+        if self.size > 1:
+            self._gpus = self._gpus or devices.Ranks(self.size, self.rank, self.broadcast)
+            # NCCL would wait for ever for a rank that has exited, which the barrier notices.
+            total._value = self._gpus.summed(total._value, self.barrier)
+        return total.astype(dtype, copy=False)
+
     def _mean(self, leaf: Any) -> Any:
+        if isinstance(leaf, ut.Array) and leaf.device == devices.GPU:
+            return self._mean_on_gpus(leaf)
         given = np.asarray(leaf, order="C")
         if given.dtype.kind not in "biufc":
             raise TypeError(f"mean: expected arrays and numbers, got {type(leaf).__name__} of {given.dtype}.")
@@ -96,15 +110,16 @@ class World:
         self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, total))
         total = total.astype(dtype, copy=False)
         if isinstance(leaf, ut.Array):
-            return ut.asarray(total)
+            return ut.asarray(total, device=leaf.device)
         return total if isinstance(leaf, np.ndarray) else total[()]
 
-    def _share_cores(self) -> None:
+    def _share_machine(self) -> None:
         from threadpoolctl import threadpool_limits
 
         machine = self._ranks.Split_type(self._mpi.COMM_TYPE_SHARED)
         own = _usable_cores()
         threads = _share_of_cores(own, machine.allgather(own))
+        devices.prefer_gpu(machine.rank)
         machine.Free()
         if threads < len(own) and not os.environ.get("UNDERTOW_THREADS"):
             self._settings.enter_context(ut.config(threads=threads))
@@ -156,8 +171,8 @@ _world: World | None = None
 def init(*, timeout: float = 600.0) -> World:
     """Join the job that `mpiexec` started. Without `mpiexec`, the world is this process alone.
 
-    From then on, ranks on one machine divide its cores, unless `UNDERTOW_THREADS` is set, and a rank that raises or
-    exits while others need it ends the job with an error. Later calls return the same `World`.
+    From then on, ranks on one machine take a GPU each and divide the cores, unless `UNDERTOW_THREADS` is set. A rank
+    that raises or exits while others need it ends the job with an error. Later calls return the same `World`.
 
     Args:
         timeout: How many seconds to wait for the other ranks to get here, before ending the job.

@@ -20,9 +20,11 @@ class Settings:
     device: str
 
     def cache_folder(self) -> Path:
+        if self.cache_dir:
+            return self.cache_dir
         import platformdirs
 
-        return self.cache_dir or platformdirs.user_cache_path("undertow")
+        return platformdirs.user_cache_path("undertow")
 
 
 def _compile_mode(given: str) -> str:

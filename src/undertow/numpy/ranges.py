@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from undertow.numpy.fallback import anywhere, eagerly
+from undertow.numpy.numbers import weak_or_array
 from undertow.tracing.array import as_array, asarray, holds_array
 from undertow.tracing.dispatch import implements
-
-
-def _operand(thing: Any) -> Any:
-    return thing if type(thing) in (int, float, complex) else as_array(thing)
 
 
 @implements(np.arange)
@@ -39,7 +36,7 @@ def linspace(
 ) -> Any:
     if num < 0:
         raise ValueError(f"linspace: the number of samples cannot be negative, got {num}.")
-    start, stop = _operand(start), _operand(stop)
+    start, stop = weak_or_array(start), weak_or_array(stop)
     exact = np.result_type(start, stop, 1.0)
     start, stop = asarray(start, exact, device=device), asarray(stop, exact, device=device)
     span, intervals = stop - start, int(num) - bool(endpoint)

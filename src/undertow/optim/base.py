@@ -86,7 +86,7 @@ class Optimiser(ABC):
         self._accumulated = self._total(self._flat.matched(gradients))
         # Computing the sum now frees the gradients. Otherwise a whole queue of them would wait for the step.
         for total in self._accumulated.values():
-            np.asarray(total)
+            np.asarray(total[:0])  # which fetches nothing from a GPU
 
     def step(self, gradients: Any = None) -> None:
         """Update `params` in place, with the sum of `gradients` and of those accumulated since the last step."""

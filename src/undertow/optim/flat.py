@@ -83,7 +83,7 @@ class FlatTree:
 
     def zeros(self) -> Buffers:
         # Two `zeros` of one shape may share their memory, which the first step could then not overwrite.
-        return {dtype: ut.numpy.full(buffer.shape, 0.0, dtype) for dtype, buffer in self.buffers.items()}
+        return {dtype: ut.numpy.full_like(buffer, 0.0) for dtype, buffer in self.buffers.items()}
 
     def matched(self, gradients: Any) -> list[Any]:
         """The gradient of each parameter, from a tree of them. Those of tied leaves are summed."""

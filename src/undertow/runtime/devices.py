@@ -49,7 +49,7 @@ _libraries: dict[str, dict[str, Any]] = {}
 
 def _library(source: str, names: Sequence[str], stream: Stream, is_counted: bool = True) -> dict[str, Any]:
     architecture = stream.driver.architecture
-    key = disk.key_of(source, architecture, *driver.OPTIONS, driver.compiler_version())
+    key = disk.key_of(source, architecture, *driver.OPTIONS, stream.driver.compiler_version)
     if key not in _libraries:
         folder = settings.current.cache_folder()
         code = stored = disk.load(folder, key)

@@ -17,7 +17,7 @@ from undertow.primitives.elementwise import convert
 
 HALF, SINGLE, DOUBLE = map(np.dtype, "efd")
 
-_SAME_NAME = "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh fabs erf erfc"
+_SAME_NAME = "exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh fabs erf erfc erfcx"
 _WIDTH = "8 * sizeof(T)"
 
 # By the primitive's name, then by NumPy's letters for the kinds of the operands' dtype.
@@ -48,7 +48,10 @@ _CODE: dict[str, dict[str, str]] = {
     "arctan2": {"f": "atan2(x, y)"},
     "power": {"f": "pow(x, y)"},
     "logaddexp": {"f": "log_add_exp(x, y)"},
+    "root": {"f": "sqrt(x)"},
     "ndtr": {"f": "normcdf(x)"},
+    "log_ndtr": {"f": "log_normcdf(x)"},
+    "gammaln": {"f": "x - x == 0 ? lgamma(x) : x"},
     "equal": {"biuf": "x == y"},
     "not_equal": {"biuf": "x != y"},
     "less": {"biuf": "x < y"},

@@ -18,7 +18,7 @@ from undertow.errors import DeviceError
 from undertow.ir import DType
 
 try:
-    import cupy  # type: ignore[import-not-found, unused-ignore]
+    import cupy
 except ImportError as error:
     raise DeviceError(f"The device 'cuda' needs CuPy: pip install 'undertow[cuda]'. ({error})") from error
 
@@ -26,13 +26,9 @@ Memory: TypeAlias = Any  # has `ptr`, and goes back to the pool when the last re
 
 # CuPy's own wrapper of NVRTC flushes subnormals to zero. Without contraction, a value that two kernels both compute has
 # the same bits in both, which the gradient of `max` relies on.
-OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--disable-warnings")
 
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16  # of cublasMath_t, for which CuPy has no name
-
-
-def compiler_version() -> str:
-    return str(cupy.cuda.nvrtc.getVersion())
 
 
 def compiled(source: str, architecture: str) -> bytes:
@@ -49,7 +45,7 @@ def compiled(source: str, architecture: str) -> bytes:
 
 
 def _nccl() -> Any:
-    from cupy.cuda import nccl  # type: ignore[import-not-found, unused-ignore]
+    from cupy.cuda import nccl
 
     if not nccl.available:
         raise DeviceError("Averaging arrays on the GPU over ranks needs NCCL: pip install nvidia-nccl-cu13.")
@@ -66,6 +62,10 @@ class Driver:
             raise DeviceError(
                 f"The device 'cuda' needs an NVIDIA GPU and its driver, but CuPy found none ({error}). Use 'cpu'."
             ) from None
+        try:
+            self.compiler_version = str(cupy.cuda.nvrtc.getVersion())
+        except RuntimeError as error:
+            raise DeviceError(f"The device 'cuda' needs NVRTC: pip install 'undertow[cuda]'. ({error})") from error
         self._device = cupy.cuda.Device(None if preferred is None else preferred % count)
         self.number: int = self._device.id
         self.architecture = f"sm_{self._device.compute_capability}"
@@ -121,14 +121,14 @@ class Driver:
         cupy.cuda.cublas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
         return handle
 
-    def multiply(self, gemm: Gemm, addresses: Sequence[int]) -> None:
+    def multiply(self, gemm: Gemm, addresses: Sequence[int], scalars: Sequence[Any]) -> None:
         """cuBLAS counts by columns, so it is asked for the transpose: `c.T = b.T @ a.T`."""
         blas, runtime = cupy.cuda.cublas, cupy.cuda.runtime
         kind = {"e": runtime.CUDA_R_16F, "f": runtime.CUDA_R_32F, "d": runtime.CUDA_R_64F}[gemm.dtype.char]
         is_double = gemm.dtype == np.float64
         factors = np.array([1, gemm.onto], np.float64 if is_double else np.float32)
         alpha = factors.ctypes.data
-        b, a, c = ((addresses[x.word] + x.offset, kind, x.leading, x.step) for x in (gemm.b, gemm.a, gemm.c))
+        b, a, c = ((x.address(addresses, scalars), kind, x.leading, x.step) for x in (gemm.b, gemm.a, gemm.c))
         blas.gemmStridedBatchedEx(
             self._blas,
             *(blas.CUBLAS_OP_T if x.is_turned else blas.CUBLAS_OP_N for x in (gemm.b, gemm.a)),

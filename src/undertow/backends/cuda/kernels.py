@@ -140,7 +140,7 @@ class _Writer:
         self.compute(invariant)
         if not sharing.reduced:
             with self.scope(f"for (i64 point = {start} + threadIdx.x; point < {points}; point += {stride})"):
-                self.indices("point", sharing.kept, nest.shape)
+                self.indices("point", sharing.kept, loop)
                 self.compute(nest.exprs)
                 for store in nest.stores:
                     self.store(store, self.values[store.value], store.value.dtype, bool(store.access.indirect))
@@ -155,13 +155,13 @@ class _Writer:
         # All the threads of a block go round together, since they meet at barriers.
         with self.scope(f"for (i64 base = {start}; base < {points}; base += {stride})"):
             self.line("const i64 point = base + slot;")
-            self.indices("point", sharing.kept, nest.shape)
+            self.indices("point", sharing.kept, loop)
             for store, total, dtype in totals:
                 assert store.fold is not None
                 self.line(f"{register_type(dtype)} {total} = {literal(identity_of(store.fold, dtype))};")
             first, step = f"block % {task.splits} * {sharing.lanes} + lane", task.splits * sharing.lanes
             with self.scope(f"if (point < {points}) for (i64 term = {first}; term < {terms}; term += {step})"):
-                self.indices("term", sharing.reduced, nest.shape)
+                self.indices("term", sharing.reduced, loop)
                 self.terms(loop, totals)
             for store, total, dtype in totals:
                 self.line(f"{total} = across_threads<{low}, {high}>({total}, {_fold(store, dtype)});")
@@ -178,10 +178,11 @@ class _Writer:
             term = converted(self.values[store.value], store.value.dtype, dtype)
             self.line(f"{total} = {_fold(store, dtype)}({total}, {term});")
 
-    def indices(self, flat: str, axes: Sequence[int], shape: Sequence[Dim]) -> None:
+    def indices(self, flat: str, axes: Sequence[int], loop: Loop) -> None:
+        shape, kind = loop.nest.shape, "(u32)" if loop.sharing.is_small else "(u64)"
         for position, axis in enumerate(axes):
-            index = f"(u64){flat} / {_number(product(shape[faster] for faster in axes[position + 1 :]))}"
-            self.line(f"const i64 i{axis}_ = {index}{f' % {_number(shape[axis])}' if position else ''};")
+            index = f"{kind}{flat} / {kind}{_number(product(shape[faster] for faster in axes[position + 1 :]))}"
+            self.line(f"const i64 i{axis}_ = {index}{f' % {kind}{_number(shape[axis])}' if position else ''};")
 
     def compute(self, exprs: Iterable[Expr]) -> None:
         for expr in exprs:

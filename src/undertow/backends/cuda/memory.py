@@ -69,8 +69,9 @@ class DeviceArray(Resident):
         if self._on_host is not None:
             return self._on_host
         array = np.empty(self.shape, self.dtype)
-        with the_stream().open() as stream:
-            stream.driver.download(self._launched(), array)
+        if array.size:
+            with the_stream().open() as stream:
+                stream.driver.download(self._launched(), array)
         self._keep(array, is_own=True)
         return array
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from undertow.backends.cuda.grouping import Kernel
 from undertow.backends.cuda.kernels import kernel_name
 from undertow.backends.cuda.pipeline import ARENA, Lowered
 from undertow.backends.cuda.threads import ceiling
-from undertow.compiler.loops import Access, Origin, Product
+from undertow.compiler.loops import Access, Origin, Product, scalar_name
 from undertow.ir import DType, Graph
 from undertow.ir.sizes import evaluate, evaluate_shape
 
@@ -36,14 +36,19 @@ class Matrices(NamedTuple):
     """A stack of matrices, `step` elements apart, that begins `offset` bytes after the address in a word of the frame.
 
     Attributes:
+        starts: It begins further on by these multiples of scalars, each given by its position.
         is_turned: Columns are contiguous, and `leading` elements apart. Otherwise that holds for rows.
     """
 
     word: int
     offset: int
+    starts: tuple[tuple[int, int], ...]
     is_turned: bool
     leading: int
     step: int
+
+    def address(self, addresses: Sequence[int], scalars: Sequence[Any]) -> int:
+        return addresses[self.word] + self.offset + sum(int(scalars[position]) * by for position, by in self.starts)
 
 
 class Gemm(NamedTuple):
@@ -89,14 +94,18 @@ def _call(position: int, kernel: Kernel, sizes: Mapping[str, int]) -> Call:
 
 
 def _gemm(step: Product, lowered: Lowered, sizes: Mapping[str, int]) -> Gemm:
+    names = list(map(scalar_name, range(len(lowered.schedule.scalars))))
+    zeros = {**sizes, **dict.fromkeys(names, 0)}
+
     def matrices(access: Access, down: int, along: int) -> Matrices:
         buffer, strides = access.buffer, evaluate_shape(access.strides, sizes)
         assert buffer is not None
-        offset = evaluate(access.offset * buffer.dtype.itemsize + lowered.schedule.offsets.get(buffer, 0), sizes)
-        is_turned = strides[along] != 1
-        return Matrices(
-            lowered.words.get(buffer, ARENA), offset, is_turned, strides[along if is_turned else down], strides[0]
-        )
+        place = access.offset * buffer.dtype.itemsize + lowered.schedule.offsets.get(buffer, 0)
+        offset = evaluate(place, zeros)
+        moves = (evaluate(place, zeros | {name: 1}) - offset for name in names)
+        starts, is_turned = tuple((position, by) for position, by in enumerate(moves) if by), strides[along] != 1
+        leading = strides[along if is_turned else down]
+        return Matrices(lowered.words.get(buffer, ARENA), offset, starts, is_turned, leading, strides[0])
 
     assert step.c.buffer is not None
     batch, rows, columns, inner = evaluate_shape(step.shape, sizes)

@@ -61,6 +61,10 @@ template <class T> DEVICE T log_add_exp(T x, T y) {
   return x == y ? x + (T)0.693147180559945309 : (x > y ? x : y) + log1p(exp(-fabs(x - y)));
 }
 
+template <class T> DEVICE T log_normcdf(T x) {
+  return x < -1 ? log(erfcx(x * (T)-0.707106781186547524) / 2) - x / 2 * x : log1p(-normcdf(-x));
+}
+
 // Folds
 
 // Folds over the threads of a block whose numbers differ only in the bits from LOW up to HIGH, both powers of two.

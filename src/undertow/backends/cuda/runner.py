@@ -53,7 +53,7 @@ class Runner:
                 stream.enqueue(step, frame, memory)
             else:
                 stream.submit()
-                stream.driver.multiply(step, addresses)
+                stream.driver.multiply(step, addresses, scalars)
         for result in made:
             result.batch = stream.batch
         return results

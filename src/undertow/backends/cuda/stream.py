@@ -2,7 +2,7 @@
 
 Chains of kernels collect in a *batch*. Submitting it writes their frames, end to end, to one fixed place in the GPU's
 memory, and launches them. So a CUDA graph of the same chains serves for any buffers and scalars: only the frames
-change. A batch that recurs is one graph. In one that does not, such as a tree's, each chain that recurs is.
+change. A batch that recurs is one graph. In one that does not, such as a tree's, each longer chain that recurs is.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ FRAME_BYTES = 1 << 20  # more than any one frame
 _MAX_HELD_BYTES = 64 << 20
 _MAX_GRAPHS = 1024
 _RECURRING = 3  # times that chains are launched before they are worth a graph
+_SHORT = 2  # so many kernels are launched in as few calls as a frame and a graph are
 
 # Frames travel as the argument of a kernel, which is copied at the launch. Nothing on the host has to outlive the call.
 _WORDS = np.dtype([("words", np.int64, THREADS)])
@@ -40,6 +42,13 @@ class Link(NamedTuple):
     chain: Chain
     kernels: Mapping[str, Any]
     frame_bytes: int
+
+
+@dataclass
+class _Recurrence:
+    links: Sequence[Link]  # which keep the graph's code loaded
+    times: int = 0
+    graph: Callable[[], None] | None = None
 
 
 class Batch:
@@ -65,7 +74,7 @@ class Stream:
         self.batch = Batch()
         self.binder: Any = None
         self._lock = threading.RLock()
-        self._graphs: dict[tuple[Chain, ...], int | tuple[Callable[[], None], Sequence[Link]]] = {}
+        self._graphs: dict[tuple[Chain, ...], _Recurrence] = {}
         self._arena: tuple[Memory, int] | None = None
         self._bound = b""
         with driver.current():
@@ -112,27 +121,33 @@ class Stream:
         del held
 
     def _launch(self, links: Sequence[Link], frames: Sequence[bytes]) -> None:
-        graph = self._graph(links)
-        if graph is None and len(links) > 1:
-            for link, frame in zip(links, frames):
-                self._launch([link], [frame])
-        else:
-            self._bind(b"".join(frames))
-            (graph or partial(self._launch_each, links))()
+        if graph := self._graph(links):
+            self._bind(frames)
+            graph()
+            return
+        # A graph of one chain expects its frame to come first. Between such graphs, frames are sent together.
+        start = 0
+        for position, link in enumerate(links if len(links) > 1 else ()):
+            if len(link.chain.calls) > _SHORT and (graph := self._graph([link])):
+                self._bind(frames[start:position])
+                self._launch_each(links[start:position])
+                self._bind([frames[position]])
+                graph()
+                start = position + 1
+        self._bind(frames[start:])
+        self._launch_each(links[start:])
 
     def _graph(self, links: Sequence[Link]) -> Callable[[], None] | None:
         key = tuple([link.chain for link in links])
-        known = self._graphs.get(key, 0)
-        if isinstance(known, int):
-            if known + 1 < _RECURRING or sum(len(chain.calls) for chain in key) == 1:
-                remember(self._graphs, key, known + 1, _MAX_GRAPHS)
-                return None
-            # The links keep the code loaded.
-            known = self._graphs[key] = self.driver.captured(partial(self._launch_each, links)), links
-        return known[0]
+        known = self._graphs.get(key) or remember(self._graphs, key, _Recurrence(links), _MAX_GRAPHS)
+        known.times += 1
+        if known.graph is None and known.times >= _RECURRING and (len(key) > 1 or len(key[0].calls) > 1):
+            known.graph = self.driver.captured(partial(self._launch_each, links))
+        return known.graph
 
-    def _bind(self, frames: bytes) -> None:
-        if frames != self._bound:
+    def _bind(self, each: Sequence[bytes]) -> None:
+        frames = b"".join(each)
+        if frames and frames != self._bound:
             self._bound = b""
             size = _WORDS.itemsize
             for start in range(0, len(frames), size):

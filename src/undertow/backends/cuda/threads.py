@@ -49,6 +49,7 @@ class Sharing(NamedTuple):
         lanes_adjacent: Neighbouring threads are lanes of one slot. Otherwise they are in neighbouring slots.
         splits: How many blocks share the terms of one point.
         terms: The most that one thread folds.
+        is_small: Points and terms can be counted in 32 bits, in which division is much faster.
     """
 
     kept: tuple[int, ...]
@@ -57,6 +58,7 @@ class Sharing(NamedTuple):
     lanes_adjacent: bool
     splits: int
     terms: int
+    is_small: bool
 
     @property
     def slots(self) -> int:
@@ -77,6 +79,7 @@ def sharing_of(nest: Nest, bound: Bound, in_one_block: bool = False, may_split: 
     order = sorted(range(len(nest.shape)), key=lambda axis: axis == fastest)
     kept, reduced = (tuple(axis for axis in order if (axis in folded) == side) for side in (False, True))
     points, terms = (bound(product(nest.shape[axis] for axis in axes)) for axes in (kept, reduced))
+    is_small = max(points, terms) < 1 << 31
     if fastest in reduced:
         lanes = max(WARP, power_of_two(terms) // 4)
     else:
@@ -86,4 +89,4 @@ def sharing_of(nest: Nest, bound: Bound, in_one_block: bool = False, may_split: 
     blocks, terms, splits = ceiling(points, THREADS // lanes), ceiling(terms, lanes), 1
     if may_split and not in_one_block and terms > _MAX_TERMS and blocks < 2 * BUSY_BLOCKS:
         splits = min(terms // _SPLIT_TERMS, _SPLIT_BLOCKS // blocks)
-    return Sharing(kept, reduced, lanes, fastest in reduced, splits, ceiling(terms, splits))
+    return Sharing(kept, reduced, lanes, fastest in reduced, splits, ceiling(terms, splits), is_small)
