@@ -38,7 +38,7 @@ LARGER = {
     "transformer": {"width": 512, "heads": 8, "batch": 32},
 }
 WARM_UP_ROUNDS, TIMED_ROUNDS = 3, 3
-WARM_UP_SECONDS, TIMING_SECONDS, ONE_TIMING_SECONDS = 240, 200, 15  # for all, for all, and for one
+WARM_UP_SECONDS, TIMING_SECONDS, ONE_TIMING_SECONDS = 240, 150, 15  # for all, for all, and for one
 TOLERANCE = 2e-3
 
 

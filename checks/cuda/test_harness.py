@@ -79,7 +79,8 @@ def test_all_that_is_simulated_is_in_cupy():
 
 def test_nvrtc_keeps_single_precision_single():
     """The code leaves the choice of `expf` or `exp` to overloading."""
-    calls = {call for row in arithmetic._CODE.values() for call in re.findall(r"\w+\(x(?:, y)?\)", row.get("f", ""))}
+    rows = (row.get("f", "") for name, row in arithmetic._CODE.items() if name != "psi")
+    calls = {call for row in rows for call in re.findall(r"\w+\(x(?:, y)?\)", row)}
     checks = "".join(f'static_assert(sizeof({call}) == 4, "{call}");' for call in calls)
     assert len(calls) > 30
     simulated.compiled(f"{kernels._prelude()} __device__ void check(float x, float y) {{ {checks} }}")

@@ -111,7 +111,8 @@ def test_subnormals_are_kept():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_functions(dtype):
-    functions = [getattr(scipy.special, name) for name in ("erf", "erfc", "erfcx", "ndtr", "log_ndtr", "gammaln")]
+    names = "erf", "erfc", "erfcx", "ndtr", "log_ndtr", "gammaln", "psi"
+    functions = [getattr(scipy.special, name) for name in names]
     x, limits = np.append(awkward(np.dtype(dtype)), [-40, 40]).astype(dtype), np.finfo(dtype)
     x = x[~(np.abs(x) < limits.tiny) | (x == 0)]  # SciPy's gammaln overflows on subnormals
     for function, found in zip(functions, on_gpu(lambda x: [f(x) for f in functions], x)):

@@ -52,6 +52,7 @@ _CODE: dict[str, dict[str, str]] = {
     "ndtr": {"f": "normcdf(x)"},
     "log_ndtr": {"f": "log_normcdf(x)"},
     "gammaln": {"f": "x - x == 0 ? lgamma(x) : x"},
+    "psi": {"f": "(T)digamma(x)"},
     "equal": {"biuf": "x == y"},
     "not_equal": {"biuf": "x != y"},
     "less": {"biuf": "x < y"},

@@ -65,6 +65,17 @@ template <class T> DEVICE T log_normcdf(T x) {
   return x < -1 ? log(erfcx(x * (T)-0.707106781186547524) / 2) - x / 2 * x : log1p(-normcdf(-x));
 }
 
+// By reflection, then recurrence up to 10, then the asymptotic series. Near a zero the error is small only absolutely.
+DEVICE double digamma(double x) {
+  if (x <= 0 && x == rint(x)) return x == 0 ? -1 / x : (x - x) / (x - x);
+  const double pi = 3.14159265358979324;
+  double total = x < 0 ? -pi / tan(pi * (x - rint(x))) : 0;
+  for (x = x < 0 ? 1 - x : x; x < 10; x += 1) total -= 1 / x;
+  const double r = 1 / (x * x);
+  const double tail = 1. / 240 - r * (1. / 132 - r * (691. / 32760 - r / 12));
+  return total + (log(x) - 0.5 / x - r * (1. / 12 - r * (1. / 120 - r * (1. / 252 - r * tail))));
+}
+
 // Folds
 
 // Folds over the threads of a block whose numbers differ only in the bits from LOW up to HIGH, both powers of two.
