@@ -1,7 +1,8 @@
 """The long run: `python -m fuzz`, in `tests/`.
 
 Programs are checked in shards, each with a seed and a process of its own. A shard that passes leaves a file in the
-ledger, so a run that is stopped carries on where it was. A failure prints its shrunk `Case`, for `test_found.py`.
+ledger, so a run that is stopped carries on where it was. A failure prints its shrunk `Case`;
+`check(Case(...))` in `test_programs.py` makes that a test.
 """
 
 import argparse

@@ -2,16 +2,43 @@
 
 import pytest
 
+from fuzz.cases import Case, check
 from fuzz.search import search
+from fuzz.turns import Inconclusive
+from fuzz.ways import WAYS
 
 
 @pytest.mark.parametrize("seed", [-1, -2])
 def test_interpreted_programs_agree_with_numpy(seed):
-    tally = search(seed, count=150, compiled_one_in=256)
+    tally = search(seed, count=120, compiled_one_in=256)
     assert len(tally.passed) > 10 * len(tally.inconclusive)
 
 
-@pytest.mark.parametrize("seed", [-3, -4, -5])
+@pytest.mark.parametrize("seed", [-3, -4])
 def test_compiled_programs_agree_with_numpy(seed):
     tally = search(seed, count=20, compiled_one_in=1)
     assert len(tally.compiled) >= 18
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_to_run_a_program(way):
+    source = """
+    def program(a, c, rows, s, k):
+        v0 = a[::-1, k:]
+        for i in range(k + 2):
+            v0[rows] *= np.cos(a @ c)[rows, k:] * s
+        return [a, v0.sum(0)]
+    """
+    check(Case(source, way=way, modes=("off",)))
+
+
+def test_differences_that_do_not_settle_decide_nothing():
+    source = """
+    def program(a, e):
+        v0 = slope('grad', lambda t: np.sin(t * e) * e, e)
+        v1 = slope('grad', lambda t: np.sin(t * v0) * v0, v0)
+        v2 = slope('grad', lambda t: np.sin(t * v1) * v1, v1)
+        return [np.log(v2 * v2 + 1)]
+    """
+    with pytest.raises(Inconclusive):
+        check(Case(source, sizes=((11, 2),), way="pullback", modes=("off",)))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undertow.compiler.fusion import Footprint, buffers_of
+from undertow.compiler.footprints import Footprint, buffers_of
 from undertow.compiler.loops import (
     FIRST,
     PART,

@@ -1,6 +1,7 @@
 """Machine code for the CPU, through LLVM.
 
-A schedule becomes one module (`blocks`), with a function for each nest (`nests`, `arithmetic`, `transcendental`). It
-calls a small support library that is generated too: `gemm`, `workers`, `allocator` and `runner`. All of it is written
-with `assembler`, and `linker` turns the text into code. `plans` binds that code to sizes.
+A schedule becomes one module (`blocks`), with a function for each nest (`nests`, `arithmetic`, `transcendental`) and
+calls for the rest (`products`, `routines`). It calls a small support library that is generated too: `gemm`, `workers`,
+`allocator` and `runner`. All of it is written with `assembler`, and `linker` turns the text into code. `plans` binds
+that code to sizes.
 """

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import NamedTuple
 
 from undertow.backends.cpu import routines, runner
-from undertow.backends.cpu.assembler import Function, Module, Operand, Val, kind_of
-from undertow.backends.cpu.gemm import gemm_name
+from undertow.backends.cpu.assembler import Function, Module, Operand, Val
 from undertow.backends.cpu.nests import call_nest, evaluated, memory_kind
+from undertow.backends.cpu.products import BLAS_NAMES as BLAS_NAMES
+from undertow.backends.cpu.products import call_product
 from undertow.backends.cpu.target import Target
 from undertow.backends.cpu.workers import PARALLEL
 from undertow.compiler.loops import Buffer, HostCall, Nest, Origin, Parallel, Product, Schedule, Step
@@ -17,10 +17,6 @@ from undertow.ir import Dim
 from undertow.ir.sizes import estimate, substitute
 
 ENTRY = "block"
-BLAS_NAMES = {"float": "scipy_cblas_sgemm", "double": "scipy_cblas_dgemm"}
-
-_MIN_BLAS_SIDE = 384  # below this on any side, what BLAS spends on packing is not paid back
-_ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
 
 
 class Emitted(NamedTuple):
@@ -98,7 +94,8 @@ class _StepEmitter:
         if isinstance(step, Nest):
             call_nest(self.f, step, self.address, self.symbol, self.target, self.estimate)
         elif isinstance(step, Product):
-            self.product(step)
+            matrices = [self.address(access.buffer, access.offset) for access in (step.a, step.b, step.c)]
+            self.needs |= call_product(self.f, step, matrices, self.dim, self.may_reach)
         elif isinstance(step, HostCall) and step.may_be_native and routines.has_routine(step.node):
             addresses = [self.address(access.buffer, 0) for access in step.reads + step.writes]
             routines.call_routine(self.f, step.node, addresses, self.dim)
@@ -116,33 +113,6 @@ class _StepEmitter:
             words.at(word).store(self.address(access.buffer, 0))
         with f.when(~f.call(runner.CALL_HOST, "i1", self.frame.at(runner.HOST).load("ptr"), words, len(accesses) + 1)):
             f.ret(False)
-
-    def product(self, step: Product) -> None:
-        assert step.c.buffer is not None
-        f, kind = self.f, kind_of(step.c.buffer.dtype)
-        a, b, c = (self.address(access.buffer, access.offset) for access in (step.a, step.b, step.c))
-        with ExitStack() as scopes:
-            for axis, length in enumerate(step.shape[:-3]):
-                index = scopes.enter_context(f.loop(0, self.dim(length), nonempty=True))
-                a, b, c = (
-                    address.at(index * self.dim(access.strides[axis]), kind)
-                    for address, access in ((a, step.a), (b, step.b), (c, step.c))
-                )
-            lengths = f.matched(*map(self.dim, step.shape[-3:]))
-            (a_row, _, a_inner), (_, b_column, b_inner), (c_row, _, _) = (
-                x.strides[-3:] for x in (step.a, step.b, step.c)
-            )
-            strides = f.matched(*map(self.dim, (a_row, a_inner, b_inner, b_column, c_row)))
-            may_be_large = all(self.may_reach(length, _MIN_BLAS_SIDE) for length in step.shape[-3:])
-            if may_be_large and 1 in (a_row, a_inner) and 1 in (b_inner, b_column):
-                self.needs.add(BLAS_NAMES[kind])
-                turned = a_inner != 1, b_column != 1
-                leading = strides[turned[0]], strides[2 + turned[1]], strides[4]
-                otherwise = scopes.enter_context(f.when(_suits_blas(lengths, leading, turned)))
-                _call_blas(kind, lengths, (a, b, c), leading, turned, step.onto)
-                otherwise()
-            self.needs.add(gemm_name(kind))
-            f.call(gemm_name(kind), "void", *lengths, a, *strides[:2], b, *strides[2:4], c, strides[4], step.onto)
 
     def parallel(self, step: Parallel) -> None:
         f = Function(self.f.module, "void", ("ptr", "i64"))
@@ -168,31 +138,3 @@ class _StepEmitter:
             otherwise()
             with f.loop(0, step.parts) as index:
                 f.call(name, "void", self.frame, index)
-
-
-def _suits_blas(lengths: list[Val], leading: tuple[Val, ...], turned: tuple[bool, bool]) -> Val:
-    """Whether the product is large, and BLAS can take it: 32-bit lengths, and rows that do not overlap."""
-    rows, columns, inner = lengths
-    suits = rows.function.constant("i1", True)
-    for stride, row in zip(leading, (rows if turned[0] else inner, inner if turned[1] else columns, columns)):
-        suits &= stride >= row
-    for length in lengths:
-        suits &= length >= _MIN_BLAS_SIDE
-    for number in *lengths, *leading:
-        suits &= number < 1 << 31
-    return suits
-
-
-def _call_blas(
-    kind: str,
-    lengths: list[Val],
-    matrices: tuple[Val, ...],
-    leading: tuple[Val, ...],
-    turned: tuple[bool, bool],
-    onto: bool,
-) -> None:
-    f = lengths[0].function
-    flags = [f.constant("i32", flag) for flag in (_ROW_MAJOR, *(_TRANSPOSED if t else _AS_IS for t in turned))]
-    a, b, c = ((address, stride.cast("trunc", "i32")) for address, stride in zip(matrices, leading))
-    sides = [length.cast("trunc", "i32") for length in lengths]
-    f.call(BLAS_NAMES[kind], "void", *flags, *sides, f.constant(kind, 1), *a, *b, f.constant(kind, onto), *c)

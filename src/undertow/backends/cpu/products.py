@@ -1,0 +1,77 @@
+"""A matrix product as calls: to `gemm`, or to BLAS if it turns out to be large."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from undertow.backends.cpu.assembler import Function, Operand, Val, kind_of
+from undertow.backends.cpu.gemm import gemm_name
+from undertow.compiler.loops import Product
+from undertow.ir import Dim
+
+BLAS_NAMES = {"float": "scipy_cblas_sgemm", "double": "scipy_cblas_dgemm"}
+
+_MIN_BLAS_SIDE = 384  # below this on any side, what BLAS spends on packing is not paid back
+_ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
+
+
+def call_product(
+    f: Function,
+    step: Product,
+    matrices: Sequence[Val],
+    dim: Callable[[Dim], Operand],
+    may_reach: Callable[[Dim, int], bool],
+) -> set[str]:
+    """Emit `step` on the addresses of `a`, `b` and `c`. Returns the symbols that the code calls."""
+    assert step.c.buffer is not None
+    kind = kind_of(step.c.buffer.dtype)
+    (a, b, c), needs = matrices, {gemm_name(kind)}
+    with ExitStack() as scopes:
+        for axis, length in enumerate(step.shape[:-3]):
+            index = scopes.enter_context(f.loop(0, dim(length), nonempty=True))
+            a, b, c = (
+                address.at(index * dim(access.strides[axis]), kind)
+                for address, access in ((a, step.a), (b, step.b), (c, step.c))
+            )
+        lengths = f.matched(*map(dim, step.shape[-3:]))
+        (a_row, _, a_inner), (_, b_column, b_inner), (c_row, _, _) = (x.strides[-3:] for x in (step.a, step.b, step.c))
+        strides = f.matched(*map(dim, (a_row, a_inner, b_inner, b_column, c_row)))
+        may_be_large = all(may_reach(length, _MIN_BLAS_SIDE) for length in step.shape[-3:])
+        if may_be_large and 1 in (a_row, a_inner) and 1 in (b_inner, b_column):
+            needs.add(BLAS_NAMES[kind])
+            turned = a_inner != 1, b_column != 1
+            leading = strides[turned[0]], strides[2 + turned[1]], strides[4]
+            otherwise = scopes.enter_context(f.when(_suits_blas(lengths, leading, turned)))
+            _call_blas(kind, lengths, (a, b, c), leading, turned, step.onto)
+            otherwise()
+        f.call(gemm_name(kind), "void", *lengths, a, *strides[:2], b, *strides[2:4], c, strides[4], step.onto)
+    return needs
+
+
+def _suits_blas(lengths: list[Val], leading: tuple[Val, ...], turned: tuple[bool, bool]) -> Val:
+    """Whether the product is large, and BLAS can take it: 32-bit lengths, and rows that do not overlap."""
+    rows, columns, inner = lengths
+    suits = rows.function.constant("i1", True)
+    for stride, row in zip(leading, (rows if turned[0] else inner, inner if turned[1] else columns, columns)):
+        suits &= stride >= row
+    for length in lengths:
+        suits &= length >= _MIN_BLAS_SIDE
+    for number in *lengths, *leading:
+        suits &= number < 1 << 31
+    return suits
+
+
+def _call_blas(
+    kind: str,
+    lengths: list[Val],
+    matrices: tuple[Val, ...],
+    leading: tuple[Val, ...],
+    turned: tuple[bool, bool],
+    onto: bool,
+) -> None:
+    f = lengths[0].function
+    flags = [f.constant("i32", flag) for flag in (_ROW_MAJOR, *(_TRANSPOSED if t else _AS_IS for t in turned))]
+    a, b, c = ((address, stride.cast("trunc", "i32")) for address, stride in zip(matrices, leading))
+    sides = [length.cast("trunc", "i32") for length in lengths]
+    f.call(BLAS_NAMES[kind], "void", *flags, *sides, f.constant(kind, 1), *a, *b, f.constant(kind, onto), *c)
