@@ -14,8 +14,8 @@ import numpy as np
 
 from undertow.backends.cpu import allocator, linker, runner, workers
 from undertow.backends.cpu.assembler import Module
-from undertow.backends.cpu.blocks import BLAS_NAMES
 from undertow.backends.cpu.gemm import gemm_module, gemm_name
+from undertow.backends.cpu.products import BLAS_NAMES
 from undertow.backends.cpu.target import Target
 from undertow.counters import COUNTERS
 
