@@ -35,7 +35,7 @@ _CHECKED = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-
 _FREE, _UNWRITTEN, _WRITTEN = range(3)
 _GRANULE = 512  # of CuPy's pool
 _blas, _runtime = cupy.cuda.cublas, cupy.cuda.runtime
-_nvrtc_compiled = driver.compiled
+nvrtc_compiled = driver.compiled
 
 atexit.register(shutil.rmtree, _FOLDER, ignore_errors=True)
 
@@ -66,7 +66,7 @@ def _loaded(code, mode=ctypes.DEFAULT_MODE):
 
 def compiled(source, architecture=None):
     for each in ARCHITECTURES:
-        _require(_nvrtc_compiled(source, each).startswith(b"\x7fELF"), "NVRTC gave no cubin")
+        _require(nvrtc_compiled(source, each).startswith(b"\x7fELF"), "NVRTC gave no cubin")
         CALLS[each] += 1
     return _built(source, *_CHECKED, "-include", HERE / "harness.h")
 

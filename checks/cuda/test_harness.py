@@ -88,7 +88,7 @@ def test_nvrtc_keeps_single_precision_single():
 
 def test_nvrtc_gives_its_reasons():
     with pytest.raises(RuntimeError, match='"nonsense" is undefined'):
-        simulated.compiled("__global__ void check() { nonsense; }")
+        simulated.nvrtc_compiled("__global__ void check() { nonsense; }", "sm_90")
 
 
 def test_without_a_gpu_the_real_cupy_gives_a_clear_error():

@@ -150,7 +150,7 @@ def test_code_comes_back_from_the_disk():
 def test_a_block_that_fails_to_compile_runs_on_the_host_with_one_warning(monkeypatch):
     x = gpu(13)
     np.asarray(x + 1)
-    monkeypatch.setattr(driver, "compiled", lambda source, architecture: simulated.compiled(source + "nonsense"))
+    monkeypatch.setattr(driver, "compiled", lambda source, _: simulated.nvrtc_compiled(source + "nonsense", "sm_90"))
     with pytest.warns(ut.CompileWarning, match="could not be compiled for the GPU") as caught:
         for _ in range(3):
             y = np.arcsinh(x)

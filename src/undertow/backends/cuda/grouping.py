@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from undertow.backends.cuda.splitting import split
 from undertow.backends.cuda.threads import BUSY_BLOCKS, THREADS, WARP, Bound, Sharing, ceiling, sharing_of
-from undertow.compiler.fusion import Footprint, buffers_of
+from undertow.compiler.footprints import Footprint, buffers_of
 from undertow.compiler.loops import FIRST, ROWS, Access, Buffer, Nest, Product, Schedule
 from undertow.ir import Dim
 from undertow.ir.sizes import common_factor, product, quotient
