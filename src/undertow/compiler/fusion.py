@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from undertow.compiler.footprints import Footprint as Footprint
-from undertow.compiler.footprints import buffers_of as buffers_of
+from undertow.compiler.footprints import Footprint, buffers_of
 from undertow.compiler.loops import Buffer, Nest, Schedule, Step, rebuilt
 from undertow.ir import Dim
 from undertow.ir.sizes import estimate, product

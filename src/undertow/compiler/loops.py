@@ -15,8 +15,11 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from undertow.ir import Dim, DType, Node, Primitive, Shape, Source, Type
 from undertow.ir.sizes import estimate, evaluate, product, symbol
+from undertow.primitives.elementwise import add, minimum, multiply
 
 PART, FIRST, ROWS = symbol("part"), symbol("first"), symbol("rows")
 
@@ -185,6 +188,14 @@ class Store(NamedTuple):
     @property
     def is_plain(self) -> bool:
         return self.fold is None and not self.target.arguments
+
+
+def identity_of(fold: Primitive, dtype: DType) -> np.generic:
+    """The value from which a fold starts."""
+    if fold in (add, multiply):
+        return dtype.type(fold is multiply)
+    limits = {"f": (-np.inf, np.inf), "b": (False, True)}.get(dtype.kind) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(limits[fold is minimum])
 
 
 class Nest:

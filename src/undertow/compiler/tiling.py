@@ -31,6 +31,7 @@ from undertow.compiler.loops import (
     Schedule,
     Step,
     Store,
+    identity_of,
     load,
 )
 from undertow.ir import Dim, DType, Primitive
@@ -159,14 +160,6 @@ def _tile_rows(group: _Group, parts: int) -> int:
         least = min(least, 1024)
     tile = max(tile // 16 * 16 or tile, least, 1)
     return min(tile, share)
-
-
-def identity_of(fold: Primitive, dtype: DType) -> np.generic:
-    """The value from which a fold starts."""
-    if fold in (e.add, e.multiply):
-        return dtype.type(fold is e.multiply)
-    limits = {"f": (-np.inf, np.inf), "b": (False, True)}.get(dtype.kind) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return dtype.type(limits[fold is e.minimum])
 
 
 def _converted(expr: Expr, dtype: DType) -> Expr:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from undertow.backends.cpu import routines, runner
 from undertow.backends.cpu.assembler import Function, Module, Operand, Val
 from undertow.backends.cpu.nests import call_nest, evaluated, memory_kind
-from undertow.backends.cpu.products import BLAS_NAMES as BLAS_NAMES
 from undertow.backends.cpu.products import call_product
 from undertow.backends.cpu.target import Target
 from undertow.backends.cpu.workers import PARALLEL

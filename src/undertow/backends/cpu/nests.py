@@ -18,8 +18,7 @@ from undertow.backends.cpu import arithmetic
 from undertow.backends.cpu.assembler import FLOATS, Function, Operand, Val, Variable, kind_of
 from undertow.backends.cpu.target import Target
 from undertow.backends.cpu.vectorising import choose_layout, varying_axes
-from undertow.compiler.loops import Access, Buffer, Expr, Nest, Store
-from undertow.compiler.tiling import identity_of
+from undertow.compiler.loops import Access, Buffer, Expr, Nest, Store, identity_of
 from undertow.ir import Dim, DType, Primitive
 from undertow.ir.sizes import symbols_of, terms_of
 from undertow.primitives.elementwise import add, multiply

@@ -22,8 +22,7 @@ from undertow.backends.cuda.arithmetic import (
 from undertow.backends.cuda.grouping import Kernel, Loop, Task
 from undertow.backends.cuda.pipeline import ARENA, Lowered
 from undertow.backends.cuda.threads import THREADS
-from undertow.compiler.loops import Access, Buffer, Expr, Store, scalar_name
-from undertow.compiler.tiling import identity_of
+from undertow.compiler.loops import Access, Buffer, Expr, Store, identity_of, scalar_name
 from undertow.ir import Dim, DType, Primitive
 from undertow.ir.sizes import product, symbol, symbols_of, terms_of
 from undertow.primitives.elementwise import add

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from undertow.backends.cuda.arithmetic import DOUBLE, SINGLE
-from undertow.compiler.loops import Access, Buffer, Expr, Nest, Store, dense_strides, load
-from undertow.compiler.tiling import identity_of
+from undertow.compiler.loops import Access, Buffer, Expr, Nest, Store, dense_strides, identity_of, load
 from undertow.ir import DType, Primitive
 from undertow.ir.sizes import product
 from undertow.primitives import elementwise as e
