@@ -1,5 +1,6 @@
 """`jit` gives what the plain function gives, and skips its Python. Staleness is in test_jit_staleness.py."""
 
+import datetime
 import gc
 import threading
 import types
@@ -372,16 +373,118 @@ def test_values_that_no_argument_affects_may_be_read():
     assert len(calls) == 1
 
 
-def test_afresh_is_called_on_every_replay_and_must_keep_its_shapes():
+def test_afresh_is_called_once_for_every_call():
     rng, twin, size = np.random.default_rng(5), np.random.default_rng(5), [2]
     draw = ut.afresh(lambda scale: {"noise": scale * rng.normal(size=size[0])})
     step, calls = counted(lambda x: x + draw(2)["noise"] * draw(3)["noise"])
     for _ in range(3):
         assert_allclose(step(np.ones(2)), 1 + 6 * twin.normal(size=2) * twin.normal(size=2))
     assert len(calls) == 1
-    size[0] = 3
-    with pytest.raises(TypeError, match="Keep its shapes"):
-        step(np.ones(2))
+    size[0] = 1
+    for _ in range(3):
+        assert_allclose(step(np.ones(2)), np.full(2, 1 + 6 * twin.normal() * twin.normal()))
+    assert len(calls) == 2
+
+
+def test_afresh_may_draw_from_any_generator():
+    rng, twin = nn.Generator(3), nn.Generator(3)
+    draw = ut.afresh(lambda: rng.uniform(2) + np.random.rand())
+    step, calls = counted(lambda x: x + draw())
+    np.random.seed(0)
+    for shared in np.random.RandomState(0).rand(3).tolist():
+        assert_allclose(step(np.zeros(2)), twin.uniform(2) + shared, rtol=1e-6)
+    assert len(calls) == 1
+
+
+def test_a_failed_check_does_not_call_afresh_twice():
+    numbers = iter(range(1, 9))
+    number = ut.afresh(lambda: float(next(numbers)))
+
+    @ut.jit
+    def step(a):
+        n = number()
+        try:
+            return n * np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return n * a
+
+    assert [step(np.array([[a]])).item() for a in (1.0, 1.0, -1.0, 1.0)] == [1, 2, -3, 4]
+
+
+def test_two_steps_and_a_change_of_mode_in_one_call():
+    def twice(optimiser, *batch):
+        train(optimiser, *batch)
+        train(optimiser, *batch)
+        optimiser.params.eval()
+        scores = optimiser.params(batch[0])
+        optimiser.params.train()
+        return scores
+
+    step, calls = counted(twice)
+    replayed, plain = optim.SGD(Classifier(1), 0.1), optim.SGD(Classifier(1), 0.1)
+    for _ in range(4):
+        batch = RNG.integers(11, size=(9, 4)), RNG.integers(3, size=9)
+        assert_allclose(step(replayed, *batch), twice(plain, *batch), rtol=1e-3, atol=1e-5)
+    assert len(calls) == 2
+
+
+def test_code_that_does_not_run_is_no_reason_to_refuse():
+    class Model(nn.Module):
+        def __init__(self):
+            self.w = ut.asarray(np.random.default_rng(0).random(2))
+
+        def __repr__(self):
+            return f"Model at {id(self)}"
+
+        def __call__(self, x, options):
+            return x * self.w * options.random * options.start.year
+
+    model, options = Model(), types.SimpleNamespace(random=3, start=datetime.date(2000, 1, 1))
+    step, calls = counted(model)
+    for x in RNG.normal(size=(3, 2)):
+        assert_allclose(step(x, options), 6000 * x * np.random.default_rng(0).random(2))
+    assert len(calls) == 1
+
+
+def test_results_are_made_without_the_hooks_of_their_class():
+    class Result:
+        __slots__ = ("__dict__", "total")
+
+        def __getstate__(self):
+            return {}
+
+    def function(x):
+        result = Result()
+        result.total, result.doubled, result.mark = x.sum(), 2 * x, mark
+        return result
+
+    mark = object()
+    step, calls = counted(function)
+    for x in RNG.normal(size=(3, 2)):
+        found = step(ut.asarray(x))
+        assert_allclose([found.total.item(), *found.doubled.tolist()], [x.sum(), *2 * x])
+        assert found.mark is mark
+    assert len(calls) == 1
+
+
+def test_a_write_to_an_ndarray_is_kept_when_the_function_raises():
+    @ut.jit
+    def step(x):
+        x += 1
+        raise KeyError
+
+    x = np.zeros(2)
+    with pytest.raises(KeyError):
+        step(x)
+    assert x.tolist() == [1, 1]
+
+
+def test_a_key_does_not_keep_a_transformed_function_alive():
+    step, held = ut.jit(lambda f, x: f(x)), ut.asarray(3.0)
+    assert step(ut.grad(partial(np.multiply, held)), ut.asarray(1.0)) == 3
+    held = weakref.ref(held)
+    gc.collect()
+    assert held() is None
 
 
 def test_the_cache_is_bounded(monkeypatch):

@@ -1,15 +1,21 @@
 """Nothing that `jit` can see goes stale: it replays, records again, or runs normally with one warning."""
 
 import collections
+import concurrent.futures
+import contextvars
+import copy
 import dataclasses
 import enum
 import functools
 import linecache
+import operator
+import os
 import random
 import sys
 import time
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -17,7 +23,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
-from undertow import nn
+import undertow.autograd.numpy
+from undertow import nn, optim
 
 pytestmark = pytest.mark.filterwarnings("error::undertow.JitWarning")
 
@@ -158,7 +165,72 @@ def by_import():
     return function, functools.partial(setattr, sys.modules["jit_settings"], "held")
 
 
+def by_relative_import():
+    namespace = {"__name__": "jit_settings.user", "__package__": "jit_settings"}
+    exec(compile("def function(x):\n from . import held\n return x * held", __file__, "exec"), namespace)
+    return namespace["function"], functools.partial(setattr, sys.modules["jit_settings"], "held")
+
+
+def by_pattern(owner, x):
+    match owner:
+        case Lazy(held=held):
+            return x * held
+
+
+def by_wrapper():
+    wrapper = ut.checkpoint(np.sin)
+    return lambda x: x * wrapper.held, functools.partial(setattr, wrapper, "held")
+
+
+def by_context():
+    variable = contextvars.ContextVar("held")
+    return lambda x: x * variable.get(), variable.set
+
+
+def by_weak_reference():
+    owner = Lazy()
+    reference = weakref.ref(owner)
+    return lambda x: x * reference().held, functools.partial(setattr, owner, "held")
+
+
+def called_by_a_library(wrap):
+    """`wrap` hides a function where only installed code, or Python itself, calls it."""
+    function, put = by_closure()
+    return wrap(function), put
+
+
+def dispatched(function):
+    generic = functools.singledispatch(lambda x: None)
+    generic.register(ut.Array, function)
+    return generic
+
+
+def as_factory(function):
+    table = collections.defaultdict(lambda: function)
+    return lambda x: table.copy()[0](x)
+
+
+def in_constructor(function):
+    class Box:
+        def __init__(self, x=None):
+            self.y = x if x is None else function(x)
+
+    box = Box()
+    return lambda x: type(box)(x).y
+
+
 WAYS = {
+    "relative import": by_relative_import,
+    "pattern": lambda: by_attribute(Lazy(), by_pattern),
+    "attrgetter": lambda: by_attribute(Lazy(), lambda owner, x, get=operator.attrgetter("held"): x * get(owner)),
+    "wrapper": by_wrapper,
+    "context": by_context,
+    "weak reference": by_weak_reference,
+    "singledispatch": lambda: called_by_a_library(dispatched),
+    "factory": lambda: called_by_a_library(as_factory),
+    "static call": lambda: called_by_a_library(lambda f: type("Static", (), {"__call__": staticmethod(f)})()),
+    "method wrapper": lambda: called_by_a_library(lambda f: f.__call__),
+    "constructor": lambda: called_by_a_library(in_constructor),
     "closure": by_closure,
     "global": by_global,
     "class": by_class,
@@ -300,11 +372,14 @@ RNG = np.random.default_rng(0)
         lambda x, draw=np.random.rand: x + draw(),
         lambda x, draw=random.random: x + draw(),
         lambda x, clock=time.perf_counter: x + clock(),
+        lambda x: x + undertow.autograd.numpy.random.rand(),
+        lambda x: x + scipy.sparse.rand(1, 1, 1).sum(),
+        lambda x: x + int.from_bytes(os.urandom(6)),
     ],
 )
 def test_random_numbers_and_the_clock(function):
     step = ut.jit(function)
-    with pytest.warns(ut.JitWarning, match="draws random numbers or reads the clock"):
+    with pytest.warns(ut.JitWarning, match="draws random numbers"):
         assert len({step(np.zeros(1)).item() for _ in range(4)}) == 4
 
 
@@ -334,6 +409,115 @@ def test_a_log_that_the_result_depends_on():
         return x * count()
 
     assert "changes Python state" in warning_of(function, *[(1.0, t) for t in range(1, 7)])[0]
+
+
+def descent(lr=1.0, kind=optim.SGD):
+    return kind(ut.asarray([0.0]), lr=lr)
+
+
+def test_a_learning_rate_that_the_function_changes():
+    def decaying(g):
+        first.lr *= 0.5
+        first.step(g)
+        return first.params + 0
+
+    def growing(g):
+        second.lr += 1
+        second.step(g)
+        return second.params + 0
+
+    def alternating(g):
+        third.lr = 10.0
+        third.step(g)
+        third.lr = 1.0
+        third.step(g)
+        return third.params + 0
+
+    first, second, third = descent(), descent(), descent()
+    warning_of(decaying, *[([1.0], 0.5**t - 1) for t in range(1, 7)])
+    warning_of(growing, *[([1.0], 1 - (t + 1) * (t + 2) / 2) for t in range(1, 7)])
+    message, line = warning_of(alternating, *[([1.0], -11 * t) for t in range(1, 5)])
+    assert "afresh reads" in message and line == "third.step(g)"
+
+
+def test_a_counter_that_a_schedule_reads():
+    counts = {"calls": 0}
+    optimiser = descent(lambda _: counts["calls"])
+
+    def function(g):
+        counts["calls"] += 1
+        optimiser.step(g)
+        return optimiser.params + 0
+
+    assert "afresh reads" in warning_of(function, *[([1.0], -t * (t + 1) / 2) for t in range(1, 6)])[0]
+
+
+def test_an_array_that_an_afresh_function_reads():
+    total = ut.asarray(np.zeros(1))
+    size = ut.afresh(lambda: total.item())
+
+    def function(x):
+        total[...] += x
+        return x * size()
+
+    assert "hands an Array" in warning_of(function, *[(1.0, t) for t in range(1, 5)])[0]
+
+
+def test_a_generator_that_is_copied():
+    rng, twin = nn.Generator(0), nn.Generator(0)
+    expected = [(0.0, 2 * np.asarray(twin.uniform())) for _ in range(6)]
+    warning_of(lambda x: x + copy.copy(rng).uniform() + rng.uniform(), *expected)
+
+
+def test_a_method_that_only_its_installed_base_calls():
+    class Scaled(optim.SGD):
+        def _update(self, rates, params, gradient):
+            params -= scale * gradient
+
+    optimiser = descent(kind=Scaled)
+    step = ut.jit(optimiser.step)
+    for scale in 1.0, 1.0, 5.0:  # noqa: B007
+        step(np.ones(1))
+    assert optimiser.params.item() == -7
+
+
+def test_state_that_is_kept_by_object():
+    first, second = Lazy(), Lazy()
+    state = {first: ut.asarray(0.0), second: ut.asarray(0.0)}
+
+    @ut.jit
+    def step(state, owner):
+        state[owner] = state[owner] + 1
+
+    others = {Lazy(): ut.asarray(0.0), Lazy(): ut.asarray(0.0)}
+    for table in state, state, others:
+        step(table, next(iter(table)))
+    assert [[x.item() for x in table.values()] for table in (state, others)] == [[2, 0], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: {id(x): 2 * x}[id(x)], "in memory"),
+        (lambda x: 2 * x * np.shares_memory(x, x), "in memory"),
+        (lambda x: eval("2 * x"), "by its text"),
+        (lambda x: concurrent.futures.ThreadPoolExecutor(1).submit(np.multiply, x, 2).result(), "another thread"),
+    ],
+)
+def test_what_no_key_can_cover(function, words):
+    assert words in warning_of(function, ([1.0], 2), ([3.0], 6))[0]
+
+
+def test_a_result_whose_class_cannot_be_asked_about_itself():
+    class Record(dict):
+        __getattr__ = dict.__getitem__
+
+        def __getstate__(self):
+            return {"version": 1}
+
+    step = ut.jit(lambda x: Record(y=2 * x))
+    with pytest.warns(ut.JitWarning, match="cannot be made again"):
+        assert [step(ut.asarray(x)).y for x in (1.0, 2.0)] == [2, 4]
 
 
 def test_arrays_that_are_collected_in_a_list():

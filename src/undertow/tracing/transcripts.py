@@ -46,6 +46,7 @@ class Transcript:
     """
     Attributes:
         given: The values from outside: the constants, and None for each input.
+        has_stranger: The call used a value that is neither an input nor its own work.
         weight: Roughly the bytes that it holds.
     """
 
@@ -54,6 +55,7 @@ class Transcript:
         self.checks: list[Check] = []
         self.given: list[Value | None] = []
         self.refusal: Refusal | None = None
+        self.has_stranger = False
         self.weight = 0
         self._start = next_token()
         self._results = 0
@@ -103,6 +105,7 @@ class Transcript:
             return first + value.slot
         if origin(value) not in self._outside:
             if value.run < self._start or value.data is None:
+                self.has_stranger = True
                 self.refuse("uses an Array that was not found among its arguments and variables. Pass that in")
             self._outside[origin(value)] = ~len(self.given)
             self.given.append(value)

@@ -22,8 +22,9 @@ from undertow.tracing.recorder import THREAD
 from undertow.tracing.transcripts import Refusal
 from undertow.transforms import trees
 from undertow.transforms.jit.border import Border
-from undertow.transforms.jit.recordings import Recording, afresh
-from undertow.transforms.jit.replays import FailedCheck, Replay
+from undertow.transforms.jit.fresh_calls import afresh, made_already
+from undertow.transforms.jit.recordings import Recording
+from undertow.transforms.jit.replays import Abandoned, Replay
 from undertow.transforms.jit.scopes import Scope, innermost
 from undertow.transforms.jit.surveys import Survey
 from undertow.transforms.reverse import check_function
@@ -68,11 +69,19 @@ class _Jitted:
         if recorder.transcript or recorder.batching or None in recorder.mode or self._has_given_up():
             result = _NORMALLY
         elif np.ndarray in kinds:
-            result = self._across_border(arguments)
-        elif (result := self._replayed(arguments)) is _RECORD:
-            result = self._recorded(arguments)
+            result = self._replayed_across_border(arguments)
+        else:
+            result = self._replayed(arguments)
         if result is _NORMALLY:
             result = self._function(*arguments[0], **arguments[1])
+        elif result is _RECORD:
+            result = self._recorded(arguments, np.ndarray in kinds)
+        elif type(result) is Abandoned:
+            with made_already(result.results):
+                if result.is_outdated:
+                    result = self._recorded(arguments, np.ndarray in kinds)
+                else:
+                    result = self._function(*arguments[0], **arguments[1])
         if np.ndarray not in kinds or not all(issubclass(k, np.ndarray | np.generic) for k in kinds - _NOT_ARRAYS):
             return result
         leaves, structure = trees.flatten(result)
@@ -85,7 +94,7 @@ class _Jitted:
         self._patience = self._patience - 1 if self._patience > -_PROBE else -1
         return -_PROBE < self._patience < 0
 
-    def _across_border(self, arguments: Arguments) -> Any:
+    def _replayed_across_border(self, arguments: Arguments) -> Any:
         def replayed() -> tuple[Border, Any]:
             border = Border(arguments)
             result = self._replayed(border.arguments)
@@ -94,10 +103,6 @@ class _Jitted:
 
         # No Python of the user's runs in a replay, so that may use large arrays where they lie.
         border, result = lending(replayed)
-        if result is _RECORD:
-            border = Border(arguments)
-            result = self._recorded(border.arguments)
-            border.let_go()
         border.write_back()
         return result
 
@@ -121,17 +126,27 @@ class _Jitted:
             return _NORMALLY
         if not isinstance(replay, Replay) or not replay.fits(survey):
             return _RECORD
-        self._patience = min(max(self._patience, 0) + _REWARD, _PATIENCE)
         try:
-            return replay(survey)
-        except FailedCheck:
-            return _NORMALLY
+            result = replay(survey)
+        except Abandoned as abandoned:
+            abandoned.__cause__ = abandoned.__context__ = None
+            return abandoned.with_traceback(None)
+        self._patience = min(max(self._patience, 0) + _REWARD, _PATIENCE)
+        return result
 
-    def _recorded(self, arguments: Arguments) -> Any:
+    def _recorded(self, arguments: Arguments, has_ndarrays: bool) -> Any:
+        if has_ndarrays:
+            border = Border(arguments)
+            try:
+                return self._recorded(border.arguments, False)
+            finally:
+                border.let_go()
+                border.write_back()
         survey, key = self._survey(arguments)
         recording, key_bytes = Recording(survey), _TOKEN_BYTES * len(survey.tokens)
         result = recording.take(lambda: self._function(*arguments[0], **arguments[1]))
         refusal = recording.refusal or self._change_of_key(arguments, key)
+        refusal = refusal or (None if self._unsettled else recording.conflict)
         if refusal is not None:
             self._keep(key, None, key_bytes)
             self._warn(refusal)

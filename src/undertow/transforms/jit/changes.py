@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from undertow.tracing.transcripts import Refusal
+from undertow.transforms.jit.scopes import Scope
 from undertow.transforms.jit.surveys import UNSET, Survey, attribute_of
+
+PLAIN = (int, float, complex, str, type(None), np.generic)
 
 
 class Place(NamedTuple):
@@ -44,4 +50,22 @@ def snapshot(survey: Survey) -> dict[Place, Any]:
 def rebound(survey: Survey, before: dict[Place, Any]) -> dict[Place, Any]:
     """The places that hold something else than they did in the snapshot."""
     now = {place: place.get(survey) for place in before}
-    return {place: member for place, member in now.items() if member is not before[place] and member is not UNSET}
+    return {place: x for place, x in now.items() if x is not UNSET and not _is_same(x, before[place])}
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, PLAIN) and repr(a) == repr(b))
+
+
+def are_seen(survey: Survey, before: dict[Place, Any], function: Callable[..., Any], arguments: Sequence[Any]) -> bool:
+    """Whether a function marked with `afresh` can read what the call has rebound so far, or what it counts or logs."""
+    changed = [(id(survey.objects[place.position]), place.key) for place in rebound(survey, before)] + survey.tallies
+    if not changed:
+        return False
+    try:
+        reach = Survey(Scope(function, is_afresh=True), (function, *arguments))
+    except (Refusal, RecursionError):
+        return True
+    members = {(id(owner), name) for owner, named in reach.owners for name, _ in named}
+    containers = set(map(id, reach.containers))
+    return any((owner, key) in members or owner in containers for owner, key in changed)

@@ -14,8 +14,8 @@ _MAX_CACHED = 4096
 _NAMING = {*dis.hasname, *dis.hasfree}
 _PLUMBING = ("MAKE_CELL", "LOAD_CLOSURE", "EXTENDED_ARG")
 # What follows the load of `n` in `n += 1` and in `n[0] += 1`. Other bytecode is not recognised, which is safe.
-_COUNTING = re.compile(r"LOAD_CONST BINARY_OP (SWAP )?STORE_(?!FAST|SUBSCR)")
-_COUNTING_IN = re.compile(r"LOAD_CONST COPY COPY BINARY_SUBSCR LOAD_CONST BINARY_OP SWAP SWAP STORE_SUBSCR")
+_COUNTING = re.compile(r"LOAD_CONST \+= (SWAP )?STORE_(?!FAST|SUBSCR)")
+_COUNTING_IN = re.compile(r"LOAD_CONST COPY COPY BINARY_SUBSCR LOAD_CONST \+= SWAP SWAP STORE_SUBSCR")
 _LOOK_AHEAD = 9
 
 
@@ -28,7 +28,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 def _is_tallying(load: dis.Instruction, following: list[dis.Instruction]) -> bool:
     """Whether what is loaded is only counted up or appended to, so that it has no bearing on the rest."""
-    opnames = " ".join(each.opname for each in following)
+    opnames = " ".join(each.argrepr if each.opname == "BINARY_OP" else each.opname for each in following)
     if _COUNTING.match(opnames):
         store = next(each for each in following if each.opname.startswith("STORE"))
         return store.argval == load.argval and store.opname[5:] == load.opname[4:]
@@ -41,6 +41,7 @@ class Mentions:
 
     Attributes:
         lines: Where each name first comes.
+        has_patterns: It has a class pattern, whose attributes are not among the names.
         tallies: The names that are loaded only to count or to log.
     """
 
@@ -53,7 +54,9 @@ class Mentions:
             return tuple(dict.fromkeys(each.argval for each in named.values() if each.opname.endswith(endings)))
 
         self.globals = used_by("GLOBAL", "LOAD_NAME")
-        self.imports = used_by("IMPORT_NAME")
+        # An import's level, its count of leading dots, is loaded two instructions before it.
+        self.imports = ["." * every[n - 2].argval + x.argval for n, x in named.items() if x.opname == "IMPORT_NAME"]
+        self.has_patterns = any(each.opname == "MATCH_CLASS" for each in every)
         self.attributes = used_by("ATTR", "METHOD", "IMPORT_FROM")
         self.lines = {
             each.argval: Source(code.co_filename, each.positions.lineno)

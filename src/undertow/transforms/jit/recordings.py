@@ -4,30 +4,32 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import wraps
-from types import FunctionType
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from undertow.primitives.elementwise import identity
 from undertow.tracing import borrowing, levels, tape
 from undertow.tracing.array import Array, View, ZeroDimensional, wrap
+from undertow.tracing.callsites import user_line
 from undertow.tracing.lenses import Lens
 from undertow.tracing.recorder import THREAD, record1
 from undertow.tracing.segments import Segment
 from undertow.tracing.transcripts import Refusal, Transcript
 from undertow.tracing.values import Signature, Value, signature_of
 from undertow.transforms import trees
-from undertow.transforms.jit import changes
-from undertow.transforms.jit.scopes import AFRESH
+from undertow.transforms.jit import changes, hazards
 from undertow.transforms.jit.surveys import Survey
 from undertow.transforms.jit.templates import Template, template_of
-from undertow.transforms.reverse import check_function
 
-P = ParamSpec("P")
-
-_PLAIN = (int, float, complex, str, type(None), np.generic)
+_ARRAY_AFRESH = (
+    "hands an Array to a function marked with afresh, such as the step of an optimiser that it has built itself. A "
+    "replay calls that before it computes, so keep the Array out of it, or build the optimiser outside"
+)
+_STATE_AFRESH = (
+    "changes state that a function marked with afresh reads, such as an optimiser's lr. A replay calls that before "
+    "anything else, so make the change outside, or in that function"
+)
 
 
 class Call(NamedTuple):
@@ -39,6 +41,7 @@ class Call(NamedTuple):
 
     template: Template
     first: int
+    structure: Any
     signatures: list[Signature]
     checks: int
 
@@ -61,8 +64,9 @@ class Recording(Transcript):
 
     Attributes:
         writes: The position of each array that was written to, and the register of its new value.
-        made, template: The new arrays, and the result and the new member of each of `places` in terms of them.
+        made, template: The new arrays, and in terms of them the result and each rebound place with its member.
         signatures, passed: Of the registers that `writes` and `made` name, the results and the given ones.
+        conflict: Why an `afresh` function would see something else in a replay. It may pass once the state settles.
         pins: By position, the lenses of each view whose start matters, since its base is written to or shown.
     """
 
@@ -74,18 +78,20 @@ class Recording(Transcript):
         self.calls: list[Call] = []
         self.signatures: dict[int, Signature] = {}
         self.passed: list[int] = []
+        self.conflict: Refusal | None = None
 
     def take(self, function: Callable[[], Any]) -> Any:
         """Call the function, once. Afterwards the recording is complete and keeps nothing of it, or has a `refusal`."""
         THREAD.recorder.close()
-        members = changes.snapshot(self.survey)
+        self._members, self._generators = changes.snapshot(self.survey), hazards.global_generators()
         tapes = [(level.tape, len(level.tape)) for level in levels.active()]
 
         def call() -> Any:
             result = function()
+            self._note_draws()
             try:
                 if self.refusal is None:
-                    self._describe(result, changes.rebound(self.survey, members))
+                    self._describe(result, changes.rebound(self.survey, self._members))
             except Refusal as refusal:
                 self.refusal = refusal.with_traceback(None)
             return result
@@ -94,15 +100,17 @@ class Recording(Transcript):
         if any(type(x) is Segment or type(x[0]) is tape.Opaque for entries, old in tapes for x in entries[old:]):
             reason = "has a custom rule or a checkpoint for a transform outside it. Put jit around that transform"
             self.refusal = self.refusal or Refusal(reason)
-        del self.survey, self._values
+        del self.survey, self._values, self._members, self._generators
         return result
+
+    def _note_draws(self) -> None:
+        self.refusal = self.refusal or hazards.of_draws(self._generators, self.survey.scope.lines)
 
     def _describe(self, result: Any, rebound: dict[changes.Place, Any]) -> None:
         survey = self.survey
         # A plain value is in the key, and so will be in its place already.
-        rebound = {place: member for place, member in rebound.items() if not isinstance(member, _PLAIN)}
-        self.places = list(rebound)
-        self.template, made = template_of((result, *rebound.values()), survey)
+        rebound = {place: member for place, member in rebound.items() if not isinstance(member, changes.PLAIN)}
+        self.template, made = template_of((result, *[(*place, x) for place, x in rebound.items()]), survey)
         self._weigh(len(self.template.content))
         self.writes = [
             (position, self._output(array._value))
@@ -137,26 +145,31 @@ class Recording(Transcript):
         return register
 
     def add_call(self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Call a function marked with `afresh`. A replay does so before anything else, so it must not see the rest."""
         recorder = THREAD.recorder
         recorder.close()
         try:
             template, made = template_of((function, arguments, keywords), self.survey)
             if made or trees.has_array([*arguments, *keywords.values()]):
-                raise Refusal(
-                    "passes an Array to a function marked with afresh, which a replay calls before it computes"
-                )
+                raise Refusal(_ARRAY_AFRESH)
         except Refusal as refusal:
             self.refuse(refusal.reason)
             return function(*arguments, **keywords)
-        recorder.transcript = None
+        if not self.conflict and changes.are_seen(self.survey, self._members, function, [arguments, keywords]):
+            self.conflict = Refusal(_STATE_AFRESH, user_line())
+        self._note_draws()
+        aside = Transcript([])
         try:
-            leaves, structure = trees.flatten(function(*arguments, **keywords))
-            recorder.close()
+            leaves, structure = trees.flatten(aside.listen(lambda: function(*arguments, **keywords)))
         finally:
             recorder.transcript = self
+        self._generators = hazards.global_generators()
         values = [borrowing.copied(np.asarray(leaf)) for leaf in leaves]
-        self.calls.append(Call(template, len(self.given), [value.signature for value in values], len(self.checks)))
+        signatures = [value.signature for value in values]
+        self.calls.append(Call(template, len(self.given), structure, signatures, len(self.checks)))
         self.add_inputs(values)
+        if aside.has_stranger:
+            self.refuse(_ARRAY_AFRESH)
         return structure.unflatten(map(wrap, values))
 
 
@@ -174,30 +187,3 @@ def _new_view(view: Array, base: int) -> NewView:
     if any(type(number) is Value for _, numbers in view._lenses for number in numbers):
         raise Refusal("returns a view at a computed index. Return a .copy() of it")
     return NewView(base, view._lenses, view._value.signature)
-
-
-def afresh(function: Callable[P, Any]) -> Callable[P, Any]:
-    """Mark a function or method that `jit` calls on every replay: for random numbers, a schedule or a counter.
-
-    It takes no `Array`, and returns numbers and ndarrays, alone or in containers, of the same shapes each time. Its
-    caller gets NumPy values, or `Array`s while `jit` is recording. A replay makes these calls first, in order.
-
-    >>> rng = np.random.default_rng(0)
-    >>> noise = afresh(lambda: rng.normal(size=3))
-    >>> noisy = ut.jit(lambda x: x + noise())
-    >>> np.array_equal(noisy(np.zeros(3)), noisy(np.zeros(3)))
-    False
-    """
-    check_function("afresh", function)
-
-    @wraps(function)
-    def called(*arguments: P.args, **keywords: P.kwargs) -> Any:
-        recording = THREAD.recorder.transcript
-        if isinstance(recording, Recording):
-            return recording.add_call(called, arguments, keywords)
-        leaves, structure = trees.flatten(function(*arguments, **keywords))
-        return structure.unflatten([np.asarray(leaf)[()] for leaf in leaves])
-
-    # What is not a plain function counts as a closure, as this wrapper is.
-    setattr(called, AFRESH, getattr(function if type(function) is FunctionType else called, "__code__", None))
-    return called

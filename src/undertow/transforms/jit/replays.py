@@ -19,6 +19,8 @@ from undertow.tracing.sharing import shared_value, underived
 from undertow.tracing.trie import Op
 from undertow.tracing.values import Signature, Value, next_token
 from undertow.transforms import trees
+from undertow.transforms.jit.changes import Place
+from undertow.transforms.jit.fresh_calls import Results
 from undertow.transforms.jit.recordings import Call, NewCell, Recording
 from undertow.transforms.jit.surveys import Survey
 
@@ -26,8 +28,19 @@ _MAX_OPS = 1024
 _ops: dict[Block, Op] = {}
 
 
-class FailedCheck(Exception):
-    """The call has to run normally, to raise at the right line or go another way. Nothing has been written."""
+class Abandoned(Exception):
+    """A replay cannot go on, so the Python has to run: to raise at the right line, or go another way.
+
+    Nothing has been written.
+
+    Attributes:
+        is_outdated: An `afresh` function has changed its types, so the call is worth recording again.
+        results: What the `afresh` functions have returned so far.
+    """
+
+    def __init__(self, is_outdated: bool = False) -> None:
+        self.is_outdated = is_outdated
+        self.results: Results = []
 
 
 class Replay:
@@ -45,6 +58,14 @@ class Replay:
         return all(survey.arrays[position]._lenses == lenses for position, lenses in self.recording.pins.items())
 
     def __call__(self, survey: Survey) -> Any:
+        results: Results = []
+        try:
+            return self._replay(survey, results)
+        except Abandoned as abandoned:
+            abandoned.results = results
+            raise
+
+    def _replay(self, survey: Survey, results: Results) -> Any:
         recording, arrays = self.recording, survey.arrays
         given: list[Any] = [shared_value(array) if type(array) is View else array._value for array in arrays]
         given += recording.given[len(given) :]
@@ -52,11 +73,11 @@ class Replay:
         # What follows the last check is not done at all if a check fails.
         later = [call for call in recording.calls if is_checked_first and call.checks == len(recording.checks)]
         for call in recording.calls[: len(recording.calls) - len(later)]:
-            _call_again(call, survey, given)
+            _call_again(call, survey, given, results)
         if is_checked_first:
             self._checked(self._checks, given)
         for call in later:
-            _call_again(call, survey, given)
+            _call_again(call, survey, given, results)
 
         if survey.is_tracked:
             values = self._recorded_again(given)
@@ -67,9 +88,9 @@ class Replay:
             values = self._run(arrays, given)
 
         made = self._made(arrays, values)
-        result, *members = recording.template.filled(survey, made)
-        for place, member in zip(recording.places, members):
-            place.set(survey, member)
+        result, *rebound = recording.template.filled(survey, made)
+        for *place, member in rebound:
+            Place(*place).set(survey, member)
         return result
 
     def _blank(self, script: Script, given: list[Value]) -> dict[int, Value]:
@@ -89,10 +110,10 @@ class Replay:
         try:
             queue.run(script.bound(given, [values[register] for register in script.wanted]))
         except (IndexError, ValueError) as error:  # NumPy's answer to what a check would have caught
-            raise FailedCheck from error
+            raise Abandoned from error
         for register, is_bad in self.recording.checks:
             if is_bad(peek(values[register] if register >= 0 else given[~register])):
-                raise FailedCheck
+                raise Abandoned
         return values
 
     def _run(self, arrays: Sequence[Array], given: list[Value]) -> dict[int, Value]:
@@ -125,15 +146,13 @@ class Replay:
         return [x if isinstance(x, Array) else underived([*arrays, *made][x.base], x.lenses, x.signature) for x in made]
 
 
-def _call_again(call: Call, survey: Survey, given: list[Any]) -> None:
+def _call_again(call: Call, survey: Survey, given: list[Any], results: Results) -> None:
     function, arguments, keywords = call.template.filled(survey)
-    values = [borrowing.copied(np.asarray(leaf)) for leaf in trees.flatten(function(*arguments, **keywords))[0]]
-    found, expected = _types([value.signature for value in values]), _types(call.signatures)
-    if found != expected:
-        raise TypeError(
-            f"afresh: {function.__name__} returned {found}, but {expected} when jit recorded it. Keep its shapes and "
-            "dtypes fixed, or pass its result as an argument."
-        )
+    results.append((function, function(*arguments, **keywords)))
+    leaves, structure = trees.flatten(results[-1][1])
+    values = [borrowing.copied(np.asarray(leaf)) for leaf in leaves]
+    if structure != call.structure or _types([value.signature for value in values]) != _types(call.signatures):
+        raise Abandoned(is_outdated=True)
     given[call.first : call.first + len(values)] = values
 
 

@@ -8,30 +8,29 @@ import site
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, partial
 from types import CodeType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-import numpy as np
 import optree
 
 from undertow.bounded import remember
 from undertow.ir import Source
 from undertow.tracing.transcripts import Refusal
+from undertow.transforms.jit import hazards
 from undertow.transforms.jit.mentions import Mentions, mentions_of
 from undertow.transforms.trees import NAMESPACE
 
 AFRESH = "_undertow_afresh"  # on a function that replays call, the code that it wraps
 
 _MAX_CACHED = 4096
-_REFLECTION = frozenset({"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "replace"})
+_REFLECTION = frozenset(
+    {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple", "replace"}
+)
 _CONTAINERS = (list, tuple, set, deque, dict)
 _STATELESS_BASES = (object, *_CONTAINERS)
 _NUMERICAL = ("numpy", "scipy", "optree", "undertow")
-_UNREPEATABLE = ("random.", "_random.", "numpy.random.", "secrets.", "time.", "datetime.", "uuid.")
-_DRAWS = ("random", "rvs")
-_DRAWING = "draws random numbers or reads the clock. Pass the result in, or use nn.Generator or ut.afresh"
 
 
 @cache
@@ -54,18 +53,21 @@ class Treatment(NamedTuple):
     """How the instances of a class are surveyed.
 
     Attributes:
-        own_bases: The classes of theirs whose code is followed.
+        own_bases, overrides: As `Scope.bases` gives them.
         is_compared: They hold something besides attributes, so each is part of the key itself.
         is_open: Code that is not followed may read any attribute, so all count, but for the `hidden` ones.
         hidden: What the methods marked with `afresh` use. These count only if other code mentions them.
+        is_shared: Installed code uses their attributes too, so none of those is a mere counter.
     """
 
     own_bases: list[type]
+    overrides: frozenset[str]
     slots: list[str]
     is_container: bool
     is_compared: bool
     is_open: bool
     hidden: frozenset[str]
+    is_shared: bool
 
 
 class Scope:
@@ -75,12 +77,15 @@ class Scope:
         lines: For each attribute that the code mentions, a line that does.
         tallies: The attributes that all the code only counts up or appends to.
         is_reflective: The code may get at any attribute, as with `getattr`.
+        is_constructing: It may make an instance of a class that it does not name, as with `type(x)(y)`.
+        is_afresh: The function is one that replays call. Its survey is no key, and only tells what it can read.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], is_afresh: bool = False) -> None:
         self.lines: dict[str, Source | None] = {"__wrapped__": None}
         self.tallies: set[str] = set()
-        self.is_reflective = False
+        self.is_reflective = self.is_constructing = self._is_copying = False
+        self.is_afresh = is_afresh
         self.growths = 0
         self._own_package = _package(getattr(innermost(function), "__module__", None))
         self._entered: dict[Mentions, None] = {}
@@ -90,15 +95,31 @@ class Scope:
     def enter(self, code: CodeType) -> Mentions:
         mentions = mentions_of(code)
         if mentions not in self._entered:
+            self._refuse(hazards.of_code(mentions))
             new = set(mentions.attributes)
             self.tallies = (self.tallies | new.difference(self.lines)) - (new - mentions.tallies)
             self.lines = {name: mentions.lines.get(name) for name in mentions.attributes} | self.lines
-            self.is_reflective |= not _REFLECTION.isdisjoint(mentions.lines)
-            self.tallies = set() if self.is_reflective else self.tallies
-            self._libraries, self._treatments = {}, {}
-            self.growths += 1
+            self.is_reflective |= mentions.has_patterns or not _REFLECTION.isdisjoint(mentions.lines)
+            self.is_constructing |= "type" in mentions.globals or "__class__" in new
+            self._grow()
             remember(self._entered, mentions, None, _MAX_CACHED)
         return mentions
+
+    def widen(self, is_reflective: bool = False, is_constructing: bool = False) -> None:
+        if is_reflective > self.is_reflective or is_constructing > self.is_constructing:
+            self.is_reflective |= is_reflective
+            self.is_constructing |= is_constructing
+            self._grow()
+
+    def _grow(self) -> None:
+        if self.is_reflective:
+            self.tallies = set()
+        self._libraries, self._treatments = {}, {}
+        self.growths += 1
+
+    def _refuse(self, refusal: Refusal | None) -> None:
+        if refusal is not None and not self.is_afresh:
+            raise refusal
 
     def is_library(self, module: str | None) -> bool:
         """Whether a module is installed code, which is not followed. The function's own package never is."""
@@ -106,49 +127,51 @@ class Scope:
             package, file = _package(module), getattr(sys.modules.get(module or ""), "__file__", None) or ""
             is_installed = file.startswith(_library_folders()) and package not in ("__main__", self._own_package)
             is_library = is_installed or package in (*_NUMERICAL, *sys.builtin_module_names)
-            if is_library and f"{module}.".startswith(_UNREPEATABLE):
-                raise Refusal(_DRAWING)
-            for name in _DRAWS if module in (*_NUMERICAL, "undertow.numpy", "scipy.stats") else ():
-                if name in self.lines:
-                    raise Refusal(_DRAWING, self.lines[name])
+            if is_library:
+                self._refuse(hazards.of_library(module, self.lines))
+            if module in ("copy", "pickle", "_pickle") and not self._is_copying:
+                self._is_copying = self.is_reflective = True
+                self._grow()
             self._libraries[module] = is_library
         return self._libraries[module]
 
-    def own_bases(self, kind: type) -> list[type]:
-        return [base for base in kind.__mro__ if not self.is_library(base.__module__)]
+    def bases(self, kind: type) -> tuple[list[type], frozenset[str]]:
+        """The classes whose code is followed, and the names that the installed ones define, and so may call."""
+        own = [base for base in kind.__mro__ if not self.is_library(base.__module__)]
+        installed = [base for base in kind.__mro__ if own and base not in (*own, object)]
+        return own, frozenset(name for base in installed for name in vars(base))
 
     def treatment(self, kind: type) -> Treatment:
         return self._treatments.get(kind) or remember(self._treatments, kind, self._treatment(kind), _MAX_CACHED)
 
     def _treatment(self, kind: type) -> Treatment:
-        own, members = self.own_bases(kind), [member for base in kind.__mro__ for member in vars(base).values()]
-        if issubclass(kind, Iterator):
-            raise Refusal(f"captures an iterator, a {kind.__name__}. Take the next item outside, and pass it in")
-        if issubclass(kind, np.ndarray) or (not own and hasattr(kind, "__array__")):
-            name = f"{_package(kind.__module__)}.{kind.__name__}"
-            raise Refusal(f"captures a {name}. Pass it as an argument, or make it an Array with ut.asarray")
-
+        own, overrides = self.bases(kind)
+        members = [member for base in kind.__mro__ for member in vars(base).values()]
         foreign = {_package(base.__module__) for base in kind.__mro__ if base not in (*own, *_STATELESS_BASES)}
         foreign -= {"abc", "typing"}
         has_attributes = bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
         is_container, is_hashable = issubclass(kind, _CONTAINERS), kind.__hash__ is not None
-        if not (has_attributes or is_container or is_hashable):
-            raise Refusal(f"captures a {kind.__name__}, whose contents cannot be followed. Use a list or an Array")
+        self._refuse(hazards.of_instances(kind, bool(own), has_attributes or is_container or is_hashable))
         # The standard library's are enums, paths, loggers, locks and the like, whose attributes say little.
         is_compared = (
             is_hashable and not is_container and (not has_attributes or bool(foreign & sys.stdlib_module_names))
         )
         is_tree = optree.register_pytree_node.get(kind, namespace=NAMESPACE) is not None
-        marked = [vars(member).get(AFRESH) for member in members if type(member) is FunctionType]
+        slots = [x.__name__ for x in members if type(x) is MemberDescriptorType and hasattr(kind, "__slots__")]
+        hidden = self._hidden([member for member in members if type(member) is FunctionType])
+        is_open = is_tree or (bool(own) and self.is_reflective) or (bool(foreign) and not is_compared)
+        is_shared = is_tree or bool(foreign - sys.stdlib_module_names)
         return Treatment(
-            own,
-            [
-                member.__name__
-                for member in members
-                if type(member) is MemberDescriptorType and hasattr(kind, "__slots__")
-            ],
-            is_container,
-            is_compared,
-            is_tree or (bool(own) and self.is_reflective) or (bool(foreign) and not is_compared),
-            frozenset(name for code in filter(None, marked) for name in mentions_of(code).attributes),
+            own, overrides, slots, is_container, is_compared, is_open and not self.is_afresh, hidden, is_shared
         )
+
+    def _hidden(self, methods: list[FunctionType]) -> frozenset[str]:
+        marked = [vars(method)[AFRESH] for method in methods if AFRESH in vars(method)]
+        if not marked or self._is_copying:
+            return frozenset()
+        called = [x.__code__ for x in methods if x.__name__ in self.lines and AFRESH not in vars(x)]
+        return _attributes(marked) - _attributes(called)
+
+
+def _attributes(codes: list[CodeType]) -> frozenset[str]:
+    return frozenset(name for code in codes for name in mentions_of(code).attributes)

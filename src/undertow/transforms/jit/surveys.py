@@ -9,10 +9,23 @@ so a recording refers to those by position and keeps none of them alive. Counter
 from __future__ import annotations
 
 import sys
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property, partial
-from types import BuiltinFunctionType, CellType, FunctionType, MappingProxyType, MethodType, ModuleType
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from contextvars import ContextVar
+from functools import cached_property, partial, partialmethod, singledispatchmethod
+from importlib.util import resolve_name
+from itertools import accumulate
+from operator import attrgetter, methodcaller
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +44,9 @@ Members: TypeAlias = list[tuple[Any, Any]]
 # No two of these are equal unless they are the same, as 1, 1.0 and True are.
 _PLAIN = frozenset({int, str, type(None)})
 _ATOMS = (int, float, str, type(None), np.generic, np.dtype, type)
+_METHODS = (FunctionType, staticmethod, classmethod, partialmethod, singledispatchmethod)
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_SELDOM_CALLED = frozenset({*_CONSTRUCTORS, "__init_subclass__", "__repr__", "__del__"})
 _END, _AGAIN, UNSET = object(), object(), object()
 
 
@@ -42,11 +58,12 @@ class Survey:
         positions: That of each of the above in its list, by id; `~n` for `arrays[n]`.
         containers: The lists and dicts, all of whose items were looked at.
         owners: Each other object with the members that were: attributes, or the variables of a cell or of globals.
+        tallies: The counters and logs that were left out, each as its owner's id and its name.
         is_tracked: A transform is differentiating one of the arrays.
     """
 
     def __init__(self, scope: Scope, roots: Sequence[Any]) -> None:
-        self._scope = scope
+        self.scope = scope
         growths = -1
         while growths != scope.growths:  # new code may mention attributes of objects that were passed already
             growths = scope.growths
@@ -56,6 +73,7 @@ class Survey:
             self.positions: dict[int, int] = {}
             self.containers: list[Any] = []
             self.owners: list[tuple[Any, Members]] = []
+            self.tallies: list[tuple[int, str]] = []
             self.is_tracked = False
             self._each(roots)
 
@@ -71,9 +89,15 @@ class Survey:
         if len(tokens) > MAX_TOKENS:
             raise Refusal(f"can reach more than {MAX_TOKENS:,} Python values. Keep data in Arrays")
 
-    def _named(self, owner: Any, members: Members, names: Mentions | Scope | None) -> None:
-        if names is not None and names.tallies:
-            members = [(name, x) for name, x in members if name not in names.tallies or not _is_tally(x)]
+    def _is_left_out(self, owner: Any, name: str, member: Any) -> bool:
+        if not _is_tally(member):
+            return False
+        self.tallies.append((id(member), "cell_contents") if type(member) is CellType else (id(owner), name))
+        return True
+
+    def _named(self, owner: Any, members: Members, names: Mentions | Scope | None, is_shared: bool = False) -> None:
+        if names is not None and names.tallies and not is_shared:
+            members = [(n, x) for n, x in members if n not in names.tallies or not self._is_left_out(owner, n, x)]
         if owner is not None:
             self.owners.append((owner, members))
         tokens = self.tokens
@@ -139,6 +163,8 @@ class Survey:
         self._each(container)
         if isinstance(container, dict | MappingProxyType):
             self._each(container.values())
+        if isinstance(container, defaultdict):
+            self._each([container.default_factory])
 
     def _container(self, container: Any) -> None:
         if self._is_new(container):
@@ -149,7 +175,15 @@ class Survey:
         self.tokens.append(type(thing))
         self._each([getattr(thing, name) for name in names])
 
+    def _reference(self, reference: weakref.ref[Any] | ContextVar[Any]) -> None:
+        self.tokens.append(type(reference))
+        self._each([reference.get(UNSET) if isinstance(reference, ContextVar) else reference()])
+
     # Code
+
+    def _getter(self, getter: Any) -> None:
+        self.scope.widen(is_reflective=True)
+        self._constant(getter)
 
     def _cell(self, cell: CellType) -> None:
         if self._is_new(cell):
@@ -158,56 +192,75 @@ class Survey:
     def _function(self, function: FunctionType) -> None:
         if not self._is_new(function):
             return
-        scope, code, namespace, own = self._scope, function.__code__, function.__globals__, vars(function)
+        scope, code, namespace, own = self.scope, function.__code__, function.__globals__, vars(function)
         if not scope.is_library(namespace.get("__name__")):
             mentions = scope.enter(code)
             self.tokens.append(mentions)
             if function.__closure__:
-                self._named(None, list(zip(code.co_freevars, function.__closure__)), mentions)
+                cells = zip(code.co_freevars, function.__closure__)
+                # `super()` needs the class, but constructs nothing.
+                self._named(None, [(name, cell) for name, cell in cells if name != "__class__"], mentions)
             if variables := [(name, namespace[name]) for name in mentions.globals if name in namespace]:
                 self._is_new(namespace)
                 self._named(namespace, variables, mentions)
             if mentions.imports:
-                self._named(None, [(name, sys.modules.get(name)) for name in mentions.imports], mentions)
+                self._named(None, _imported(mentions.imports, namespace.get("__package__")), mentions)
             if function.__defaults__ or function.__kwdefaults__ or own:
                 self._each((function.__defaults__, function.__kwdefaults__))
                 self._mentioned(function)
-        elif AFRESH in own:
+        elif AFRESH in own and not scope.is_afresh:
             self.tokens.append(mentions_of(own[AFRESH]))
         else:
-            self.tokens.append(function)
-            self._each([own["__wrapped__"]] if "__wrapped__" in own else function.__closure__ or ())
+            self.tokens.append(weakref.ref(function))
+            if AFRESH in own:
+                scope.enter(own[AFRESH])
+            if "__wrapped__" not in own:
+                self._each(function.__closure__ or ())
+            if own:
+                self._mentioned(function, ("registry",))  # that of `singledispatch`
 
     def _builtin(self, function: BuiltinFunctionType) -> None:
-        self._scope.is_library(getattr(function, "__module__", None))
-        self.tokens.append(function)
-        self._each([getattr(function, "__self__", None)])
+        self.scope.is_library(getattr(function, "__module__", None))
+        owner = getattr(function, "__self__", None)
+        self.tokens.append(function if owner is None or type(owner) is ModuleType else function.__qualname__)
+        self._each([owner])
 
-    def _mentioned(self, owner: Any) -> None:
+    def _mentioned(self, owner: Any, also: Container[str] = ()) -> None:
         """The members of a module, class or function that code could get at."""
-        lines, is_open = self._scope.lines, self._scope.is_reflective
+        lines, is_open = self.scope.lines, self.scope.is_reflective
         members = [
             (name, member)
             for name, member in vars(owner).items()
+            if name in lines
             # Python calls special methods without their names.
-            if name in lines or (type(member) is FunctionType if name[:2] == "__" else is_open and name[:4] != "_abc")
+            or (
+                isinstance(member, _METHODS) and name not in _SELDOM_CALLED
+                if name[:2] == "__"
+                else (is_open or name in also) and name[:4] != "_abc"
+            )
         ]
-        self._named(owner, members, self._scope)
+        self._named(owner, members, self.scope)
+
+    def _class_method(self, method: classmethod[Any, Any, Any]) -> None:
+        self.scope.widen(is_constructing=True)
+        self._parts(method, ("__func__",))
 
     def _module(self, module: ModuleType) -> None:
         self.tokens.append(module)
-        if not self._scope.is_library(module.__name__) and self._is_new(module):
+        if not self.scope.is_library(module.__name__) and self._is_new(module):
             self._mentioned(module)
 
-    def _class(self, kind: type, own_bases: list[type]) -> None:
+    def _class(self, kind: type, own_bases: list[type], overrides: Container[str], is_called: bool) -> None:
         self.tokens.append(kind)
         for base in own_bases:
             if self._is_new(base):
-                self._mentioned(base)
+                self._mentioned(base, overrides)
+            if is_called:
+                self._each(map(vars(base).get, _CONSTRUCTORS))
 
     def _other(self, thing: Any) -> None:
         if isinstance(thing, type):
-            self._class(thing, self._scope.own_bases(thing))
+            self._class(thing, *self.scope.bases(thing), is_called=True)
         elif isinstance(thing, np.generic):
             self._number(thing)
         elif isinstance(thing, np.dtype):
@@ -220,15 +273,28 @@ class Survey:
             self._instance(thing)
 
     def _instance(self, thing: Any) -> None:
-        own_bases, slots, is_container, is_compared, is_open, hidden = self._scope.treatment(type(thing))
-        self._class(type(thing), own_bases)
+        scope = self.scope
+        own_bases, overrides, slots, is_container, is_compared, is_open, hidden, is_shared = scope.treatment(
+            type(thing)
+        )
+        self._class(type(thing), own_bases, overrides, scope.is_constructing or scope.is_reflective)
         if is_container:
             self._items(thing)
         elif is_compared:
             self.tokens.append(thing)
-        lines = self._scope.lines
+        lines = scope.lines
         members = [*getattr(thing, "__dict__", {}).items(), *[(name, attribute_of(thing, name)) for name in slots]]
-        self._named(thing, [(n, x) for n, x in members if n in lines or (is_open and n not in hidden)], self._scope)
+        self._named(
+            thing, [(n, x) for n, x in members if n in lines or (is_open and n not in hidden)], scope, is_shared
+        )
+
+
+def _imported(names: list[str], package: str | None) -> Members:
+    """The modules that imports name, and the packages that hold them."""
+    full_names = [resolve_name(name, package) for name in names if package or name[0] != "."]
+    return [
+        (each, sys.modules.get(each)) for name in full_names for each in accumulate(name.split("."), "{}.{}".format)
+    ]
 
 
 def _is_tally(thing: Any) -> bool:
@@ -259,7 +325,13 @@ _VISITS: dict[type, Callable[[Survey, Any], None]] = {
     **dict.fromkeys((float, complex), Survey._number),
     **dict.fromkeys((bool, bytes, range, frozenset, object, np.ufunc), Survey._constant),
     **dict.fromkeys((list, set, deque, dict, MappingProxyType), Survey._container),
-    **dict.fromkeys((staticmethod, classmethod), _by_parts("__func__")),
+    **dict.fromkeys((weakref.ref, weakref.KeyedRef, weakref.WeakMethod, ContextVar), Survey._reference),
+    **dict.fromkeys((attrgetter, methodcaller), Survey._getter),
+    **dict.fromkeys((partial, partialmethod), _by_parts("func", "args", "keywords")),
+    staticmethod: _by_parts("__func__"),
+    classmethod: Survey._class_method,
+    singledispatchmethod: _by_parts("dispatcher"),
+    MethodWrapperType: _by_parts("__name__", "__self__"),
     tuple: Survey._tuple,
     slice: _by_parts("start", "stop", "step"),
     CellType: Survey._cell,
@@ -267,7 +339,6 @@ _VISITS: dict[type, Callable[[Survey, Any], None]] = {
     BuiltinFunctionType: Survey._builtin,
     ModuleType: Survey._module,
     MethodType: _by_parts("__func__", "__self__"),
-    partial: _by_parts("func", "args", "keywords"),
     property: _by_parts("fget", "fset"),
     cached_property: _by_parts("func"),
 }

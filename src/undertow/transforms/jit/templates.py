@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import io
 import pickle
+from abc import ABC
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Generic
 
 from undertow.tracing.array import Array
 from undertow.tracing.transcripts import Refusal
 from undertow.transforms.jit.scopes import AFRESH
-from undertow.transforms.jit.surveys import Survey
+from undertow.transforms.jit.surveys import UNSET, Members, Survey, attribute_of
 
 _OBJECT, _ARRAY, _MADE, _FIXED = range(4)
 
@@ -22,7 +23,7 @@ _OBJECT, _ARRAY, _MADE, _FIXED = range(4)
 class _Writer(pickle.Pickler):
     def __init__(self, file: io.BytesIO, survey: Survey) -> None:
         super().__init__(file, protocol=4)
-        self.positions = survey.positions
+        self.positions, self.scope = survey.positions, survey.scope
         self.made: dict[int, tuple[int, Array]] = {}
         self.fixed: list[Any] = []
 
@@ -33,10 +34,32 @@ class _Writer(pickle.Pickler):
             return _MADE, self.made.setdefault(id(thing), (len(self.made), thing))[0]
         if isinstance(thing, FunctionType) and vars(thing).get(AFRESH, thing.__code__).co_freevars:
             raise pickle.PicklingError(f"{thing.__qualname__} is a closure")
-        if isinstance(thing, type | FunctionType | ModuleType):
+        if isinstance(thing, type | FunctionType | ModuleType) or type(thing) is object:
             self.fixed.append(thing)
             return _FIXED, len(self.fixed) - 1
         return None
+
+    def reducer_override(self, thing: Any) -> Any:
+        """An object that is attributes alone is made again as it is. Its class's hooks are meant for files."""
+        kind = type(thing)
+        if not self.is_plain(kind):
+            return NotImplemented
+        names = [*getattr(thing, "__dict__", ()), *self.scope.treatment(kind).slots]
+        members = [(name, attribute_of(thing, name)) for name in names]
+        return _blank, (kind,), [pair for pair in members if pair[1] is not UNSET], None, None, _fill
+
+    def is_plain(self, kind: type) -> bool:
+        own = self.scope.bases(kind)[0]
+        return bool(own) and all(base in (*own, object, ABC, Generic) for base in kind.__mro__)
+
+
+def _blank(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+def _fill(thing: Any, members: Members) -> None:
+    for name, member in members:
+        object.__setattr__(thing, name, member)
 
 
 class _Reader(pickle.Unpickler):
@@ -63,6 +86,10 @@ def template_of(thing: Any, survey: Survey) -> tuple[Template, list[Array]]:
     writer = _Writer(file, survey)
     try:
         writer.dump(thing)
-    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
-        raise Refusal(f"hands on what cannot be made again ({error}). Return arrays, numbers and containers") from None
-    return Template(file.getvalue(), writer.fixed), [array for _, array in writer.made.values()]
+        template, made = Template(file.getvalue(), writer.fixed), [array for _, array in writer.made.values()]
+        template.filled(survey, made)
+    except Exception as error:  # a class's own hooks may raise anything
+        raise Refusal(
+            f"hands on what cannot be made again ({error!r}). Return arrays, numbers and containers"
+        ) from None
+    return template, made
