@@ -96,3 +96,7 @@ def test_under_other_transforms(tmp_path):
 def test_a_value_in_place_of_the_folder():
     with pytest.raises(TypeError, match=r"ut\.dump\(folder, value\)"):
         ut.dump(ut.asarray(X))
+
+
+def test_none_is_a_value_with_no_arrays(tmp_path):
+    assert ut.dump(tmp_path, None) is None

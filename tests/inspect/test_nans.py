@@ -113,3 +113,13 @@ def test_it_changes_no_finite_result_and_ends_with_its_block_and_thread():
         thread.start()
         thread.join()
     assert [*results, ut.grad(np.sqrt)(0.0)] == [np.inf, np.inf]
+
+
+def test_a_custom_rule_that_gives_nan():
+    def backward(_, g):
+        return (np.full(2, np.nan),)
+
+    ruled = ut.custom_vjp(lambda x: x)
+    ruled.defvjp(lambda x: (x, None), backward)
+    with ut.find_nans(), pytest.raises(FloatingPointError, match=r"custom rule at .*\n +def backward"):
+        ut.grad(lambda x: np.sum(ruled(x)))(np.ones(2))

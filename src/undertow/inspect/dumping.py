@@ -69,7 +69,7 @@ class _Dumper(Interceptor):
         return path.name
 
 
-def dump(folder: str | os.PathLike[str], value: Any = None, name: str = "value") -> Any:
+def dump(folder: str | os.PathLike[str], value: Any = ..., name: str = "value") -> Any:
     """Write values, and their gradients when those are taken, as .npy files in `folder`, listed in its index.csv.
 
     `with dump(folder):` writes the result of every operation that this thread records inside. `x = dump(folder, x)`
@@ -84,7 +84,7 @@ def dump(folder: str | os.PathLike[str], value: Any = None, name: str = "value")
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"dump: expected a folder first, got {type(folder).__name__}. Write ut.dump(folder, value).")
     dumper = _Dumper(Path(folder))
-    if value is None:
+    if value is ...:
         return intercepting(dumper)
     leaves, structure = trees.flatten(value)
     for position, (leaf, path) in enumerate(zip(leaves, structure.paths())):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,14 +36,14 @@ def _summary(data: np.ndarray) -> str:
 
 
 class _Watch:
-    """One operation, which answers for what is not finite in its results and in its operands' cotangents."""
+    """An operation or a custom rule, which answers for what is not finite in its results and its cotangents."""
 
-    def __init__(self, operation: Operation, infinities: bool) -> None:
-        self._name = operation.name
-        self._source: Source = user_line()
+    def __init__(self, name: str, source: Source, things: Sequence[Any], infinities: bool) -> None:
+        self._name = name
+        self._source = source
         self._infinities = infinities
-        operands = list(map(_data, operation.operands))
-        self._operands = ", ".join(map(_summary, operands)) or "none"
+        operands = list(map(_data, things))
+        self._operands = f"Its operands: {', '.join(map(_summary, operands))}. " * bool(operands)
         self._had_nan = any(np.isnan(data).any() for data in operands)
         self._had_infinity = any(np.isinf(data).any() for data in operands)
 
@@ -67,7 +67,7 @@ class _Watch:
         )
         raise FloatingPointError(
             f"The {'gradient' if is_gradient else 'result'} of {self._name} at {self._source} has {what}{where}.\n"
-            f"    {linecache.getline(*self._source).strip()}\nIts operands: {self._operands}. {remedy}"
+            f"    {linecache.getline(*self._source).strip()}\n{self._operands}{remedy}"
         )
 
     def tapped(self, thing: Any, is_operand: bool) -> Any:
@@ -90,8 +90,13 @@ class _Finder(Interceptor):
     def __init__(self, infinities: bool) -> None:
         self._infinities = infinities
 
+    def see_custom_cotangent(self, cotangent: Value, backward: Callable[..., Any]) -> None:
+        code = getattr(backward, "__code__", None)
+        source = Source(code.co_filename, code.co_firstlineno) if code else user_line()
+        _Watch("a custom rule", source, (), self._infinities).check(cotangent, is_gradient=True)
+
     def record(self, operation: Operation) -> Sequence[Value]:
-        watch = _Watch(operation, self._infinities)
+        watch = _Watch(operation.name, user_line(), operation.operands, self._infinities)
         results = operation.recorded([watch.tapped(operand, is_operand=True) for operand in operation.operands])
         for result in results:
             watch.check(result, is_gradient=False)

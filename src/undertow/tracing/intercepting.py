@@ -7,7 +7,7 @@ that one of them wants. So they are asked only on a miss, and the hot path knows
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -70,6 +70,9 @@ class Interceptor(ABC):
     def wants(self, operation: Operation) -> bool:
         """The answer may depend only on the key, the op and its operands' signatures."""
         return True
+
+    def see_custom_cotangent(self, cotangent: Value, backward: Callable[..., Any]) -> None:  # noqa: B027
+        """A rule of the user's has given a cotangent, which need not come from any operation."""
 
     @abstractmethod
     def record(self, operation: Operation) -> Sequence[Value]:

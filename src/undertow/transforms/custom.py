@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import update_wrapper, wraps
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,7 @@ class custom_vjp:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise TypeError(f"{name}: forward must return a pair (result, residuals), got {type(pair).__name__}.")
         residuals, structure, wanted = frozen(pair[1]), peeled.structure, peeled.signatures()
+        interceptors = THREAD.recorder.interceptors
 
         def rule(cotangent: Any) -> list[Value | None]:
             parts = call(backward, (*fixed, frozen(residuals), cotangent))
@@ -147,10 +149,13 @@ class custom_vjp:
                     f"not in nondiff_argnums, got {came}."
                 )
             leaves = leaf_cotangents(name, structure, tuple(parts))
-            return [
+            cotangents = [
                 None if leaves[position] is None else trees.conformed(name, "cotangent", leaves[position], signature)
                 for position, signature in wanted.items()
             ]
+            for interceptor, part in product(interceptors, filter(None, cotangents)):
+                interceptor.see_custom_cotangent(part, backward)
+            return cotangents
 
         return peeled.attached(name, pair[0], rule, (fixed, residuals))
 
