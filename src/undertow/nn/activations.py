@@ -47,7 +47,7 @@ def gelu(x: Any, approximate: Literal["none", "tanh"] = "none") -> Array:
         return x * sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * (x * x))))
     if approximate != "none":
         raise ValueError(f"gelu: expected approximate='none' or 'tanh', got {approximate!r}.")
-    return 0.5 * x * (1 + special.erf(x * math.sqrt(0.5)))
+    return x * special.ndtr(x)
 
 
 def softmax(x: Any, axis: int = -1) -> Array:
