@@ -5,7 +5,7 @@ import pytest
 
 import undertow as ut
 from graphs import scheduled
-from undertow.backends.cpu import blocks
+from undertow.backends.cpu import blocks, products
 from undertow.backends.cpu.target import host
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -40,6 +40,6 @@ def test_more_rows_than_one_block_holds(dtype):
 def test_large_products_go_to_blas(dtype):
     for side, is_large in (100, False), (800, True):
         needs = blocks.emit(scheduled(np.matmul, *np.ones((2, side, side), dtype)), host()).needs
-        assert needs.isdisjoint(blocks.BLAS_NAMES.values()) != is_large
+        assert needs.isdisjoint(products.BLAS_NAMES.values()) != is_large
     with ut.config(threads=1):
         check([(401, 390, 397), (400, 391, 398)], dtype)

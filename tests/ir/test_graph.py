@@ -9,7 +9,6 @@ from undertow.primitives.elementwise import exp, tanh
 from undertow.primitives.reductions import reduce_sum
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-EFFECT = Primitive("effect_for_tests", Kind.LIBRARY, lambda x: x, lambda x: x, effect=True)
 
 
 def variable(*shape, dtype=FLOAT64):
@@ -31,13 +30,6 @@ def test_a_graph_has_the_nodes_that_its_outputs_need_in_order():
     graph = Graph.of([x], [], [second + first, unused])
     assert names(graph) == ["exp", "negative", "tanh", "add"]
     assert names(graph.with_outputs(graph.outputs[:1])) == ["exp", "tanh", "add"]
-
-
-def test_an_effect_is_never_dropped():
-    x = variable(3)
-    effect = EFFECT(exp(x))
-    graph = Graph.of([x], [], [tanh(x)], keep=[effect.node])
-    assert names(clone(graph).with_outputs([])) == ["exp", "effect_for_tests"]
 
 
 def test_a_long_chain_needs_no_recursion():

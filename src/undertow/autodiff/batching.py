@@ -29,15 +29,15 @@ def batch(graph: Graph, batched: Flags, count: Dim) -> tuple[Graph, list[bool]]:
     """`graph` for `count` examples of the inputs that are `batched`, and which of its outputs are then batched."""
     inputs = [Var(Type((count, *x.shape), x.dtype) if flag else x.type) for x, flag in zip(graph.inputs, batched)]
     scalars = [Var(x.type) for x in graph.scalars]
-    outputs, effects = _applied(graph, inputs + scalars, count)
-    return Graph.of(inputs, scalars, outputs, effects), _flags(graph.outputs, outputs)
+    outputs = _applied(graph, inputs + scalars, count)
+    return Graph.of(inputs, scalars, outputs), _flags(graph.outputs, outputs)
 
 
 def _flags(examples: Sequence[Var], variables: Sequence[Var]) -> list[bool]:
     return [var.ndim > example.ndim for example, var in zip(examples, variables)]
 
 
-def _applied(graph: Graph, arguments: Sequence[Var], count: Dim) -> tuple[list[Var], list[Node]]:
+def _applied(graph: Graph, arguments: Sequence[Var], count: Dim) -> list[Var]:
     def replace(node: Node, operands: list[Var]) -> Sequence[Var]:
         batched = _flags(node.operands, operands)
         if not any(batched):
@@ -129,7 +129,7 @@ def _library(node: Node, operands: list[Var], batched: Flags, count: Dim) -> Seq
     # Lengths may only travel in the parameter named `shape`.
     lengths = {"shape": node.params["shape"]} if "shape" in node.params else {}
     others = tuple(item for item in node.params.items() if item[0] != "shape")
-    loop = _looped_effect if primitive.effect else _looped if primitive.gradient else _looped_constant
+    loop = _looped if primitive.gradient else _looped_constant
     return loop.apply(*operands, inner=primitive, batched=tuple(batched), params=others, **lengths)
 
 
@@ -196,10 +196,9 @@ def _looped_rule(
     part = part.add_to(full(target.shape, 0, target.dtype)) if isinstance(part, Sparse) else part
     part = reductions.summed_to(part, target.shape)
     count = operands[batched.index(True)].shape[0]
-    parts, _ = _applied(Graph.of(examples, (), [part]), list(examples.values()), count)
+    parts = _applied(Graph.of(examples, (), [part]), list(examples.values()), count)
     return _spread(parts, _flags([part], parts), count)[0]
 
 
 _looped = Primitive("looped", Kind.LIBRARY, _loop, _looped_types, _looped_rule)
 _looped_constant = Primitive("looped_constant", Kind.LIBRARY, _loop, _looped_types)
-_looped_effect = Primitive("looped_effect", Kind.LIBRARY, _loop, _looped_types, _looped_rule, effect=True)

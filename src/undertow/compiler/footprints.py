@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, Self, TypeAlias
 
-from undertow.compiler.loops import Access, Buffer, HostCall, Nest, Step
+from undertow.compiler.loops import Access, Buffer, Nest, Step
 from undertow.compiler.virtual import is_constant
 
 
@@ -52,7 +52,6 @@ class Footprint:
         self.written = _Spans().cover((access.buffer, _span(access, step)) for access in step.writes)
         is_first = isinstance(step, Nest) and all(store.first for store in step.stores)
         self.rewritten = _Spans(() if is_first else self.written)
-        self.has_effect = isinstance(step, HostCall) and step.node.primitive.effect
 
     def add(self, other: Footprint) -> None:
         self.read.cover(other.read.items())
@@ -66,5 +65,4 @@ class Footprint:
             or self.read.meets(other.written)
             or self.rewritten.meets(other.written)
             or self.written.meets(other.rewritten)
-            or (self.has_effect and other.has_effect)
         )

@@ -73,7 +73,7 @@ class _Lowering:
 
     def lower(self, node: Node) -> None:
         self.values.source = node.source
-        if all(map(_is_empty, node.results)) and not node.primitive.effect:
+        if all(map(_is_empty, node.results)):
             made = [filling(buffer_for(var.type), var) for var in node.results]
         elif node.primitive in (as_reals, as_complex):
             made = [self.values.live[node.operands[0]]]

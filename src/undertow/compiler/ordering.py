@@ -7,7 +7,7 @@ from undertow.ir import Graph, Kind, Node
 
 def readers_first(graph: Graph) -> Graph:
     """The same nodes, in their order except that each write waits for the readers that do not depend on it."""
-    if graph.effects() or not any(node.primitive.kind is Kind.SCATTER for node in graph.nodes):
+    if not any(node.primitive.kind is Kind.SCATTER for node in graph.nodes):
         return graph
     users = graph.users()
     waiting = list(graph.nodes)

@@ -92,14 +92,11 @@ def _is_laid_out_input(var: Var) -> bool:
 
 
 def _stages(sides: dict[Node, str]) -> dict[Node, int]:
-    """The earliest stage for each node. The host has the even ones, and runs effects in their order."""
+    """The earliest stage for each node. The host has the even ones."""
     stages: dict[Node, int] = {}
-    last_effect = 0
     for node, side in sides.items():
         after = max((stages[x.node] for x in node.operands if x.node in stages), default=0)
-        after = max(after, last_effect) if node.primitive.effect else after
         stages[node] = after + (DEVICES[after % 2] != side)
-        last_effect = stages[node] if node.primitive.effect else last_effect
     return stages
 
 
@@ -151,7 +148,7 @@ def place(
             made += dict.fromkeys(var for var, side in returned if var not in homes and side == device)
         if nodes or made:
             operands = tuple(register(x, device, readers[x]) for x in given)
-            part = clone(Graph.of(given, graph.scalars, made, [node for node in nodes if node.primitive.effect]))
+            part = clone(Graph.of(given, graph.scalars, made))
             placement.steps.append(Stage(device, part, operands, tuple(register(var, device) for var in made)))
     results = tuple(register(var, device) for var, device in returned)
     return placement._replace(outputs=results, registers=len(registers))

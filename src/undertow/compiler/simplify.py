@@ -100,7 +100,7 @@ def _without_repeats(graph: Graph) -> Graph:
 
     def replace(node: Node, operands: list[Var]) -> Sequence[Var]:
         key = node.primitive, params_key(node.params), *operands
-        if key not in seen or node.primitive.effect:
+        if key not in seen:
             seen[key] = copy_node(node, operands).results
         return seen[key]
 

@@ -89,7 +89,7 @@ def of_host_call(node: Node) -> tuple[str, str] | None:
     name = node.primitive.name
     if name in settings.current.interpret or name.endswith("_in_numpy"):  # see autodiff.unfusing
         return "setting", name
-    if node.primitive.kind is Kind.SOURCE or node.primitive.effect or is_native(node) or _has_code(node):
+    if node.primitive.kind is Kind.SOURCE or is_native(node) or _has_code(node):
         return None
     odd = [var.dtype for var in node.operands + node.results if var.dtype.char not in "fd?"]
     if not odd or node.primitive.kind is Kind.LIBRARY:

@@ -72,7 +72,6 @@ class Primitive:
         cost: Rough machine instructions an element; decides between recomputing and storing.
         combine: For a reduction, the elementwise primitive that it folds with. For a scatter, the one that joins the
             old element with the new, if any.
-        effect: The node is never dropped, repeated or moved past another effect.
     """
 
     name: str
@@ -82,7 +81,6 @@ class Primitive:
     gradient: Callable[..., Any] | None = None
     cost: int = 1
     combine: Primitive | None = None
-    effect: bool = False
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
@@ -202,12 +200,12 @@ class Graph:
     outputs: tuple[Var, ...]
 
     @staticmethod
-    def of(inputs: Iterable[Var], scalars: Iterable[Var], outputs: Iterable[Var], keep: Iterable[Node] = ()) -> Graph:
-        """The graph of just those nodes that `outputs`, and the nodes to `keep`, need."""
+    def of(inputs: Iterable[Var], scalars: Iterable[Var], outputs: Iterable[Var]) -> Graph:
+        """The graph of just those nodes that `outputs` need."""
         inputs, outputs = tuple(inputs), tuple(outputs)
         given = set(inputs)
         found: set[Node] = set()
-        pending = [*outputs, *(node.result for node in keep)]
+        pending = list(outputs)
         while pending:
             var = pending.pop()
             if var.node is not None and var.node not in found and var not in given:
@@ -215,15 +213,12 @@ class Graph:
                 pending += var.node.operands
         return Graph(inputs, tuple(scalars), tuple(sorted(found, key=lambda node: node.serial)), outputs)
 
-    def effects(self) -> list[Node]:
-        return [node for node in self.nodes if node.primitive.effect]
-
     def operations(self) -> int:
         """How many nodes compute something, as the counters count them."""
         return sum(node.primitive.kind is not Kind.SOURCE for node in self.nodes)
 
     def with_outputs(self, outputs: Iterable[Var]) -> Graph:
-        return Graph.of(self.inputs, self.scalars, outputs, self.effects())
+        return Graph.of(self.inputs, self.scalars, outputs)
 
     def users(self) -> dict[Var, list[Node]]:
         """For each variable, the nodes that read it, in order and once for each use."""

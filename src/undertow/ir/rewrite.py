@@ -21,26 +21,20 @@ def copy_node(node: Node, operands: Sequence[Var], resize: Resize | None = None)
     return Node(node.primitive, tuple(operands), params, types, node.source)
 
 
-def inline(
-    graph: Graph, arguments: Sequence[Var], replace: Callable[[Node, list[Var]], Sequence[Var]]
-) -> tuple[list[Var], list[Node]]:
-    """Rebuild `graph` on `arguments` (inputs, then scalars), with `replace(node, operands)` for each node.
-
-    Returns the new outputs and the new nodes that have effects.
-    """
+def inline(graph: Graph, arguments: Sequence[Var], replace: Callable[[Node, list[Var]], Sequence[Var]]) -> list[Var]:
+    """The outputs of `graph`, rebuilt on `arguments` (inputs, then scalars) with `replace(node, operands)`."""
     new = dict(zip(graph.inputs + graph.scalars, arguments, strict=True))
     for node in graph.nodes:
         for old, var in zip(node.results, replace(node, [new[x] for x in node.operands]), strict=True):
             new.setdefault(old, var)
-    effects = [new[node.result].node for node in graph.effects()]
-    return [new[var] for var in graph.outputs], [node for node in effects if node is not None]
+    return [new[var] for var in graph.outputs]
 
 
 def rewrite(graph: Graph, replace: Callable[[Node, list[Var]], Sequence[Var]], resize: Resize | None = None) -> Graph:
     """A graph with fresh inputs and each node replaced. Nodes that end up unused are left out."""
     fresh = [Var(resized(var.type, resize) if resize else var.type) for var in graph.inputs + graph.scalars]
-    outputs, effects = inline(graph, fresh, replace)
-    return Graph.of(fresh[: len(graph.inputs)], fresh[len(graph.inputs) :], outputs, effects)
+    outputs = inline(graph, fresh, replace)
+    return Graph.of(fresh[: len(graph.inputs)], fresh[len(graph.inputs) :], outputs)
 
 
 def clone(graph: Graph, resize: Resize | None = None) -> Graph:

@@ -62,7 +62,7 @@ def _has_large_value(block: Block) -> bool:
 
 def _worth_merging(blocks: tuple[Block, ...]) -> bool:
     graphs = [block.program.graph for block in blocks]
-    if sum(len(graph.nodes) for graph in graphs) > _MAX_NODES or any(graph.effects() for graph in graphs):
+    if sum(len(graph.nodes) for graph in graphs) > _MAX_NODES:
         return False
     if any(block.devices for block in blocks):  # there, every seam is a launch
         return all(block.devices for block in blocks)
@@ -163,6 +163,6 @@ def _joined(blocks: tuple[Block, ...], wiring: _Wiring, first_symbols: list[int]
         def copy(node: Node, operands: list[Var]) -> Sequence[Var]:
             return copy_node(node, operands, resize).results  # noqa: B023
 
-        results += inline(graph, arguments, copy)[0]
+        results += inline(graph, arguments, copy)
     every_scalar = [var for group in scalars.values() for var in group]
     return Graph.of(inputs.values(), every_scalar, [results[number] for number in wiring.wanted])

@@ -79,9 +79,9 @@ class Level:
         if rule is None:
             return
         origins = tuple(map(tape.origin, rule.pick_tracked(inputs)))
-        if self.repeatable is not None and (op := segments.repeatable_op(ending)):
+        if self.repeatable is not None:
             held = [tape.origin(value) if value.run in self.repeatable else value for value in inputs]
-            self.tape.append(segments.Repeatable(op, held, rule, token, origins, scalars))
+            self.tape.append(segments.Repeatable(segments.repeatable_op(ending), held, rule, token, origins, scalars))
             self.repeatable.add(token)
         else:
             self.tape.append((rule, token, origins, rule.pick_saved(inputs + results), scalars))

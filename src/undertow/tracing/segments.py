@@ -35,10 +35,9 @@ class Repeatable(NamedTuple):
         return [*inputs, *results]
 
 
-def repeatable_op(ending: Ending) -> Op | None:
-    """None if the block has effects, which must happen once."""
+def repeatable_op(ending: Ending) -> Op:
     if Repeatable not in ending.derived:
-        ending.derived[Repeatable] = None if ending.block.program.graph.effects() else tape.op_of(ending.block)
+        ending.derived[Repeatable] = tape.op_of(ending.block)
     return ending.derived[Repeatable]
 
 

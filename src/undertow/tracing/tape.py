@@ -136,7 +136,7 @@ def rule_for(ending: Ending, bit: int) -> Rule | None:
 
 def whole_graph(graph: Graph, *arguments: Var) -> tuple[Var, ...]:
     """The op that applies a graph with concrete sizes to its inputs and then its scalars."""
-    return tuple(inline(graph, arguments, lambda node, operands: copy_node(node, operands).results)[0])
+    return tuple(inline(graph, arguments, lambda node, operands: copy_node(node, operands).results))
 
 
 def op_of(block: Block) -> Op:

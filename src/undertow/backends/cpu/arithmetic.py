@@ -221,7 +221,7 @@ def _code_for(primitive: Primitive, dtype: DType) -> _Code | None:
 def is_native(node: Node) -> bool:
     """Whether this back end has code for a node."""
     primitive, dtypes = node.primitive, [x.dtype for x in node.operands]
-    if primitive.kind is Kind.LIBRARY or primitive.effect or len(node.results) != 1:
+    if primitive.kind is Kind.LIBRARY or len(node.results) != 1:
         return False
     if not all(map(is_supported, [*dtypes, node.result.dtype])):
         return False

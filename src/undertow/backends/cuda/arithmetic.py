@@ -123,7 +123,7 @@ def _has_kernel(node: Node) -> bool:
     primitive, dtypes = node.primitive, [x.dtype for x in node.operands]
     if primitive in (as_reals, as_complex):
         return True
-    if primitive.kind is Kind.LIBRARY or primitive.effect or len(node.results) != 1:
+    if primitive.kind is Kind.LIBRARY or len(node.results) != 1:
         return False
     if not all(dtype.kind in "biu" or dtype.char in "efd" for dtype in [*dtypes, node.result.dtype]):
         return False
