@@ -28,6 +28,7 @@ _MAX_CACHED = 4096
 _REFLECTION = frozenset(
     {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple", "replace"}
 )
+_CONSTRUCTION = frozenset({"type", "__class__", "replace"})
 _CONTAINERS = (list, tuple, set, deque, dict)
 _STATELESS_BASES = (object, *_CONTAINERS)
 _NUMERICAL = ("numpy", "scipy", "optree", "undertow")
@@ -100,7 +101,7 @@ class Scope:
             self.tallies = (self.tallies | new.difference(self.lines)) - (new - mentions.tallies)
             self.lines = {name: mentions.lines.get(name) for name in mentions.attributes} | self.lines
             self.is_reflective |= mentions.has_patterns or not _REFLECTION.isdisjoint(mentions.lines)
-            self.is_constructing |= "type" in mentions.globals or "__class__" in new
+            self.is_constructing |= not _CONSTRUCTION.isdisjoint([*mentions.globals, *new])
             self._grow()
             remember(self._entered, mentions, None, _MAX_CACHED)
         return mentions

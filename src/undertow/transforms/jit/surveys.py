@@ -277,7 +277,7 @@ class Survey:
         own_bases, overrides, slots, is_container, is_compared, is_open, hidden, is_shared = scope.treatment(
             type(thing)
         )
-        self._class(type(thing), own_bases, overrides, scope.is_constructing or scope.is_reflective)
+        self._class(type(thing), own_bases, overrides, scope.is_constructing)
         if is_container:
             self._items(thing)
         elif is_compared:
