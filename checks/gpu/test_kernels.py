@@ -2,6 +2,7 @@
 
 import operator
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
@@ -162,6 +163,35 @@ def test_float16_accumulates_in_single_precision_or_more():
 
     x = np.full((20, 3000), 0.5, np.float16)  # in float16, a running sum of these stops at 1024
     agree(totals, x, np.zeros(3000, int), tolerance=1e-3)
+
+
+def test_bfloat16_is_converted_and_rounded_as_on_the_host():
+    narrow = ml_dtypes.bfloat16
+    ties = np.array([1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-20], np.float32)
+    singles = np.concatenate([awkward(ties.dtype), ties, np.array([0x7F800001], np.uint32).view(np.float32)])
+    x, y = normal(2, 70).astype(narrow)
+
+    def function(singles, x, y, whole):
+        z = np.where(x > 0, x * y + 0.1, np.zeros_like(x))
+        z[::2] -= y[1::2]
+        moved = np.concatenate([z[::-1], x[whole]])
+        converted = [singles.astype(narrow), whole.astype(narrow), x.astype(np.float16).astype(narrow)]
+        return [moved, *converted, x.astype(float), (x * 9).astype(int), x.astype(bool)]
+
+    arguments = singles, x, y, np.arange(-5, 5)
+    with np.errstate(all="ignore"):
+        for found, expected in zip(on_gpu(function, *arguments), function(*arguments), strict=True):
+            assert found.dtype == expected.dtype
+            assert_array_equal(found.astype(float), expected.astype(float))
+
+
+def test_bfloat16_accumulates_in_single_precision():
+    def totals(x, where):
+        return [x.sum(1), x[:2] @ x[:2].T, x @ x.T, ut.grad(lambda row: row[where].sum())(x[0])[:1]]
+
+    x = np.ones((20, 4096), ml_dtypes.bfloat16)  # in bfloat16, a running sum of these stops at 256
+    for found in on_gpu(totals, x, np.zeros(4096, int)):
+        assert (found == 4096).all()
 
 
 @pytest.mark.parametrize("shape", [(5, 9), (130, 70), (600, 300), (3, 9000), (4, 6, 40)], ids=str)

@@ -21,6 +21,7 @@ import numpy as np
 import optree
 
 import undertow as ut
+from undertow.dtypes import is_inexact, is_number
 from undertow.tracing import devices
 
 __all__ = ["World", "init"]
@@ -90,7 +91,7 @@ class World:
 
     def _mean_on_gpus(self, leaf: ut.Array) -> ut.Array:
         leaf._without_gradient("Averaging over ranks")
-        dtype = leaf.dtype if leaf.dtype.kind in "fc" else np.dtype(np.float64)
+        dtype = leaf.dtype if is_inexact(leaf.dtype) else np.dtype(np.float64)
         total = leaf.astype(np.result_type(dtype, np.float32)) / self.size
         if self.size > 1:
             self._gpus = self._gpus or devices.Ranks(self.size, self.rank, self.broadcast)
@@ -102,9 +103,9 @@ class World:
         if isinstance(leaf, ut.Array) and leaf.device == devices.GPU:
             return self._mean_on_gpus(leaf)
         given = np.asarray(leaf, order="C")
-        if given.dtype.kind not in "biufc":
+        if not is_number(given.dtype):
             raise TypeError(f"mean: expected arrays and numbers, got {type(leaf).__name__} of {given.dtype}.")
-        dtype = given.dtype if given.dtype.kind in "fc" else np.dtype(np.float64)
+        dtype = given.dtype if is_inexact(given.dtype) else np.dtype(np.float64)
         # MPI has no float16.
         total = np.divide(given, self.size, out=np.empty(given.shape, np.result_type(dtype, np.float32)))
         self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, total))

@@ -115,7 +115,8 @@ def check_value(row: Row, sample: Call, only_first: bool = False, aliasing: bool
 
 
 def _is_inexact(thing: Any) -> bool:
-    return isinstance(thing, np.ndarray | np.generic | ut.Array) and thing.dtype.kind in "fc"
+    is_array = isinstance(thing, np.ndarray | np.generic | ut.Array)
+    return is_array and (thing.dtype.kind in "fc" or thing.dtype.name == "bfloat16")
 
 
 def _random_like(random: np.random.Generator, array: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from undertow.autodiff.unfusing import unfused
+from undertow.dtypes import is_inexact
 from undertow.ir import Graph, Node, Var, located
 from undertow.primitives.elementwise import cast
 from undertow.primitives.reductions import summed_to
@@ -11,16 +12,12 @@ from undertow.primitives.rules import Bypass, Sparse
 from undertow.primitives.views import full
 
 
-def is_inexact(var: Var) -> bool:
-    return var.dtype.kind in "fc"
-
-
 def dependents(nodes: Iterable[Node], sources: Iterable[Var]) -> set[Var]:
     """`sources` and every result that a gradient could flow back to them from."""
     found = set(sources)
     for node in nodes:
         if node.primitive.gradient is not None and not found.isdisjoint(node.operands):
-            found.update(filter(is_inexact, node.results))
+            found.update(var for var in node.results if is_inexact(var.dtype))
     return found
 
 

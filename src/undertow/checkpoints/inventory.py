@@ -12,6 +12,7 @@ import optree
 
 import undertow as ut
 from undertow import nn
+from undertow.dtypes import is_bfloat16
 from undertow.optim import Optimiser
 from undertow.optim.flat import NAMESPACE, Place, dotted
 
@@ -112,7 +113,7 @@ class Inventory:
 
     def _add_array(self, array: Any, path: tuple[Any, ...]) -> Tensor:
         is_array = isinstance(array, ut.Array | np.ndarray)
-        if not is_array or array.dtype.char not in _STORABLE:
+        if not is_array or not (array.dtype.char in _STORABLE or is_bfloat16(array.dtype)):
             raise TypeError(
                 f"checkpoints: expected arrays, modules, optimisers and generators, but '{dotted(path)}' is "
                 f"{f'an array of {array.dtype}' if is_array else type(array).__name__}. Pass plain values in `info`, "

@@ -9,8 +9,13 @@ from typing import Any
 import numpy as np
 
 from undertow.checkpoints.inventory import Stream, Tensor, restore
+from undertow.dtypes import is_floating
 
-_FAMILIES = {"b": "b", "i": "i", "u": "i", "f": "f", "c": "c"}
+_FAMILIES = {"b": "b", "i": "i", "u": "i", "c": "c"}
+
+
+def _family(dtype: np.dtype[Any]) -> str | None:
+    return "f" if is_floating(dtype) else _FAMILIES.get(dtype.kind)
 
 
 def _tensor_faults(tensor: Tensor, given: dict[str, np.ndarray]) -> Iterator[str]:
@@ -24,7 +29,7 @@ def _tensor_faults(tensor: Tensor, given: dict[str, np.ndarray]) -> Iterator[str
         value, first = given[name], given[names[0]]
         if value.shape != tensor.shape:
             yield f"'{name}' has the shape {value.shape} instead of {tensor.shape}"
-        elif _FAMILIES.get(value.dtype.kind) != _FAMILIES[dtype.kind]:
+        elif _family(value.dtype) != _family(dtype):
             yield f"'{name}' has the dtype {value.dtype} instead of {dtype}"
         elif not _fits(value, dtype):
             yield f"'{name}' has values that are too large for {dtype}"

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_bfloat16
 from undertow.ir import Source
 from undertow.tracing import levels
 from undertow.tracing.array import Array
@@ -61,7 +62,7 @@ class _Dumper(Interceptor):
         for serial in _serials:
             path = self._folder / f"{serial:06}-{stem}.npy"
             with suppress(FileExistsError), open(path, "xb") as file:
-                np.save(file, data)
+                np.save(file, data.astype(np.float32) if is_bfloat16(data.dtype) else data)  # .npy has no bfloat16
                 break
         with open(self._folder / INDEX, "a", newline="", encoding="utf-8") as index:
             code = linecache.getline(*source).strip()

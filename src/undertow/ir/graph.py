@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from undertow.dtypes import is_bfloat16
 from undertow.ir.sizes import Shape
 
 DType: TypeAlias = np.dtype[Any]
@@ -72,6 +73,7 @@ class Primitive:
         cost: Rough machine instructions an element; decides between recomputing and storing.
         combine: For a reduction, the elementwise primitive that it folds with. For a scatter, the one that joins the
             old element with the new, if any.
+        as_stored: It copies its operands or goes by their bits, so bfloat16 is not widened for it.
     """
 
     name: str
@@ -81,6 +83,7 @@ class Primitive:
     gradient: Callable[..., Any] | None = None
     cost: int = 1
     combine: Primitive | None = None
+    as_stored: bool = False
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
@@ -91,8 +94,22 @@ class Primitive:
 
     def apply(self, *operands: Operand, **params: Any) -> tuple[Var, ...]:
         """Make a node and return all its results. A number takes the dtype of the last operand that is a `Var`."""
+        if any(isinstance(x, Var) and is_bfloat16(x.dtype) for x in operands) and self._is_arithmetic():
+            return self._apply_widened(operands, params)
         variables = tuple(x if isinstance(x, Var) else _literal(x, operands) for x in operands)
         return Node(self, variables, params, self.result_types([x.type for x in variables], params)).results
+
+    def _is_arithmetic(self) -> bool:
+        only_moves = self.kind in (Kind.VIEW, Kind.JOIN, Kind.GATHER, Kind.SCATTER) and self.combine is None
+        return not (only_moves or self.as_stored)
+
+    def _apply_widened(self, operands: tuple[Operand, ...], params: Mapping[str, Any]) -> tuple[Var, ...]:
+        """bfloat16 is computed in float32 and then rounded, so a pass or a back end need only move and convert it."""
+        convert, single = PRIMITIVES["convert"], np.dtype(np.float32)
+        narrow = [x for x in operands if isinstance(x, Var) and is_bfloat16(x.dtype)]
+        wide = {x: convert(x, dtype=single) for x in narrow}
+        results = self.apply(*(wide.get(x, x) if isinstance(x, Var) else x for x in operands), **params)
+        return tuple(convert(y, dtype=narrow[0].dtype) if y.dtype == single else y for y in results)
 
     def result_types(self, operands: Iterable[Type], params: Mapping[str, Any]) -> list[Type]:
         types = self.infer(*operands, **params)

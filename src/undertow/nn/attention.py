@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from undertow import Array, asarray, stop_gradient
+from undertow.dtypes import is_floating
 from undertow.nn.basic import Linear, check_features, checked_rate, dropout, initial, linear
 from undertow.nn.generator import Generator
 from undertow.nn.module import Module
@@ -44,7 +45,7 @@ def scaled_dot_product_attention(
         raise TypeError(f"{name}: dropout needs a generator. Pass rng=nn.Generator(seed).")
     scores = query @ key.swapaxes(-1, -2) * (1 / math.sqrt(query.shape[-1]) if scale is None else float(scale))
     if mask is not None:
-        if mask.dtype.kind not in "bf":
+        if mask.dtype != bool and not is_floating(mask.dtype):
             raise TypeError(f"{name}: expected a mask of booleans or floats, got {mask.dtype}. Use .astype(bool).")
         scores = np.where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask.astype(scores.dtype)
     if is_causal:

@@ -14,6 +14,7 @@ import numpy as np
 import optree
 
 from undertow import Array, asarray, stop_gradient
+from undertow.dtypes import is_inexact
 from undertow.nn.generator import Generator
 
 _NAMESPACE = "undertow"
@@ -133,7 +134,10 @@ def _as_array(value: Any) -> Any:
 
 
 def _is_parameter(value: Any) -> bool:
-    return isinstance(value, _ARRAYS) and value.dtype.kind in "fc"
+    """An ndarray of bfloat16 is frozen data, as in published weights that are widened on use."""
+    return isinstance(value, _ARRAYS) and (
+        is_inexact(value.dtype) if isinstance(value, Array) else value.dtype.kind in "fc"
+    )
 
 
 def _opened(value: Any) -> tuple[Sequence[Any], Sequence[Any], Callable[[list[Any]], Any]] | None:

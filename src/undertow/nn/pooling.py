@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from undertow import Array, asarray, custom_vjp
+from undertow.dtypes import is_floating
 from undertow.nn.module import Module
 from undertow.nn.windows import Lengths, Window, for_each_axis
 
@@ -49,7 +50,7 @@ class _Pool(Module):
 
     def _checked(self, x: Any) -> Array:
         self._window.check(type(self).__name__, x.shape)
-        if x.dtype.kind != "f":
+        if not is_floating(x.dtype):
             raise TypeError(f"{type(self).__name__}: expected floats, got {x.dtype}. Use .astype(np.float32).")
         return asarray(x)
 

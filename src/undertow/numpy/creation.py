@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_inexact, is_number
 from undertow.ir import DType, Var
 from undertow.numpy.shapes import as_shape
 from undertow.primitives import views
@@ -48,7 +49,7 @@ def _made(op: Any, shape: Any, dtype: Any, order: Any, device: Any, *fill: Any) 
 
 
 def _is_numeric(dtype: DType) -> bool:
-    return dtype.kind in "biufc" and dtype.isnative
+    return is_number(dtype) and dtype.isnative
 
 
 def _uniform(function: Any, number: int) -> Callable[..., Any]:
@@ -122,7 +123,7 @@ def asarray(
         result = arrays.asarray(a, dtype, device=device)
     else:
         plain = np.asarray(a, dtype)
-        if plain.dtype.kind not in "biufc":
+        if not is_number(plain.dtype):
             return np.asarray(a, dtype, order, copy=copy)
         result = cell(settled(copied(plain), device))
     if not isinstance(result, Array):
@@ -207,7 +208,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     """As `numpy.asarray_chkfinite`."""
     x = asarray(a, dtype, order)
-    if x.dtype.kind in "fc" and not np.isfinite(x).all():
+    if is_inexact(x.dtype) and not np.isfinite(x).all():
         raise ValueError("array must not contain infs or NaNs")
     return x
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_floating, is_inexact
 from undertow.ir import Var
 from undertow.numpy.fallback import eagerly
 from undertow.numpy.numbers import recordable, weak_or_array
@@ -126,7 +127,7 @@ def fix(x: Any, out: Any = None) -> Any:
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     result = as_array(x).copy() if copy else as_array(x)
-    if result.dtype.kind in "fc":
+    if is_inexact(result.dtype):
         limits = np.finfo(result.dtype)
         high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
         whole = result[...]
@@ -162,7 +163,7 @@ def _bessel_i0(x: Var) -> Var:
 
     if x.dtype.kind == "c":
         raise TypeError(f"i0: not supported for complex values, got {x.dtype}. Use scipy.special.iv(0, x).")
-    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
+    dtype = x.dtype if is_floating(x.dtype) else np.dtype(float)
     return e.cast(i0(e.cast(x, np.dtype(float))), dtype)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow import observing
+from undertow.dtypes import is_number
 from undertow.errors import GradientError
 from undertow.tracing import borrowing, levels
 from undertow.tracing.array import Array, cell, value_of, wrap
@@ -32,7 +33,7 @@ def map_leaves(function: Callable[[Any], Any], thing: Any) -> Any:
 
 
 def is_numeric(thing: Any) -> bool:
-    return (type(thing) is np.ndarray and thing.dtype.kind in "biufc") or isinstance(thing, (np.number, np.bool))
+    return (type(thing) is np.ndarray and is_number(thing.dtype)) or isinstance(thing, (np.number, np.bool))
 
 
 def _leaves(wanted: Callable[[Any], bool], thing: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, axes_of, masked, mean_fold, reduce
@@ -15,7 +16,7 @@ from undertow.tracing.dispatch import implements
 
 
 def _inexact(dtype: Any) -> Any:
-    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+    return dtype if is_inexact(dtype) else np.dtype(np.float64)
 
 
 def _counted(x: Any, where: Any, axis: Any, keepdims: bool) -> Any:

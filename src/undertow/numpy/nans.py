@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, masked, with_initial
@@ -16,7 +17,7 @@ from undertow.tracing.dispatch import implements
 
 def _filled(a: Any, fill: float) -> Any:
     x = as_array(a)
-    return np.where(np.isnan(x), fill, x) if x.dtype.kind in "fc" else x
+    return np.where(np.isnan(x), fill, x) if is_inexact(x.dtype) else x
 
 
 def _filling(function: Any, ordinary: Any, fill: float) -> None:
@@ -29,7 +30,7 @@ def _extremum(function: Any, ordinary: Any, combine: np.ufunc, fill: float) -> N
         a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
         x = as_array(a)
-        if x.dtype.kind not in "fc" or not x.size or (initial is None and where is not True):
+        if not is_inexact(x.dtype) or not x.size or (initial is None and where is not True):
             return ordinary(x, axis, out, keepdims, initial, where)
         x = masked(x, where, np.nan)
         result = ordinary(_filled(x, fill), axis, keepdims=keepdims)
@@ -41,7 +42,7 @@ def _position(function: Any, ordinary: Callable[..., Any], fill: float) -> None:
     @implements(function)
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         x = as_array(a)
-        if x.dtype.kind in "fc" and x.size and anywhere(np.isnan(x).all(axis)):
+        if is_inexact(x.dtype) and x.size and anywhere(np.isnan(x).all(axis)):
             raise ValueError(f"{function.__name__}: All-NaN slice encountered. Check with np.isnan first.")
         return ordinary(_filled(x, fill), axis, out, keepdims=keepdims)
 
@@ -49,7 +50,7 @@ def _position(function: Any, ordinary: Callable[..., Any], fill: float) -> None:
 @implements(np.nanmean)
 def nanmean(a: Any, *arguments: Any, where: Any = True, **keywords: Any) -> Any:
     x = as_array(a)
-    if x.dtype.kind in "fc":
+    if is_inexact(x.dtype):
         where = ~np.isnan(x) if where is True else ~np.isnan(x) & as_mask(where, x.shape)
     return np.mean(x, *arguments, where=where, **keywords)
 
@@ -67,7 +68,7 @@ def nanvar(
     **options: Any,
 ) -> Any:
     x = as_array(a)
-    if x.dtype.kind not in "fc":
+    if not is_inexact(x.dtype):
         return np.var(x, axis, dtype, out, ddof, keepdims, where=where, **options)
     where = ~np.isnan(x) & as_mask(where, x.shape)
     result = np.var(x, axis, dtype, None, ddof, keepdims, where=where, **options)

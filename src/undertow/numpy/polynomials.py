@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_inexact
 from undertow.numpy.linalg.operands import is_differentiated, known
 from undertow.tracing.array import as_array
 from undertow.tracing.dispatch import implements
@@ -22,7 +23,7 @@ def _coefficients(p: Any) -> Any:
 
 
 def _inexact(x: Any) -> Any:
-    return x if x.dtype.kind in "fc" else x.astype(float)
+    return x if is_inexact(x.dtype) else x.astype(float)
 
 
 def _trimmed(p: Any, tolerance: float = 0.0) -> Any:

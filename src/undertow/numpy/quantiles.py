@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_floating, is_inexact
 from undertow.numpy.fallback import eagerly, without_rule
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import axes_of
@@ -27,7 +28,7 @@ def _sorted_lanes(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, ..
 
 def _with_nan(result: Any, lanes: Any, skips_nan: bool) -> Any:
     """NaN sorts last, so a lane has one if its last is, and has nothing else if its first is."""
-    return np.where(np.isnan(lanes[:, 0 if skips_nan else -1]), np.nan, result) if lanes.dtype.kind in "fc" else result
+    return np.where(np.isnan(lanes[:, 0 if skips_nan else -1]), np.nan, result) if is_inexact(lanes.dtype) else result
 
 
 def _median(function: Any, skips_nan: bool) -> None:
@@ -85,7 +86,7 @@ def _quantile(function: Any, ordinary: Any, whole: float) -> None:
         places = _places(ordinary, whole, counts, q, method)
         below = places.astype(np.int64)
         low, high = (picked(lanes, index, 1).astype(dtype) for index in (below, np.ceil(places).astype(np.int64)))
-        if dtype.kind == "f":
+        if is_floating(dtype):
             fraction = (places - below).astype(dtype)
             low = np.where(fraction < 0.5, low + (high - low) * fraction, high - (high - low) * (1 - fraction))
         return deliver(function.__name__, _with_nan(low.T, lanes, skips_nan).reshape(np.shape(q) + shape)[()], out)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere, eagerly
 from undertow.numpy.numbers import weak_or_array
 from undertow.tracing.array import as_array, asarray, holds_array
@@ -17,7 +18,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
     start, stop = (0, start) if stop is None else (start, stop)
     values, _ = eagerly(np.arange, (start, stop, step, dtype), {})
     values = values.to_device(keywords["device"]) if "device" in keywords else values
-    if values.dtype.kind not in "fc" or not holds_array([start, step]):
+    if not is_inexact(values.dtype) or not holds_array([start, step]):
         return values
     return (start + np.arange(len(values)) * step).astype(values.dtype)
 

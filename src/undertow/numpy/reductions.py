@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from undertow.dtypes import is_inexact
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.outputs import deliver
 from undertow.primitives import elementwise as e
@@ -87,7 +88,7 @@ def _prod(x: Var, axes: tuple[int, ...], dtype: DType | None) -> Var:
 
 
 def mean_fold(x: Var, axes: tuple[int, ...], dtype: DType | None) -> Var:
-    result = (x.dtype if x.dtype.kind in "fc" else np.dtype(np.float64)) if dtype is None else dtype
+    result = (x.dtype if is_inexact(x.dtype) else np.dtype(np.float64)) if dtype is None else dtype
     x = e.cast(e.cast(x, result), np.promote_types(result, np.float32))
     return e.cast(_folded(reduce_sum, x, axes) / count(x, axes), result)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from undertow.dtypes import is_floating
 from undertow.ir import Primitive, Var
 from undertow.primitives.views import inverse_permutation, transposed
 from undertow.tracing import lenses
@@ -211,7 +212,11 @@ def view(a: Array, dtype: Any = None, type: Any = None) -> Array:
     old, new = a.dtype, a._skeleton().view(dtype).dtype
     if {old.kind, new.kind} == {"f", "c"} and np.finfo(old).dtype == np.finfo(new).dtype:
         return viewed(a, lenses.paired, new)
-    if old.itemsize == new.itemsize and new.kind in "biuf" and not {old.kind, new.kind}.isdisjoint("biu"):
+    if (
+        old.itemsize == new.itemsize
+        and (new.kind in "biu" or is_floating(new))
+        and not {old.kind, new.kind}.isdisjoint("biu")
+    ):
         return viewed(a, lenses.bits, new)
     raise TypeError(
         f"view: an Array of {old} cannot be seen as {new}. Only complex numbers as pairs of reals, and integers of "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from undertow.dtypes import is_inexact
 from undertow.ir import DType, Var
 from undertow.numpy import reductions
 from undertow.numpy.fallback import without_rule
@@ -85,7 +86,7 @@ def reduce(
     elif ufunc is np.logaddexp and x.size and axes:
         result = reductions.reduce(_log_sum_exp, reductions.masked(x, where, -math.inf), axes, keepdims)
         result = reductions.with_initial(ufunc, result, initial)
-    elif x.dtype.kind in "fc" and (x.size or ufunc.identity is not None or initial is not None):
+    elif is_inexact(x.dtype) and (x.size or ufunc.identity is not None or initial is not None):
         # NumPy checks that the ufunc may take several axes and a mask.
         options: dict[str, Any] = {} if initial is None else {"initial": 1}
         ufunc.reduce(np.ones((1,) * x.ndim, x.dtype), axes, where=True if where is True else [True], **options)
@@ -104,7 +105,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, ou
     x = x.astype(_dtype(ufunc, "accumulate", x, dtype))
     if ufunc is np.add or ufunc is np.multiply:
         x = (np.cumsum if ufunc is np.add else np.cumprod)(x, axis, x.dtype)
-    elif x.dtype.kind not in "fc":
+    elif not is_inexact(x.dtype):
         x = without_rule(ufunc.accumulate, (x, axis, x.dtype), {})
     elif ufunc in _ASSOCIATIVE:
         rows, reach = x.swapaxes(0, axis), 1
@@ -142,7 +143,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         return
     items = indices if type(indices) is tuple else (indices,)
     given: Any = [as_array(x) for x in b]
-    if a.dtype.kind in "fc" and ufunc is np.subtract:
+    if is_inexact(a.dtype) and ufunc is np.subtract:
         ufunc, given = np.add, [-(given[0] * 1.0)]
     if ufunc in _SCATTERS and np.can_cast(given[0].dtype, a.dtype, "same_kind"):
         if indexing.basic(items, a.shape) is None:

@@ -39,7 +39,7 @@ def _as_parameter(name: str, leaf: Any) -> Any:
         came = f"an array of {array.dtype}" if is_array else type(leaf).__name__
         raise TypeError(
             f"optim: expected real floating-point parameters, but {name!r} is {came}. Convert it with "
-            "np.asarray(x, float), or keep it out of the tree."
+            "np.asarray(x, np.float32), or keep it out of the tree."
         )
     return array
 

@@ -17,17 +17,17 @@ SLOW = 16  # the cost of a transcendental function
 
 
 def elementwise(
-    name: str, reference: Callable[..., Any], dtype: Callable[..., DType], *rules: Any, cost: int = 1
+    name: str, reference: Callable[..., Any], dtype: Callable[..., DType], *rules: Any, **traits: Any
 ) -> Primitive:
     """Declare a primitive from its result's dtype and a rule `(cotangent, result, *operands)` for each operand."""
 
     def infer(*types: Type, **params: Any) -> Type:
         return Type(broadcast_shapes(name, *(t.shape for t in types)), dtype(*(t.dtype for t in types), **params))
 
-    return Primitive(name, Kind.ELEMENTWISE, reference, infer, each(*rules) if rules else None, cost)
+    return Primitive(name, Kind.ELEMENTWISE, reference, infer, each(*rules) if rules else None, **traits)
 
 
-def ufunc(reference: np.ufunc, *rules: Any, cost: int = 1) -> Primitive:
+def ufunc(reference: np.ufunc, *rules: Any, **traits: Any) -> Primitive:
     """Declare the primitive that a ufunc dispatches to."""
 
     def dtype(*operands: DType) -> DType:
@@ -36,7 +36,7 @@ def ufunc(reference: np.ufunc, *rules: Any, cost: int = 1) -> Primitive:
             raise TypeError(f"{reference.__name__}: expected operands of dtypes {expected}, got {list(operands)}.")
         return result
 
-    UFUNC_PRIMITIVES[reference] = elementwise(reference.__name__, reference, dtype, *rules, cost=cost)
+    UFUNC_PRIMITIVES[reference] = elementwise(reference.__name__, reference, dtype, *rules, **traits)
     return UFUNC_PRIMITIVES[reference]
 
 
@@ -132,9 +132,9 @@ scale: Primitive = elementwise(
     "scale", _scale, _same, lambda g, _, x, y: scale(g, y), lambda g, _, x, y: scale(g, x), cost=2
 )
 
-identity = elementwise("identity", lambda x: x, _same, _passed, cost=0)
-stop_gradient = elementwise("stop_gradient", lambda x: x, _same, cost=0)
-convert = elementwise("convert", lambda x, dtype: x.astype(dtype), lambda _, dtype: dtype, _passed)
+identity = elementwise("identity", lambda x: x, _same, _passed, cost=0, as_stored=True)
+stop_gradient = elementwise("stop_gradient", lambda x: x, _same, cost=0, as_stored=True)
+convert = elementwise("convert", lambda x, dtype: x.astype(dtype), lambda _, dtype: dtype, _passed, as_stored=True)
 where: Primitive = elementwise(
     "where",
     np.where,
@@ -154,7 +154,7 @@ make_complex = elementwise(
     lambda g, *_: real(g),
     lambda g, *_: -imag(g),
 )
-bitcast = elementwise("bitcast", lambda x, dtype: x.view(dtype), lambda _, dtype: dtype, cost=0)
+bitcast = elementwise("bitcast", lambda x, dtype: x.view(dtype), lambda _, dtype: dtype, cost=0, as_stored=True)
 conjugate: Primitive = ufunc(np.conjugate, lambda g, *_: conjugate(g))
 
 add = ufunc(np.add, _passed, _passed)
@@ -182,8 +182,8 @@ fmin = ufunc(np.fmin, *_share(lambda x, y: (x < y) | isnan(y)))
 floor, ceil, trunc = map(ufunc, (np.floor, np.ceil, np.trunc))
 rint: Primitive = ufunc(np.rint)
 ldexp: Primitive = ufunc(np.ldexp, lambda g, _, x, n: ldexp(g, n), cost=SLOW)
-nextafter = ufunc(np.nextafter, _passed, cost=SLOW)
-spacing = ufunc(np.spacing, cost=SLOW)
+nextafter = ufunc(np.nextafter, _passed, cost=SLOW, as_stored=True)
+spacing = ufunc(np.spacing, cost=SLOW, as_stored=True)
 
 sqrt = smooth(np.sqrt, lambda out, x: 0.5 / out, cost=5)
 # The root of a sum of squares. Those underflow long before their roots do, and an infinite slope at 0 would then meet

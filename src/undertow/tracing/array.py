@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_floating, is_number
 from undertow.ir import Primitive
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
@@ -99,7 +100,7 @@ def _arithmetic(ufunc: np.ufunc) -> tuple[Callable[[Array, Any], Array], ...]:
 
 def _power(base: Array, exponent: Any) -> Array:
     kind = type(exponent)
-    if (kind is int or kind is float) and base.dtype.kind == "f" and exponent in ops.CONSTANT_POWERS:
+    if (kind is int or kind is float) and is_floating(base.dtype) and exponent in ops.CONSTANT_POWERS:
         return wrap(record1(ops.CONSTANT_POWERS[exponent], base._value))
     if kind is int and exponent == 2:
         return call_ufunc(np.square, (base,))
@@ -214,7 +215,7 @@ class Array(Methods):
         dtype = np.dtype(dtype).newbyteorder("=")
         if dtype == self.dtype:
             return self.copy(order) if copy else self
-        if dtype.kind not in "biufc":
+        if not is_number(dtype):
             return self._constant(f"Converting to {dtype}").astype(dtype, casting=casting)
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: cannot cast from {self.dtype} to {dtype} according to the rule {casting!r}.")
@@ -269,7 +270,7 @@ class Array(Methods):
             self._value = record(_WRITE_FIRST, self._value, new._value, index % shape[0])
             return
         dtype = self.dtype
-        if type(new) in _PYTHON_DATA and (dtype.kind != "f" or type(new) is not float) and not holds_array(new):
+        if type(new) in _PYTHON_DATA and (not is_floating(dtype) or type(new) is not float) and not holds_array(new):
             new = np.array(new, dtype)  # NumPy checks that the numbers fit
         items = index if type(index) is tuple else (index,)
         lens = indexing.basic(items, shape)

@@ -11,6 +11,7 @@ import numpy as np
 
 from undertow import settings
 from undertow.bounded import remember
+from undertow.dtypes import is_number
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK
 from undertow.tracing import loans, recorder
@@ -24,7 +25,7 @@ _recent: dict[int, tuple[bytes, Value]] = {}
 
 
 def check_dtype(dtype: np.dtype[Any]) -> None:
-    if dtype.kind not in "biufc":
+    if not is_number(dtype):
         raise TypeError(f"Undertow arrays hold booleans and numbers, not {dtype}. Keep other data in NumPy arrays.")
 
 

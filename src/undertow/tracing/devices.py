@@ -9,6 +9,7 @@ import numpy as np
 
 from undertow.backends import cuda
 from undertow.backends.holder import HOST
+from undertow.dtypes import is_number
 from undertow.settings import DEVICES
 from undertow.tracing.recorder import computed
 from undertow.tracing.values import Value, concrete
@@ -72,7 +73,7 @@ def imported(producer: Any) -> Value:
     if ours != theirs:
         raise BufferError(f"from_dlpack: expected an array on GPU {ours}, got one on GPU {theirs}. Move it first.")
     array = _device_array().imported(producer)
-    if array.dtype.kind not in "biufc":
+    if not is_number(array.dtype):
         raise TypeError(f"from_dlpack: Undertow arrays cannot hold {array.dtype}. Convert it to float32 first.")
     return concrete(array, 0, GPU)
 

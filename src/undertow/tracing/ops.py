@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_inexact
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.views import broadcasted, full, joined, reshaped
@@ -91,7 +92,7 @@ def settled(ufunc: np.ufunc, operands: list[Any]) -> list[Any] | None:
     if ufunc is np.ldexp:  # its exponent stays an integer
         return operands
     dtype = np.result_type(*others, 0)
-    if dtype.kind in "fc":
+    if is_inexact(dtype):
         return [float(x) if type(x) is int else x for x in operands]
     if ufunc is np.power and (type(operands[1]) is Value or operands[1] < 0):
         return None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_bfloat16
 from undertow.errors import GradientError
 from undertow.tracing import devices
 from undertow.tracing.loans import is_on_loan
@@ -43,6 +44,8 @@ class Readable:
         value = self._without_gradient(action)
         data = read(value).copy() if is_on_loan(value) else read(value)
         # Unlike a view, this cannot be made writable again.
+        if is_bfloat16(data.dtype):  # which the buffer protocol has no code for
+            return np.asarray(data.view(np.uint16).data.toreadonly()).view(data.dtype)
         return np.asarray(data.data.toreadonly())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

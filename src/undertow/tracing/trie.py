@@ -24,6 +24,7 @@ import numpy as np
 
 from undertow import settings
 from undertow.backends.holder import HOST
+from undertow.dtypes import is_inexact
 from undertow.ir import Graph, Type, Var, located
 from undertow.primitives.elementwise import ROOTS, identity
 from undertow.runtime import launches, merging
@@ -199,7 +200,7 @@ def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
     added, removed = parameters if function is with_levels else (0, 0)
     for var, device in zip(results, _devices(function, parameters, operands)):
         _check_size(var)
-        belongs = levels.get(var, 0) & ~removed | added if var.dtype.kind in "fc" else 0
+        belongs = levels.get(var, 0) & ~removed | added if is_inexact(var.dtype) else 0
         new.results.append((var, signature_of(var.shape, var.dtype, belongs, device)))
     new.signature = new.results[0][1] if isinstance(built, Var) else None
 
@@ -261,5 +262,5 @@ def _levels(operands: list[tuple[Var, Signature | None]], results: list[Var]) ->
             belongs = 0
             for operand in node.operands if node.primitive.gradient else ():
                 belongs |= levels.get(operand, 0)
-            levels.update((var, belongs) for var in node.results if var.dtype.kind in "fc")
+            levels.update((var, belongs) for var in node.results if is_inexact(var.dtype))
     return levels

@@ -7,6 +7,7 @@ from typing import Any
 
 from undertow.backends.holder import HOST, Holder
 from undertow.bounded import remember
+from undertow.dtypes import is_inexact
 from undertow.ir import DType
 
 MAX_SIGNATURES = 1 << 16
@@ -30,7 +31,7 @@ class Signature:
         self.dtype = dtype
         self.levels = levels
         self.device = device
-        self.inexact = dtype.kind in "fc"
+        self.inexact = is_inexact(dtype)
 
 
 _signatures: dict[tuple[Any, ...], Signature] = {}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_inexact
 from undertow.transforms import trees
 from undertow.transforms.reverse import vjp
 
@@ -16,7 +17,7 @@ _STEPS = {2: (3e-2, 1e-1), 4: (3e-3, 1e-2), 8: (1e-6, 1e-5)}
 
 def _arrays(tree: Any) -> list[np.ndarray]:
     arrays = map(np.asarray, trees.flatten(tree)[0])
-    return [array if array.dtype.kind in "fc" else array.astype(np.float64) for array in arrays]
+    return [array if is_inexact(array.dtype) else array.astype(np.float64) for array in arrays]
 
 
 def _random_like(random: np.random.Generator, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 import optree
 
 from undertow.backends.interpreter import is_unshared
+from undertow.dtypes import is_number
 from undertow.ir import DType
 from undertow.tracing import borrowing, ops
 from undertow.tracing.array import Array, View, cell, operand, wrap
@@ -29,7 +30,7 @@ def flatten(tree: Any) -> tuple[list[Any], optree.PyTreeSpec]:
 
 
 def is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, _ALWAYS_NUMERIC) or (isinstance(leaf, _NUMPY) and leaf.dtype.kind in "biufc")
+    return isinstance(leaf, _ALWAYS_NUMERIC) or (isinstance(leaf, _NUMPY) and is_number(leaf.dtype))
 
 
 def numeric_value(name: str, leaf: Any) -> Value:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from undertow.compiler.complexes import as_complex, as_reals
+from undertow.dtypes import is_bfloat16
 from undertow.ir import DType, Kind, Node, Primitive
 from undertow.primitives.elementwise import convert
 
@@ -22,7 +23,8 @@ _WIDTH = "8 * sizeof(T)"
 
 # By the primitive's name, then by NumPy's letters for the kinds of the operands' dtype.
 _CODE: dict[str, dict[str, str]] = {
-    **{name: {"biuf": "x"} for name in ("identity", "stop_gradient", "positive", "conjugate", "real")},
+    **{name: {"biufV": "x"} for name in ("identity", "stop_gradient")},
+    **{name: {"biuf": "x"} for name in ("positive", "conjugate", "real")},
     "imag": {"biuf": "0"},
     "where": {"biuf": "x ? y : z"},
     "add": {"f": "x + y", "iu": "(U)x + (U)y", "b": "x | y"},
@@ -78,6 +80,8 @@ _CODE: dict[str, dict[str, str]] = {
 
 
 def memory_type(dtype: DType) -> str:
+    if is_bfloat16(dtype):
+        return "bf16"
     return {"?": "bool", "f": "float", "d": "double"}.get(dtype.char) or f"{dtype.kind}{8 * dtype.itemsize}"
 
 
@@ -87,6 +91,8 @@ def register_type(dtype: DType) -> str:
 
 def literal(number: np.generic) -> str:
     kind = register_type(number.dtype)
+    if is_bfloat16(number.dtype):
+        return f"({kind}){number.view(np.uint16):#x}"
     if number.dtype.kind != "f":
         return f"({kind}){int(number.item()) % (1 << 64)}ull"
     if np.isfinite(number):
@@ -97,6 +103,10 @@ def literal(number: np.generic) -> str:
 def converted(x: str, old: DType, new: DType) -> str:
     if old == new:
         return x
+    if is_bfloat16(old):
+        return converted(f"from_bfloat({x})", SINGLE, new)
+    if is_bfloat16(new):
+        return f"to_bfloat({converted(x, old, SINGLE)})"
     if new == HALF:
         return f"unpacked(packed(({'float' if old == SINGLE else 'double'}){x}))"
     # Out of range the result is arbitrary, as NumPy's is. A negative number wraps around, as it does on the host.
@@ -119,13 +129,17 @@ def computed(primitive: Primitive, operands: Sequence[str], dtype: DType, result
     return converted(f"({code})", SINGLE, HALF) if result == HALF else f"({register_type(result)})({code})"
 
 
+def _is_supported(dtype: DType) -> bool:
+    return dtype.kind in "biu" or dtype.char in "efd" or is_bfloat16(dtype)
+
+
 def _has_kernel(node: Node) -> bool:
     primitive, dtypes = node.primitive, [x.dtype for x in node.operands]
     if primitive in (as_reals, as_complex):
         return True
     if primitive.kind is Kind.LIBRARY or len(node.results) != 1:
         return False
-    if not all(dtype.kind in "biu" or dtype.char in "efd" for dtype in [*dtypes, node.result.dtype]):
+    if not all(map(_is_supported, [*dtypes, node.result.dtype])):
         return False
     # Lowering makes no loops over nothing, so it leaves the sum of an empty array to the host.
     if any(0 in x.shape for x in node.operands) and 0 not in node.result.shape:

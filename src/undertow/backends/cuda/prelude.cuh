@@ -27,6 +27,16 @@ template <class To, class From> DEVICE To bits(From x) {
   return both.to;
 }
 
+// A bfloat16 is the upper half of a float. It is only moved and converted, so it stays in that form.
+typedef u16 bf16;
+
+DEVICE float from_bfloat(bf16 x) { return bits<float>((u32)x << 16); }
+
+DEVICE bf16 to_bfloat(float x) {
+  const u32 word = bits<u32>(x);
+  return x != x ? word >> 16 | 0x40 : (word + 0x7fff + (word >> 16 & 1)) >> 16;  // to nearest, ties to even
+}
+
 DEVICE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
 // The recorder has checked the index. Clamping it as well makes a kernel safe on its own.

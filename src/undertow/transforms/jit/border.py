@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dtypes import is_number
 from undertow.tracing import borrowing
 from undertow.tracing.array import cell
 from undertow.tracing.values import Value
@@ -50,7 +51,7 @@ class Border:
     def _entered(self, thing: Any) -> Any:
         if id(thing) in self._stand_ins:
             return self._stand_ins[id(thing)]
-        if type(thing) is np.ndarray and thing.dtype.kind in "biufc":
+        if type(thing) is np.ndarray and is_number(thing.dtype):
             stand_in: Any = cell(borrowing.borrow(thing))
             self._cells.append((thing, stand_in, stand_in._value))
         elif not _is_container(thing) or (stand_in := _mapped(self._entered, thing)) is thing:
