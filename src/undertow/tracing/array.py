@@ -38,14 +38,14 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any]
     op = ops.reflected(UFUNC_OPS[ufunc]) if reflected else UFUNC_OPS[ufunc]
 
     def operator(self: Array, other: Any) -> Array:
-        result = Array()
-        if isinstance(other, Array):
+        result, kind = Array(), type(other)
+        if kind is Array or kind is View or kind is ZeroDimensional:  # `isinstance` is slow to say no
             result._value = record2(op, self._value, other._value)
-        elif type(other) in _SCALARS:
+        elif kind in _SCALARS:
             result._value = record_number(op, self._value, other)
-        elif type(other) is int and self._value.signature.inexact:
+        elif kind is int and self._value.signature.inexact:
             result._value = record_number(op, self._value, float(other))
-        elif type(other) is np.ndarray and other.ndim:
+        elif kind is np.ndarray and other.ndim:
             result._value = record2(op, self._value, borrowing.borrow(other))
         elif _takes_part(other):
             return call_ufunc(ufunc, (other, self) if reflected else (self, other))

@@ -130,9 +130,10 @@ class Recorder:
         inputs = self.inputs
         if value in inputs:
             return inputs[value]
-        if len(_RECORDERS) > 1 and value.data is None:
-            _queue_maker(value)
-        if type(value.data) is Batch and value.data.level not in self.levels:
+        if value.data is None:
+            if len(_RECORDERS) > 1:
+                _queue_maker(value)
+        elif type(value.data) is Batch and value.data.level not in self.levels:
             raise value.data.refusal()
         inputs[value] = ~len(inputs)
         signature = value.signature

@@ -164,14 +164,16 @@ def pull_back(
         if not cotangents:
             continue
         if isinstance(rule, Opaque):
-            for where, part in zip(origins, rule.pullback([cotangents.get(slot) for slot in range(rule.results)])):
+            for where, part in zip(origins, rule.pullback(list(map(cotangents.get, range(rule.results))))):
                 if where is not None and part is not None:
                     _deliver(inbox, where, part)
             recorder.close()
             continue
 
         # Each backward block adds to the totals so far, which lets it accumulate in place.
-        carried = [inbox[run].get(slot) for run, slot in origins]
+        carried = []
+        for run, slot in origins:  # before Python 3.12, a comprehension costs a call
+            carried.append(inbox[run].get(slot))
         key = (*cotangents, *map(type, carried))
         plan = rule.plans.get(key) or rule.plans.setdefault(key, rule.plan(tuple(cotangents), carried))
         inputs = list(plan.pick([*saved, *cotangents.values(), *carried]))
