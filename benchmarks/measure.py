@@ -35,11 +35,8 @@ def converted(batches, to_array):
     return [[arrays.get(id(x), x) for x in batch] for batch in batches]
 
 
-def measure(engine, make, seed=0, quick=False):
-    start = time.perf_counter()
-    importlib.import_module(library(engine))
-    import_s, import_mb, mapped_at_import = time.perf_counter() - start, peak_mb(), mapped_mb()
-
+def round_runner(engine, make, seed=0):
+    """A function from a key, which chooses the batches, to the seconds, the steps and the last step's results."""
     params, _, loss = make(np.random.default_rng(seed))
     to_array, step = ENGINES[engine](loss)
     params = [to_array(p) for p in params]
@@ -52,16 +49,31 @@ def measure(engine, make, seed=0, quick=False):
             value, grads = float(value), [np.asarray(g) for g in grads]
         return time.perf_counter() - start, len(batches), value, grads
 
-    warm_up = [run_round(0, 0)[0]]
-    while not quick and (len(warm_up) < WARM_UP_ROUNDS or sum(warm_up) < WARM_UP_SECONDS):
-        warm_up.append(run_round(0, len(warm_up))[0])
+    return run_round
+
+
+def warm_up(run_round, quick=False):
+    """The seconds of each round that it took."""
+    rounds = [run_round(0, 0)[0]]
+    while not quick and (len(rounds) < WARM_UP_ROUNDS or sum(rounds) < WARM_UP_SECONDS):
+        rounds.append(run_round(0, len(rounds))[0])
+    return rounds
+
+
+def measure(engine, make, seed=0, quick=False):
+    start = time.perf_counter()
+    importlib.import_module(library(engine))
+    import_s, import_mb, mapped_at_import = time.perf_counter() - start, peak_mb(), mapped_mb()
+
+    run_round = round_runner(engine, make, seed)
+    cold_s = warm_up(run_round, quick)[0]
     timed = []
     for turn in range(1 if quick else TIMED_ROUNDS):
         seconds, steps, value, grads = run_round(1, turn)
         timed.append(seconds / steps)
     return {
         "import_s": round(import_s, 3),
-        "cold_s": round(warm_up[0], 3),
+        "cold_s": round(cold_s, 3),
         "warm_ms": round(1e3 * min(timed), 3),
         "import_mb": round(import_mb, 1),
         "peak_mb": round(peak_mb(), 1),

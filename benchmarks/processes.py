@@ -11,12 +11,12 @@ import tempfile
 from pathlib import Path
 
 # These two variables pin OpenBLAS to older, slower kernels on some hosts.
-_PINS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+PINS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
 def run(script, *arguments, limit):
     """The JSON that a script of this folder prints last, from empty compiler caches, or why there is none."""
-    env = {name: value for name, value in os.environ.items() if name not in _PINS}
+    env = {name: value for name, value in os.environ.items() if name not in PINS}
     command = [sys.executable, Path(__file__).with_name(script), *map(str, arguments)]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         env |= {"UNDERTOW_CACHE_DIR": f"{cache}/undertow", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
