@@ -20,7 +20,8 @@ def is_double(thing):
 
 
 def narrowed(array):
-    return array.astype(BFLOAT16) if is_double(array) else array
+    with np.errstate(over="ignore"):
+        return array.astype(BFLOAT16) if is_double(array) else array
 
 
 def assert_near(found, expected, scale):
