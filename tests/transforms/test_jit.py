@@ -512,6 +512,16 @@ def test_it_stops_recording_calls_that_never_recur_and_starts_again(monkeypatch)
     assert len(calls) <= 1
 
 
+@pytest.mark.parametrize("first", [np.ones, xp.ones])
+@pytest.mark.parametrize("second", [np.ones, xp.ones])
+def test_results_keep_their_type_once_it_has_stopped_recording(first, second):
+    step = ut.jit(lambda x, y, n: xp.asarray(x) + y * n)
+    expected = np.ndarray if first is second is np.ones else ut.Array
+    for n in range(200):
+        result = step(first(1), second(1), n)
+        assert type(result) is expected and result[0] == 1 + n
+
+
 def test_a_recording_keeps_no_argument_or_result_alive():
     step, x = ut.jit(lambda x: x * 2), ut.asarray(np.ones(5))
     y = step(x)

@@ -17,6 +17,7 @@ import optree
 from undertow import settings
 from undertow.errors import JitWarning
 from undertow.ir import Source
+from undertow.tracing.array import Array
 from undertow.tracing.loans import lending
 from undertow.tracing.recorder import THREAD
 from undertow.tracing.transcripts import Refusal
@@ -62,11 +63,15 @@ class _Jitted:
 
     def call(self, arguments: Arguments) -> Any:
         recorder = THREAD.recorder
+        runs_normally = recorder.transcript or recorder.batching or None in recorder.mode or self._has_given_up()
+        tree: Any = arguments
         try:
-            kinds = set(map(type, optree.tree_leaves(arguments)))  # type: ignore[arg-type]
+            # One Array settles the type of the results, so a large tree after the parameters need not be walked.
+            is_settled = runs_normally and isinstance(next(iter(optree.tree_iter(tree)), None), Array)
+            kinds = set() if is_settled else set(map(type, optree.tree_leaves(tree)))
         except RecursionError:
             kinds = set()
-        if recorder.transcript or recorder.batching or None in recorder.mode or self._has_given_up():
+        if runs_normally:
             result = _NORMALLY
         elif np.ndarray in kinds:
             result = self._replayed_across_border(arguments)
