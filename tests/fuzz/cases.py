@@ -51,7 +51,7 @@ def _case(compiled_one_in, choices, genes):
     sizes = pick([(first, first), (first, other, first), (other, first, (n + 1, m)) if is_compiled else (other, first)])
     dtype = pick(["float64"] * 4 + ["float32"])
     way = pick(["pullback"] * 9 + ["grad"] * 6 + ["pending_pullbacks"] * 4 + [None] * 5) or pick(NESTED).__name__
-    source = Writer(genes, dict.fromkeys(sizes), dtype).source()
+    source = Writer(genes, sizes, dtype).source()
     if "vmap" in way and _READS.search(source):
         way = "grad"
     if not is_compiled:

@@ -1,8 +1,11 @@
 """A quick seeded run of the generator. `make fuzz` is the long one."""
 
+from dataclasses import replace
+
 import pytest
 
-from fuzz.cases import Case, check
+from fuzz import grammar
+from fuzz.cases import Case, _case, check
 from fuzz.search import search
 from fuzz.turns import Inconclusive
 from fuzz.ways import WAYS
@@ -42,3 +45,12 @@ def test_differences_that_do_not_settle_decide_nothing():
     """
     with pytest.raises(Inconclusive):
         check(Case(source, sizes=((11, 2),), way="pullback", modes=("off",)))
+
+
+def test_a_memory_order_that_only_a_later_turn_shows_is_made_c(monkeypatch):
+    """With one index, as on the first turn, NumPy's result is in both orders. With two, `reshape` would copy it."""
+    monkeypatch.setattr(grammar, "EXPRESSIONS", [[(grammar.REAL, "e[:, :, rows[:k]]")]])
+    case = _case(compiled_one_in=1, choices=b"\0", genes=[b"\1"])
+    assert case.sizes == ((5, 5), (5, 5))
+    ending = "v1 = v0.reshape(-1); v0 *= a[0, 0]; return [v1, v0]"
+    check(replace(case, source=case.source.replace("return [v0]", ending)))

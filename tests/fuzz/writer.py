@@ -120,7 +120,9 @@ class Holes(dict):
 
 
 class Writer:
-    """Runs each statement with NumPy as it goes, once for each pair of sizes, and keeps those that work.
+    """Runs each statement with NumPy as it goes, and keeps those that work.
+
+    It runs them for every turn, even one that repeats a size: `k` differs, and with it shapes and memory orders.
 
     Attributes:
         names: The arrays in scope, oldest first.
