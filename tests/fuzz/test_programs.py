@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from fuzz import grammar
@@ -9,6 +10,7 @@ from fuzz.cases import Case, _case, check
 from fuzz.search import search
 from fuzz.turns import Inconclusive
 from fuzz.ways import WAYS
+from fuzz.writer import Gene, Writer
 
 
 @pytest.mark.parametrize("seed", [-1, -2])
@@ -54,3 +56,12 @@ def test_a_memory_order_that_only_a_later_turn_shows_is_made_c(monkeypatch):
     assert case.sizes == ((5, 5), (5, 5))
     ending = "v1 = v0.reshape(-1); v0 *= a[0, 0]; return [v1, v0]"
     check(replace(case, source=case.source.replace("return [v0]", ending)))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_write_of_nan_is_refused_and_undone():
+    writer = Writer([], ((5, 5), (5, 5)), "float64")
+    before = [scope["e"].copy() for scope in writer.scopes]
+    with pytest.raises(ValueError, match="NaN"):
+        writer.write(Gene(b"\0"), 0, [(grammar.REAL, "{x}[0] = np.mean(a[: 2 - k])")])  # empty on the second turn
+    np.testing.assert_array_equal([scope["e"] for scope in writer.scopes], before)

@@ -203,8 +203,17 @@ class Writer:
         if not self.example(target).flags.writeable:
             raise ValueError("read-only, which ufunc.at would overlook")
         code = compile(text, "<statement>", "exec")
-        for scope in self.scopes:
-            exec(code, scope)
+        before = [scope[target].copy() for scope in self.scopes]
+        try:
+            for scope in self.scopes:
+                exec(code, scope)
+                # A NaN in one operand of a matrix product reaches the other's gradient, even where it does not count.
+                if not _is_modest(scope[target]):
+                    raise ValueError("too large, or NaN")
+        except _REFUSALS:
+            for scope, values in zip(self.scopes, before):
+                scope[target][...] = values
+            raise
         self.note_reads(text)
         self.unread[gene.pick([target, *self.aliases(self.example(target))[:1] * 3])] = None
         return [text]
