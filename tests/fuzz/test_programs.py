@@ -65,3 +65,15 @@ def test_a_write_of_nan_is_refused_and_undone():
     with pytest.raises(ValueError, match="NaN"):
         writer.write(Gene(b"\0"), 0, [(grammar.REAL, "{x}[0] = np.mean(a[: 2 - k])")])  # empty on the second turn
     np.testing.assert_array_equal([scope["e"] for scope in writer.scopes], before)
+
+
+def test_a_write_reaches_the_views_of_a_choice_between_scalars():
+    source = """
+    def program(a, e, s):
+        v0 = np.sum(e[e > 0.123])
+        v1 = np.where(v0 > 0.123, v0 * s, v0)
+        v2 = v1.reshape(-1)
+        v1[...] = np.sin(v1)
+        return [v2, v1]
+    """
+    check(Case(source))

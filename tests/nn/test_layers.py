@@ -255,6 +255,13 @@ def test_activations(function, definition):
     assert np.isfinite(pullback(np.ones(4, np.float32))).all()
 
 
+@pytest.mark.parametrize(
+    "function", [nn.relu, nn.leaky_relu, nn.elu, nn.silu, lambda x: nn.huber_loss(x, 0.0, reduction="none")]
+)
+def test_a_scalar_gives_a_scalar(function):
+    assert type(ut.value_and_grad(function)(0.5)[0]) is np.float64
+
+
 def test_relu_is_flat_at_zero_and_keeps_nan():
     assert ut.grad(nn.relu)(0.0) == 0 and np.isnan(nn.relu(np.array(np.nan)))
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import undertow as ut
+import undertow.numpy
 from operations.table import Call, Plain, Row
 
 _STEP = 1e-6
@@ -83,6 +84,13 @@ def _assert_same(found: Any, expected: Any, precision: int, factor: float) -> No
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
+def _assert_results(row: Row, sample: Call, found: list[Any], expected: list[Any]) -> None:
+    for mine, reference in zip(found, expected, strict=True):
+        _assert_same(mine, reference, _precision(*arrays_of(sample)), row.tolerance)
+        if isinstance(mine, ut.Array) and not sample.keywords.get("optimize"):  # then einsum's kind varies by its plan
+            assert undertow.numpy.isscalar(mine) == np.isscalar(reference), f"NumPy gives {reference!r}."
+
+
 def check_value(row: Row, sample: Call, only_first: bool = False, aliasing: bool = True) -> None:
     """The results, their dtypes, what happens to the arguments, and which results are views of them.
 
@@ -91,7 +99,6 @@ def check_value(row: Row, sample: Call, only_first: bool = False, aliasing: bool
     originals = arrays_of(sample)
     theirs = [_laid_out(x, x) for x in originals]
     ours = [_laid_out(x, x if only_first and position else ut.asarray(x)) for position, x in enumerate(originals)]
-    precision = _precision(*originals)
     with _quietly():
         try:
             expected = _run(row, sample, theirs)
@@ -104,14 +111,28 @@ def check_value(row: Row, sample: Call, only_first: bool = False, aliasing: bool
                 return
             raise AssertionError(f"NumPy raises {error!r}") from None
         found = _run(row, sample, ours)
-    for mine, reference in zip(found + ours, expected + theirs, strict=True):
-        _assert_same(mine, reference, precision, row.tolerance)
+    _assert_results(row, sample, found + ours, expected + theirs)
     if aliasing and not only_first:
         for mine, reference in zip(found, expected):
             if isinstance(reference, np.ndarray) and reference.flags.writeable and reference.dtype.kind in "biufc":
                 mine[...] = reference[...] = 1
-        for mine, reference in zip(ours, theirs):
-            _assert_same(mine, reference, precision, row.tolerance)
+        _assert_results(row, sample, ours, theirs)
+
+
+def check_without_axes(row: Row, sample: Call) -> None:
+    """The results for one element of each array, as a scalar and as a 0-d array, if NumPy accepts that.
+
+    A write to a 0-d array reaches its aliases, and `+=` on a scalar does not, so each result must be of NumPy's kind.
+    """
+    elements = [np.array(x.flat[0] if x.size else 1, x.dtype) for x in arrays_of(sample)]
+    for index in (), ...:
+        with _quietly():
+            try:
+                expected = _run(row, sample, [x.copy()[index] for x in elements])
+            except (*_ERRORS, AttributeError):
+                continue
+            found = _run(row, sample, [ut.asarray(x)[index] for x in elements])
+        _assert_results(row, sample, found, expected)
 
 
 def _is_inexact(thing: Any) -> bool:

@@ -16,6 +16,13 @@ from operations.table import call, discover, reals, row
 
 ROWS = discover()
 EXHAUSTIVE = bool(os.environ.get("OPERATIONS_EXHAUSTIVE"))
+NEED_AXES = {
+    "special.logsumexp_at_edges": "its one weight would be 0, for which SciPy gives NaN and not log(0)",
+    **dict.fromkeys(
+        (f"scipy_linalg.{name}" for name in ("solve", "solve_continuous_lyapunov", "expm", "sqrtm", "complex_sqrtm")),
+        "SciPy takes a scalar for a matrix, and Undertow raises",
+    ),
+}
 
 
 def on_each(check, entry, samples, **options):
@@ -36,6 +43,12 @@ def test_interpreted(name):
         on_each(checks.check_value, entry, [c for c in entry.calls if len(checks.arrays_of(c)) > 1], only_first=True)
         on_each(checks.check_gradient, entry, entry.calls)
         on_each(checks.check_second_derivative, entry, entry.calls)
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if name not in NEED_AXES])
+def test_without_axes(name):
+    with ut.config(compile="off"):
+        on_each(checks.check_without_axes, ROWS[name], ROWS[name].calls)
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -60,6 +73,7 @@ def _differing(for_array):
         (checks.check_value, lambda x: x * x + 1e-8),
         (checks.check_value, lambda x: (x * x).astype(np.float32)),
         (checks.check_value, lambda x: np.multiply(x, x, out=x)),
+        (checks.check_without_axes, lambda x: (x * x)[...]),
         (checks.check_gradient, lambda x: x * ut.stop_gradient(x)),
         (checks.check_second_derivative, lambda x: ut.stop_gradient(x) * (2 * x - ut.stop_gradient(x))),
     ],

@@ -11,19 +11,25 @@ from undertow import Array, asarray
 from undertow.scipy import special
 
 
+def either(condition: Any, x: Any, y: Any) -> Any:
+    """`np.where`, but a scalar for scalars, like every other elementwise function."""
+    result = np.where(condition, x, y)
+    return result if result.ndim else result[()]
+
+
 def relu(x: Any) -> Array:
     """`max(x, 0)`, with the slope 0 at 0, where `np.maximum` has 1/2."""
-    return asarray(np.where(x <= 0, 0, x))
+    return asarray(either(x <= 0, 0, x))
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Array:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
-    return np.where(x > 0, x, x * float(negative_slope))
+    return either(x > 0, x, x * float(negative_slope))
 
 
 def elu(x: Any, alpha: float = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return np.where(x > 0, x, float(alpha) * np.expm1(np.minimum(x, 1)))
+    return either(x > 0, x, float(alpha) * np.expm1(np.minimum(x, 1)))
 
 
 def sigmoid(x: Any) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from undertow import Array, asarray
+from undertow.nn.activations import either
 from undertow.nn.generator import Generator
 from undertow.nn.module import Module
 
@@ -76,7 +77,7 @@ class Embedding(Module):
 
 
 def dropout(x: Any, p: float, rng: Generator) -> Any:
-    return np.where(rng.bernoulli(1 - p, x.shape), asarray(x) * (1 / (1 - p) if p < 1 else 0.0), 0)
+    return either(rng.bernoulli(1 - p, x.shape), asarray(x) * (1 / (1 - p) if p < 1 else 0.0), 0)
 
 
 def checked_rate(name: str, p: float) -> float:

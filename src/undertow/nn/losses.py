@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from undertow import Array, stop_gradient
+from undertow.nn.activations import either
 from undertow.nn.basic import checked_indices
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -75,5 +76,5 @@ def huber_loss(x: Any, target: Any, *, delta: float = 1.0, reduction: Reduction 
     """Half the square of an error up to `delta`, and a straight line beyond."""
     _check_shapes("huber_loss", x, target)
     error, delta = x - target, float(delta)
-    losses = np.where(np.abs(error) < delta, 0.5 * np.square(error), delta * (np.abs(error) - 0.5 * delta))
+    losses = either(np.abs(error) < delta, 0.5 * np.square(error), delta * (np.abs(error) - 0.5 * delta))
     return _reduced("huber_loss", losses, reduction)

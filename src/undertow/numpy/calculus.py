@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from undertow.numpy.shapes import along, at_least
 from undertow.numpy.sorting import picked
 from undertow.primitives.elementwise import scale
-from undertow.tracing.array import apply, as_array
+from undertow.tracing.array import apply, as_array, unboxed
 from undertow.tracing.dispatch import implements
 
 _LATER, _EARLIER = slice(1, None), slice(None, -1)
@@ -120,7 +120,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     # At a knot, an infinite slope beside it does not count.
     result = apply(scale, offset, picked(slopes, interval, 0)) + picked(fp, interval, 0)
     result = np.where(x < xp[0], fp[0] if left is None else left, np.where(np.isnan(x), x, result))
-    return result if right is None else np.where(x > xp[-1], right, result)
+    return unboxed(result if right is None else np.where(x > xp[-1], right, result))
 
 
 @implements(np.unwrap)

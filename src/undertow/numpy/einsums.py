@@ -18,7 +18,7 @@ from undertow.primitives.elementwise import cast
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped, transposed
 from undertow.tracing import lenses
-from undertow.tracing.array import Array, apply, as_array, viewed
+from undertow.tracing.array import Array, apply, as_array, unboxed, viewed
 from undertow.tracing.dispatch import implements
 
 # A label for each axis. A letter is its place in `_LETTERS`, and the axes of an ellipsis count back from -1.
@@ -158,7 +158,7 @@ def einsum(
     if len(terms) == 1:
         x, labels = terms[0]
         if len(labels) == len(result) and x.dtype == dtype:  # NumPy gives a view
-            return deliver("einsum", x.transpose([labels.index(label) for label in result]), out)
+            return deliver("einsum", unboxed(x.transpose([labels.index(label) for label in result])), out)
         return deliver("einsum", apply((_reduce, labels, result, dtype), x), out)
     for step in _order(tuple(labels for _, labels in terms), result, tuple(x.shape for x, _ in terms)):
         chosen = [terms.pop(position) for position in sorted(step, reverse=True)]

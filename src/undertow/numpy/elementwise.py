@@ -14,7 +14,7 @@ from undertow.numpy.numbers import recordable, weak_or_array
 from undertow.numpy.outputs import deliver
 from undertow.primitives import elementwise as e
 from undertow.tracing import lenses
-from undertow.tracing.array import Array, apply, as_array, viewed
+from undertow.tracing.array import Array, apply, as_array, boxed, unboxed, viewed
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import promoted
 
@@ -71,7 +71,7 @@ def angle(z: Any, deg: bool = False) -> Any:
 
 @implements(np.real_if_close)
 def real_if_close(a: Any, tol: float = 100) -> Any:
-    x = as_array(a)
+    x = boxed(as_array(a))
     is_close = x.dtype.kind == "c" and np.all(abs(x.imag) < (tol * np.finfo(x.dtype).eps if tol > 1 else tol))
     return x.real if is_close else x
 
@@ -116,7 +116,7 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     else:
         factor = 10.0 ** abs(decimals)
         result = (np.rint(x * factor) / factor if decimals > 0 else np.rint(x / factor) * factor).astype(x.dtype)
-    return deliver("round", result, out)
+    return deliver("round", unboxed(result), out)
 
 
 @implements(np.fix)
@@ -135,7 +135,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
             infinite = np.where(part > 0, high, low)
             part[...] = np.where(np.isfinite(part), part, np.where(np.isnan(part), nan, infinite))
         return result if result.ndim else whole[()]
-    return result
+    return unboxed(result)
 
 
 # sin(y) / y = sum of (-y^2)^k / (2k + 1)!. Near 0 the quotient's derivatives cancel, and the series' do not.
@@ -169,7 +169,7 @@ def _bessel_i0(x: Var) -> Var:
 
 @implements(np.i0)
 def i0(x: Any) -> Array:
-    return apply(_bessel_i0, x)
+    return boxed(apply(_bessel_i0, x))
 
 
 @implements(np.divmod)
@@ -182,7 +182,7 @@ def modf(x: Any) -> tuple[Any, Any]:
     x = as_array(x)
     x = x.astype(np.modf.resolve_dtypes((x.dtype, None, None))[0])
     fraction = np.where(np.isinf(x), 0, x - np.trunc(x))
-    return np.where((fraction == 0) & np.signbit(x), -(0 - fraction), fraction), np.trunc(x)
+    return unboxed(np.where((fraction == 0) & np.signbit(x), -(0 - fraction), fraction)), np.trunc(x)
 
 
 @implements(np.frexp)

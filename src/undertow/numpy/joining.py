@@ -16,7 +16,7 @@ from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis
 from undertow.primitives.elementwise import cast
 from undertow.primitives.views import reshaped
-from undertow.tracing.array import Array, apply, as_array
+from undertow.tracing.array import Array, apply, as_array, boxed
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import MANY_PARTS, joined_in_groups, promoted
 from undertow.tracing.trie import Weak
@@ -119,7 +119,7 @@ def block(arrays: Any) -> Array:
         x = as_array(nest)
         return x.reshape((1,) * (max(depth, rank) - x.ndim) + x.shape)
 
-    return assembled(arrays, -depth).copy()
+    return boxed(assembled(arrays, -depth).copy())
 
 
 @implements(np.array_split)

@@ -11,7 +11,7 @@ from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, axes_of, masked, mean_fold, reduce
-from undertow.tracing.array import as_array
+from undertow.tracing.array import as_array, unboxed
 from undertow.tracing.dispatch import implements
 
 
@@ -93,7 +93,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         if anywhere(total == 0):
             raise ZeroDivisionError("average: weights sum to zero, so they cannot be normalised.")
         result = (x * w).sum(axis, keepdims=keepdims) / total
-    return (result, np.broadcast_to(as_array(total), result.shape).copy()) if returned else result
+    return (result, unboxed(np.broadcast_to(as_array(total), result.shape).copy())) if returned else result
 
 
 def _variables(m: Any, rowvar: bool, dtype: Any) -> Any:

@@ -11,7 +11,7 @@ from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, masked, with_initial
-from undertow.tracing.array import as_array
+from undertow.tracing.array import as_array, unboxed
 from undertow.tracing.dispatch import implements
 
 
@@ -34,7 +34,7 @@ def _extremum(function: Any, ordinary: Any, combine: np.ufunc, fill: float) -> N
             return ordinary(x, axis, out, keepdims, initial, where)
         x = masked(x, where, np.nan)
         result = ordinary(_filled(x, fill), axis, keepdims=keepdims)
-        result = np.where(np.isnan(x).all(axis, keepdims=keepdims), np.nan, result)
+        result = unboxed(np.where(np.isnan(x).all(axis, keepdims=keepdims), np.nan, result))
         return deliver(function.__name__, with_initial(combine, result, initial), out)
 
 
@@ -73,7 +73,7 @@ def nanvar(
     where = ~np.isnan(x) & as_mask(where, x.shape)
     result = np.var(x, axis, dtype, None, ddof, keepdims, where=where, **options)
     is_defined = np.count_nonzero(where, axis, keepdims=keepdims) > options.get("correction", ddof)
-    return deliver("nanvar", np.where(is_defined, result, np.nan), out)
+    return deliver("nanvar", unboxed(np.where(is_defined, result, np.nan)), out)
 
 
 @implements(np.nanstd)

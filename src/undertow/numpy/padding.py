@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from undertow.numpy.shapes import along
-from undertow.tracing.array import as_array, holds_array
+from undertow.tracing.array import as_array, boxed, holds_array
 from undertow.tracing.dispatch import implements
 
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
@@ -79,7 +79,7 @@ def _with_constants(x: Any, widths: list[Any], constants: Any) -> Any:
 
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
-    x: Any = as_array(array)
+    x: Any = boxed(as_array(array))
     widths = _widths(pad_width, x.ndim)
     if callable(mode):
         padded = _with_constants(x, widths, 0)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from undertow.ir import Var
 from undertow.numpy.einsums import contract, einsum
 from undertow.numpy.outputs import deliver
-from undertow.tracing.array import Array, apply, as_array
+from undertow.tracing.array import Array, apply, as_array, boxed, unboxed
 from undertow.tracing.dispatch import implements
 
 
@@ -60,7 +60,7 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     sides: Any = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     first, second = (tuple(map(operator.index, side if np.iterable(side) else [side])) for side in sides)
-    return apply((_tensordot, "tensordot", first, second), a, b)
+    return boxed(apply((_tensordot, "tensordot", first, second), a, b))
 
 
 @implements(np.kron)
@@ -68,7 +68,7 @@ def kron(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
     left, right = ((1,) * (max(a.ndim, b.ndim) - x.ndim) + x.shape for x in (a, b))
     blocks = a.reshape([n for dim in left for n in (dim, 1)]) * b.reshape([n for dim in right for n in (1, dim)])
-    return blocks.reshape([m * n for m, n in zip(left, right)])
+    return unboxed(blocks.reshape([m * n for m, n in zip(left, right)]))
 
 
 @implements(np.cross)
@@ -84,7 +84,7 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
         expected = " or ".join(map(str, lengths))
         raise ValueError(f"cross: expected vectors of length {expected}, got {len(u)} and {len(v)}. Choose with axis=.")
     if len(u) == len(v) == 2:
-        return u[0] * v[1] - u[1] * v[0]
+        return boxed(u[0] * v[1] - u[1] * v[0])
     (x, y, z), (p, q, r) = ([*w, np.zeros((), w.dtype)][:3] for w in (u, v))
     return np.stack([y * r - z * q, z * p - x * r, x * q - y * p], axisc)
 

@@ -15,7 +15,7 @@ from undertow.ir import Var
 from undertow.numpy.shapes import along, as_shape, lanes_of
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import broadcasted, joined, narrowed, reshaped
-from undertow.tracing.array import Array, apply, as_array, asarray
+from undertow.tracing.array import Array, apply, as_array, asarray, boxed
 from undertow.tracing.dispatch import implements
 
 
@@ -55,7 +55,7 @@ def _tile(repeats: tuple[int, ...], x: Var) -> Var:
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Array:
-    return apply((_tile, as_shape(reps)), A)
+    return boxed(apply((_tile, as_shape(reps)), A))
 
 
 def _repeat(count: int, axis: int, x: Var) -> Var:

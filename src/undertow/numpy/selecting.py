@@ -13,7 +13,7 @@ from undertow.numpy.numbers import recordable, weak_or_array
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along
 from undertow.primitives import elementwise as e
-from undertow.tracing.array import apply, as_array, holds_array
+from undertow.tracing.array import apply, as_array, boxed, holds_array
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import promoted
 
@@ -28,7 +28,7 @@ def where(condition: Any, *choices: Any) -> Any:
         return np.nonzero(as_array(condition))
     if len(choices) != 2:
         raise ValueError("where: either both or neither of x and y should be given.")
-    return apply(_where, condition, *recordable(*choices))
+    return boxed(apply(_where, condition, *recordable(*choices)))
 
 
 @implements(np.select)

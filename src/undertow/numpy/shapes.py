@@ -16,7 +16,7 @@ from undertow.dtypes import is_floating
 from undertow.ir import Primitive, Var
 from undertow.primitives.views import inverse_permutation, transposed
 from undertow.tracing import lenses
-from undertow.tracing.array import Array, as_array, cell, viewed
+from undertow.tracing.array import Array, as_array, boxed, cell, unboxed, viewed
 from undertow.tracing.dispatch import implements
 from undertow.tracing.recorder import record1
 from undertow.tracing.values import Signature
@@ -73,6 +73,8 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     if order == "F" or (order == "A" and np.isfortran(x._skeleton())):
         return transpose(reshape(transpose(x), as_shape(shape)[::-1], copy=copy))
     new, aliases = _reshaping(x._base._value.signature, tuple([op for op, _ in x._lenses]), as_shape(shape))
+    if not new and x._is_scalar:
+        return x
     if aliases and not copy:
         return viewed(x, lenses.reshape, new)
     if copy is False:
@@ -95,7 +97,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
     axes = tuple(range(x.ndim - 1, -1, -1)) if axes is None else normalize_axis_tuple(as_shape(axes), x.ndim)
     if len(axes) != x.ndim:
         raise ValueError(f"transpose: axes don't match array: expected {x.ndim} of them, got {axes}.")
-    return viewed(x, lenses.transpose, axes)
+    return viewed(x, lenses.transpose, axes) if axes or not x._is_scalar else x
 
 
 @implements(np.swapaxes)
@@ -139,7 +141,8 @@ def expand_dims(a: Any, axis: Any) -> Array:
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Array:
     x = as_array(a)
-    return viewed(x, lenses.reshape, np.squeeze(x._skeleton(), axis).shape)
+    shape = np.squeeze(x._skeleton(), axis).shape
+    return x if x._is_scalar else viewed(x, lenses.reshape, shape)
 
 
 @implements(np.broadcast_to)
@@ -150,7 +153,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
-    arrays = list(map(as_array, args))
+    arrays = [boxed(as_array(x)) for x in args]
     shape = np.broadcast_shapes(*(x.shape for x in arrays))
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
 
@@ -208,7 +211,7 @@ def windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False,
 def view(a: Array, dtype: Any = None, type: Any = None) -> Array:
     is_class = inspect.isclass(dtype) and issubclass(dtype, np.ndarray)
     if dtype is None or is_class or np.dtype(dtype) == a.dtype:
-        return a[...]
+        return a if a._is_scalar else a[...]
     old, new = a.dtype, a._skeleton().view(dtype).dtype
     if {old.kind, new.kind} == {"f", "c"} and np.finfo(old).dtype == np.finfo(new).dtype:
         return viewed(a, lenses.paired, new)
@@ -217,7 +220,8 @@ def view(a: Array, dtype: Any = None, type: Any = None) -> Array:
         and (new.kind in "biu" or is_floating(new))
         and not {old.kind, new.kind}.isdisjoint("biu")
     ):
-        return viewed(a, lenses.bits, new)
+        bits = viewed(a, lenses.bits, new)
+        return unboxed(bits) if a._is_scalar else bits
     raise TypeError(
         f"view: an Array of {old} cannot be seen as {new}. Only complex numbers as pairs of reals, and integers of "
         "the same size, can. Use np.asarray(x).view(dtype)."

@@ -19,7 +19,7 @@ from undertow.primitives.indexing import scatter_add
 from undertow.primitives.ordering import scatter_max, scatter_min
 from undertow.primitives.reductions import reduce_max, reduce_sum
 from undertow.tracing import indexing
-from undertow.tracing.array import Array, as_array, operand
+from undertow.tracing.array import Array, as_array, operand, unboxed
 
 # These can be folded in any grouping, so in a logarithmic number of steps.
 _ASSOCIATIVE = {np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot}
@@ -89,13 +89,15 @@ def reduce(
     elif is_inexact(x.dtype) and (x.size or ufunc.identity is not None or initial is not None):
         # NumPy checks that the ufunc may take several axes and a mask.
         options: dict[str, Any] = {} if initial is None else {"initial": 1}
-        ufunc.reduce(np.ones((1,) * x.ndim, x.dtype), axes, where=True if where is True else [True], **options)
+        ufunc.reduce(
+            np.ones((1,) * x.ndim, x.dtype), axes, where=True if where is True else np.ones((), bool), **options
+        )
         result = _stepwise(ufunc, x, axes, ufunc.identity if initial is None else initial, where)
         result = np.expand_dims(result, axes) if keepdims else result
     else:
         options = {"keepdims": keepdims, "where": where} | ({} if initial is None else {"initial": initial})
         result = without_rule(ufunc.reduce, (x, axes, x.dtype), options)
-    return deliver(f"{ufunc.__name__}.reduce", result, out)
+    return deliver(f"{ufunc.__name__}.reduce", unboxed(result), out)
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:

@@ -13,7 +13,7 @@ from undertow.numpy.fft import transforms
 from undertow.numpy.linalg.operands import call
 from undertow.primitives import fourier
 from undertow.scipy.mirroring import Mirror
-from undertow.tracing.array import apply, as_array
+from undertow.tracing.array import apply, as_array, boxed
 
 _mirror = Mirror(_original)
 
@@ -82,7 +82,7 @@ def _offer_trigonometric(stem: str) -> None:
     ) -> Any:
         if type not in fourier.INVERSE_TYPE:
             raise ValueError(f"{stem}: expected type 1, 2, 3 or 4, got {type!r}.")
-        x, norm = as_array(x), transforms.checked_norm(stem, norm)
+        x, norm = boxed(as_array(x)), transforms.checked_norm(stem, norm)
         x = x.astype(np.promote_types(x.dtype if x.dtype.kind in "fc" else float, np.float32))
         if stem.startswith("i"):
             type, norm = fourier.INVERSE_TYPE[type], fourier.OPPOSITE_NORM[norm]

@@ -14,7 +14,7 @@ from undertow.primitives import elementwise as e
 from undertow.primitives import special as primitives
 from undertow.scipy import ufuncs  # noqa: F401
 from undertow.scipy.mirroring import Mirror
-from undertow.tracing.array import apply, as_array
+from undertow.tracing.array import apply, as_array, boxed, unboxed
 from undertow.tracing.ops import promoted
 
 _mirror = Mirror(_original)
@@ -33,7 +33,7 @@ def _in_float64(primitive: Primitive, *operands: Var) -> Var:
 def polygamma(n: Any, x: Any) -> Any:
     if is_differentiated(n) or as_array(x).dtype.kind == "c":
         return NotImplemented
-    return apply((_in_float64, primitives.polygamma), n, x)
+    return boxed(apply((_in_float64, primitives.polygamma), n, x))
 
 
 @_mirror
@@ -49,7 +49,7 @@ def multigammaln(a: Any, d: int) -> Any:
         raise ValueError(f"multigammaln: expected a whole number for the dimension, got {d!r}.")
     d, a = int(d), _inexact(a)
     terms = _original.gammaln(a[..., None] - np.arange(d, dtype=a.dtype) / 2)
-    return np.where(a > (d - 1) / 2, terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi), math.nan)
+    return unboxed(np.where(a > (d - 1) / 2, terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi), math.nan))
 
 
 def _shift(x: Var) -> Var:
@@ -82,8 +82,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
         peak = _peak(a if b is None else np.where(as_array(b) != 0, a, -math.inf), axis)
         total = apply(_weighted, 1 if b is None else b, a - peak).sum(axis, keepdims=True)
         results = [np.log(abs(total)) + peak, np.sign(total)] if return_sign else [np.log(total) + peak]
-    results = [x if keepdims else x.squeeze(axis) for x in results]
-    results = [x if x.ndim else x[()] for x in results]
+    results = [x if keepdims else unboxed(x.squeeze(axis)) for x in results]
     return tuple(results) if return_sign else results[0]
 
 

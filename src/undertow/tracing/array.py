@@ -102,7 +102,7 @@ def _power(base: Array, exponent: Any) -> Array:
     kind = type(exponent)
     if (kind is int or kind is float) and is_floating(base.dtype) and exponent in ops.CONSTANT_POWERS:
         return wrap(record1(ops.CONSTANT_POWERS[exponent], base._value))
-    if kind is int and exponent == 2:
+    if kind is int and exponent == 2 and not (base._is_scalar and base.dtype == bool):  # NumPy: int8 only in arrays
         return call_ufunc(np.square, (base,))
     return call_ufunc(np.power, (base, exponent)) if _takes_part(exponent) else NotImplemented
 
@@ -260,7 +260,8 @@ class Array(Methods):
             selection = indexing.select(items, shape)
             for lens in selection.lenses:
                 value = lenses.look(value, lens)
-            return wrap(indexing.gathered(value, selection))
+            value = indexing.gathered(value, selection)
+            return wrap(value) if value.signature.shape or not any(x is ... for x in items) else cell(value)
         derived = lenses.look(value, lens)
         return self._view(lens, derived) if derived.signature.shape or any(x is ... for x in items) else wrap(derived)
 
@@ -371,7 +372,7 @@ class View(Array):
         self._base._write((*self._lenses, *further), new)
 
 
-_KNOWN = _NO_ARRAYS | {Array, View}
+_KNOWN = _NO_ARRAYS | {Array, View, ZeroDimensional}
 
 
 def wrap(value: Value) -> Array:
@@ -386,6 +387,16 @@ def cell(value: Value) -> Array:
     array = Array() if value.signature.shape else ZeroDimensional()
     array._value = value
     return array
+
+
+def boxed(array: Array) -> Array:
+    """The result of a function that never gives a scalar. The difference shows in whether a write reaches an alias."""
+    return cell(array._value) if array._is_scalar else array
+
+
+def unboxed(array: Any) -> Any:
+    """The result of a function that gives a scalar in place of an array without axes."""
+    return array if array.shape else wrap(array._value)
 
 
 def viewed(array: Array, read: Any, parameter: Any) -> Array:

@@ -148,6 +148,8 @@ ROWS = [
     row(attributes, reals(3, 5), complexes(3, 5, dtype=np.complex64)),
     row(as_pairs, reals(3, 4)),
     row(lambda x: x.view(np.int64).copy(), reals(5), name="as_bits"),
+    row(lambda x, i: [x[i], x[..., i], x[i, ...]], call(np.array([0.5, 1.5]), np.array(1)), name="index_without_axes"),
+    row(lambda x: [x.reshape(()), x.view(), x.T, x.squeeze()], np.array([0.5]), name="views_of_one_element"),
     row(lambda x: [*x, *reversed(x), 1.0 in x], reals(3, 2), reals(3), reals(0), name="iteration"),
     row(
         np.where,

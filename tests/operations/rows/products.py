@@ -43,6 +43,7 @@ ROWS = [
     row(
         np.cross,
         *pairs(((4, 3), (3,)), ((3,), (3,)), ((2,), (4, 2)), ((2, 2), (3,)), ((3,), (2,)), ((4,), (4,))),
+        call(reals(2), reals(2)),
         call(reals(3, 4), reals(3, 4), axis=0),
         call(reals(3, 4), reals(2, 1, 3), axisa=0, axisc=1),
     ),
@@ -57,6 +58,7 @@ ROWS = [
         einsum("bij,bjk,k->ib", (2, 3, 4), (2, 4, 5), (5,)),
         einsum("ij,jk", (3, 4), (4, 2), make=complexes),
         einsum("ba", (2, 3)),
+        einsum("", ()),
         einsum("Ba,aA", (2, 3), (3, 4)),
         einsum("ii", (3, 3)),
         einsum("aab,ba->", (2, 2, 3), (3, 2)),

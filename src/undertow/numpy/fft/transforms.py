@@ -16,7 +16,7 @@ from undertow.primitives import fourier
 from undertow.primitives.elementwise import cast
 from undertow.primitives.library import conj
 from undertow.primitives.views import full, joined, narrowed
-from undertow.tracing.array import Array, apply, as_array, asarray
+from undertow.tracing.array import Array, apply, as_array, asarray, boxed
 from undertow.tracing.dispatch import implements
 
 
@@ -99,7 +99,7 @@ def transform(stem: str, a: Any, s: Any, axes: Any, norm: Any) -> Array:
     """The transform of this name over several axes."""
     x, (op, inverse) = as_array(a), _KINDS[stem]
     axes, lengths = axes_and_lengths(stem, x, list(s) if np.iterable(s) else s, axes, op is _to_real)
-    return apply((op, inverse, axes, lengths, checked_norm(stem, norm)), x)
+    return boxed(apply((op, inverse, axes, lengths, checked_norm(stem, norm)), x))
 
 
 def single_length(name: str, n: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from undertow.primitives import elementwise as e
 from undertow.primitives import solvers
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped
-from undertow.tracing.array import apply, as_array
+from undertow.tracing.array import apply, as_array, unboxed
 from undertow.tracing.dispatch import implements
 
 
@@ -97,7 +97,7 @@ def cond(x: Any, p: Any = None) -> Any:
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         ratio = matrix_norm(x, ord=p) * matrix_norm(call(solvers.inverse, x)[0], ord=p)
-    return np.where(np.isnan(ratio) & ~np.isnan(x).any((-2, -1)), math.inf, ratio)
+    return unboxed(np.where(np.isnan(ratio) & ~np.isnan(x).any((-2, -1)), math.inf, ratio))
 
 
 @implements(np.linalg.matrix_rank)

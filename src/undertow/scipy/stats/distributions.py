@@ -13,7 +13,7 @@ import scipy.stats
 
 from undertow.scipy import special  # noqa: F401
 from undertow.scipy.mirroring import either
-from undertow.tracing.array import as_array, holds_array
+from undertow.tracing.array import as_array, holds_array, unboxed
 
 Methods: TypeAlias = dict[str, Callable[..., Any]]
 
@@ -85,6 +85,6 @@ def method(function: Callable[..., Any], required: Iterable[str], **defaults: fl
             result = function(as_array(point), *parameters)
         # A parameter that the formula does not read still takes part in broadcasting.
         shape = np.broadcast_shapes(*(x.shape for x in (point, *parameters)))
-        return result if result.shape == shape else np.broadcast_to(result, shape).copy()
+        return unboxed(result) if result.shape == shape else np.broadcast_to(result, shape).copy()
 
     return bound
