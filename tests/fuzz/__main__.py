@@ -29,7 +29,11 @@ def run_shard(seed, compiled_one_in, longest, ledger):
     gc.set_threshold(30_000, 20, 100)
     with tempfile.TemporaryDirectory() as cache, ut.config(cache_dir=cache):
         tally = search(
-            seed, SHARD, compiled_one_in, longest, announce=lambda case: (ledger / "running").write_text(repr(case))
+            seed,
+            SHARD,
+            compiled_one_in,
+            longest,
+            announce=lambda case: (ledger / f"{seed}.running").write_text(repr(case)),
         )
     digests = {
         outcome: [hashlib.sha256(source.encode()).hexdigest()[:12] for source in sources]
@@ -68,7 +72,7 @@ def main():
         shard.start()
         shard.join()
         if shard.exitcode < 0:
-            sys.exit(f"Seed {seed} ended with signal {-shard.exitcode} in\n{(ledger / 'running').read_text()}")
+            sys.exit(f"Seed {seed} ended with signal {-shard.exitcode} in\n{(ledger / f'{seed}.running').read_text()}")
         if shard.exitcode:
             sys.exit(f"Seed {seed} failed.")
 
