@@ -1,12 +1,16 @@
 """Code for other processors than this one's best: run where it can be, and compiled where it cannot."""
 
 import os
+import re
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
+import undertow as ut
+from fuzz.guards import guarded
 from graphs import scheduled
 from undertow.backends.cpu import blocks, linker
 from undertow.backends.cpu.gemm import gemm_module
@@ -28,6 +32,18 @@ def test_each_processor_gets_its_own_vectors(target, register):
     for text in blocks.emit(schedule, target).text, gemm_module("float", target).text():
         assert register in linker.assembly(text, target)
     assert linker.object_code(core_module(target).text(), target)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_no_masked_load_is_folded_into_arithmetic(dtype):
+    """LLVM may take such an instruction apart again, and the load then has no mask."""
+    with guarded(), mock.patch.object(blocks, "emit", wraps=blocks.emit) as emit:
+        for length in 15, 14, 13:  # a length that changes becomes an argument
+            x = ut.asarray(np.ones((length, length), dtype))
+            np.testing.assert_array_equal(np.sum(x * x[:, :1], axis=1), length)
+    texts = [linker.assembly(blocks.emit(call.args[0], AVX512).text, AVX512) for call in emit.call_args_list]
+    masked_reads = set(re.findall(r"(\w+)\t\S*\(%(?!rip|rsp)\w+.*\), .*\{%k", "".join(texts)))
+    assert masked_reads and all(name.startswith("vmov") for name in masked_reads), masked_reads
 
 
 _ON_TARGET = """

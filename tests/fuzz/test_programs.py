@@ -77,3 +77,30 @@ def test_a_write_reaches_the_views_of_a_choice_between_scalars():
         return [v2, v1]
     """
     check(Case(source))
+
+
+def test_the_tail_of_a_sum_of_products_with_zero_keeps_its_mask():
+    source = """
+    def program(a, e, k):
+        v0 = np.broadcast_to(e, (3, *e.shape))
+        v1 = checkpoint(lambda: v0.copy())()
+        v2 = v1[::2, 0, 1:3, 1:]
+        v3 = v1.astype(float)
+        v1[:1, :, ::2, k:] += k
+        return [v0, v2, v3, v1]
+    """
+    check(Case(source, sizes=((7, 5), (6, 13)), dtype="float32", way="grad_of_grad", modes=("now",)))
+
+
+def test_the_tail_of_a_sum_over_short_rows_keeps_its_mask():
+    source = """
+    def program(c, d, k):
+        v0 = np.where((np.tanh(c[::-1, :]) * 3.3 + 0.123).astype(np.int8), d, k)
+        v1 = np.mean(v0 * c, 1, keepdims=True)
+        return [v1]
+    """
+    check(
+        Case(
+            source, sizes=((4, 24), (24, 3), (4, 24)), dtype="float32", way="pullback", modes=("off", "now"), threads=2
+        )
+    )

@@ -114,6 +114,7 @@ class _NestEmitter:
         self.nest = nest
         self.bases = bases
         self.symbols = symbols
+        self.has_masked_arithmetic = target.has("avx512f")
         self.axes = varying_axes(nest)
         self.order, self.axis, self.lanes = choose_layout(nest, self.axes, target, estimate)
         self.reduced = nest.reduced_axes()
@@ -256,6 +257,8 @@ class _NestEmitter:
         if what.buffer is None:
             return self.f.matched(_total([self.position(expr, point, what.offset), self.lane_offsets(what)]))[0]
         address, lanes, mask, is_reversed = self.place(expr, point)
+        if mask is not None and self.has_masked_arithmetic:
+            mask = _disguised(mask)
         loaded = address.load(memory_kind(expr.dtype), lanes, mask)
         loaded = _reversed(loaded) if is_reversed else loaded
         return loaded.ne(0) if expr.dtype.kind == "b" else loaded
@@ -299,3 +302,13 @@ class _NestEmitter:
 
 def _reversed(vector: Val) -> Val:
     return vector.shuffled(range(vector.lanes)[::-1])
+
+
+def _disguised(mask: Val) -> Val:
+    """The same lanes, in a mask that LLVM cannot match with any other.
+
+    LLVM 22 folds a masked load into arithmetic under the same mask. Its two-address pass may then take the instruction
+    apart again, and leaves the load with no mask, so that it reads past the array.
+    """
+    as_floats = mask.cast("sext", "i32").cast("bitcast", "float")
+    return mask.function.intrinsic("arithmetic.fence", as_floats).cast("bitcast", "i32") < 0
