@@ -42,6 +42,19 @@ def test_vector_tails_of_every_length(dtype):
             agrees(tails, RNG.uniform(0, 5, length).astype(dtype))
 
 
+@pytest.mark.parametrize("narrow", ["int8", "int16", "int32"])
+@pytest.mark.parametrize("wide", ["float32", "float64", "int64"])
+def test_a_narrowed_tail_of_one_lane_leaves_its_neighbours_alone(wide, narrow):
+    def function(x, y):
+        y = y.copy()
+        y[:, : x.shape[1]] = (y[:, : x.shape[1]] + x).astype(narrow)
+        return [y]
+
+    for columns in 9, 17, 33:
+        with guarded():
+            agrees(function, np.full((7, columns), 3, wide), np.ones((7, 50), narrow))
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_edges_of_products_and_tiles(threads):
     def layer(x, w):

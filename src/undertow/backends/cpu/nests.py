@@ -114,7 +114,7 @@ class _NestEmitter:
         self.nest = nest
         self.bases = bases
         self.symbols = symbols
-        self.has_masked_arithmetic = target.has("avx512f")
+        self.hides_masks = target.has("avx512f")
         self.axes = varying_axes(nest)
         self.order, self.axis, self.lanes = choose_layout(nest, self.axes, target, estimate)
         self.reduced = nest.reduced_axes()
@@ -257,8 +257,6 @@ class _NestEmitter:
         if what.buffer is None:
             return self.f.matched(_total([self.position(expr, point, what.offset), self.lane_offsets(what)]))[0]
         address, lanes, mask, is_reversed = self.place(expr, point)
-        if mask is not None and self.has_masked_arithmetic:
-            mask = _disguised(mask)
         loaded = address.load(memory_kind(expr.dtype), lanes, mask)
         loaded = _reversed(loaded) if is_reversed else loaded
         return loaded.ne(0) if expr.dtype.kind == "b" else loaded
@@ -288,27 +286,24 @@ class _NestEmitter:
         stride = 0 if self.axis is None else access.strides[self.axis]
         if address.lanes == 1 and stride == 0:
             return address, 1, None, False
-        if address.lanes == 1 and stride == -1:
-            return (
-                address.at(1 - self.lanes, kind),
-                self.lanes,
-                None if point.mask is None else _reversed(point.mask),
-                True,
-            )
-        if address.lanes > 1 or stride != 1:
+        mask, is_reversed = point.mask, address.lanes == 1 and stride == -1
+        if is_reversed:
+            address, mask = address.at(1 - self.lanes, kind), None if mask is None else _reversed(mask)
+        elif address.lanes > 1 or stride != 1:
             address = address.at(self.lane_offsets(access), kind)
-        return address, self.lanes, point.mask, False
+        return address, self.lanes, _hidden(mask) if mask is not None and self.hides_masks else mask, is_reversed
 
 
 def _reversed(vector: Val) -> Val:
     return vector.shuffled(range(vector.lanes)[::-1])
 
 
-def _disguised(mask: Val) -> Val:
-    """The same lanes, in a mask that LLVM cannot match with any other.
+def _hidden(mask: Val) -> Val:
+    """The same lanes, in a mask that LLVM can neither read nor match with another.
 
-    LLVM 22 folds a masked load into arithmetic under the same mask. Its two-address pass may then take the instruction
-    apart again, and leaves the load with no mask, so that it reads past the array.
+    With AVX-512, LLVM 22 leaves the array in two ways if it can. It folds a load into arithmetic under the same mask,
+    and may split it out again with none. And it turns a narrowing store of one lane into a scalar store of the wide
+    type (llvm-project issue 179489).
     """
     as_floats = mask.cast("sext", "i32").cast("bitcast", "float")
     return mask.function.intrinsic("arithmetic.fence", as_floats).cast("bitcast", "i32") < 0
