@@ -34,14 +34,15 @@ def test_each_processor_gets_its_own_vectors(target, register):
     assert linker.object_code(core_module(target).text(), target)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_no_masked_load_is_folded_into_arithmetic(dtype):
+@pytest.mark.parametrize(("dtype", "kind"), [("float32", "float"), ("float64", "double")])
+def test_no_masked_load_is_folded_into_arithmetic(dtype, kind):
     """LLVM may take such an instruction apart again, and the load then has no mask."""
     with guarded(), mock.patch.object(blocks, "emit", wraps=blocks.emit) as emit:
         for length in 15, 14, 13:  # a length that changes becomes an argument
             x = ut.asarray(np.ones((length, length), dtype))
             np.testing.assert_array_equal(np.sum(x * x[:, :1], axis=1), length)
     texts = [linker.assembly(blocks.emit(call.args[0], AVX512).text, AVX512) for call in emit.call_args_list]
+    texts.append(linker.assembly(gemm_module(kind, AVX512).text(), AVX512))
     masked_reads = set(re.findall(r"(\w+)\t\S*\(%(?!rip|rsp)\w+.*\), .*\{%k", "".join(texts)))
     assert masked_reads and all(name.startswith("vmov") for name in masked_reads), masked_reads
 
