@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 import scipy.linalg as _original
 
 from undertow.ir import Primitive
@@ -222,12 +223,14 @@ def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = Fals
 def lstsq(a: Any, b: Any, cond: Any = None, *hints: Any, **more: Any) -> Any:
     a, b = floating("lstsq", a, b)
     x, residuals, rank, s = systems.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
-    return (
-        x,
-        residuals[0] if b.ndim == 1 and residuals.size else residuals,
-        rank if known(rank) is None else int(rank),
-        s,
-    )
+    # From version 1.18 on, a tall matrix of low rank has NaN residuals and not none, and a single one is a 0-d array.
+    is_recent = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
+    if is_recent and len(a) > a.shape[1]:
+        found = residuals if residuals.size else np.zeros_like(s, shape=math.prod(b.shape[1:]))
+        residuals = np.where(rank < a.shape[1], np.nan, found)
+    if b.ndim == 1 and residuals.size:
+        residuals = residuals[0, ...] if is_recent else residuals[0]
+    return x, residuals, rank if known(rank) is None else int(rank), s
 
 
 @_mirror

@@ -103,6 +103,7 @@ ROWS = [
     row(linalg.sqrtm, np.diag([-1.0, 4.0]), name="complex_sqrtm", order=0),
     row(linalg.pinv, reals(4, 2), call(complexes(2, 3), rtol=1e-9, return_rank=True)),
     row(linalg.lstsq, call(reals(5, 2), reals(5)), call(reals(5, 2), reals(5, 3))),
+    row(lambda b: linalg.lstsq(np.ones((4, 2)), b, cond=1e-6)[:3], reals(4), reals(4, 3), name="lstsq_of_low_rank"),
     row(linalg.norm, call(reals(3, 2), 1, 0)),
     row(linalg.qr, reals(3, 3), call(reals(4, 2), mode="economic"), call(reals(4, 2), mode="r")),
     row(lambda a: [abs(x) for x in linalg.svd(a, False)] + [linalg.svdvals(a)], reals(4, 3), name="svd"),
