@@ -41,7 +41,7 @@ def test_a_copy_is_reused_only_if_the_bytes_are_the_same(mode):
     positive = one / buffer
     buffer[1] = -0.0  # equal to what was there
     negative = one / buffer
-    buffer.shape = (2, 1)
+    buffer.resize(2, 1)
     assert (one / buffer).shape == (2, 1)
     assert_array_equal(positive, [np.inf, np.inf])
     assert_array_equal(negative, [np.inf, -np.inf])
