@@ -25,6 +25,10 @@ class Table:
     def __init__(self) -> None:
         self.functions = {}
 
+    def find(self, function: Any) -> Callable[..., Any] | None:
+        """The differentiable form of a function. It may return `NotImplemented` for options that it has no rule for."""
+        return self.functions.get(function)
+
     def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         implementation = self.functions.get(function)
         if implementation is None:
