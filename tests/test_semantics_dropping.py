@@ -72,7 +72,6 @@ LOSSES = {
     "complex": lambda x: complex(x[0]),
     "math": lambda x: math.exp(x[0]),
     "asarray": np.asarray,
-    "tolist": lambda x: x.tolist(),
     "pickle": pickle.dumps,
     "array of a list": lambda x: np.array([x[0], x[1]]),
     "sum of a list": lambda x: np.sum([x[0], x[1]]),
@@ -145,7 +144,7 @@ def test_undertow_numpy_takes_lists(mode):
 
 
 def test_a_gradient_may_be_dropped_on_purpose(mode):
-    assert ut.grad(lambda x: x * x.item() + x * float(ut.stop_gradient(x)))(3.0) == 6
+    assert ut.grad(lambda x: x * ut.stop_gradient(x).item() + x * float(ut.stop_gradient(x)))(3.0) == 6
 
 
 def test_values_that_carry_no_gradient_may_be_converted():

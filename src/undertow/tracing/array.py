@@ -13,12 +13,13 @@ from undertow.dtypes import is_floating, is_number
 from undertow.ir import Primitive
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
-from undertow.tracing import borrowing, devices, indexing, lenses, ops, strides
+from undertow.tracing import borrowing, devices, indexing, lenses, ops, strides, swaps
+from undertow.tracing.buffers import ALIASES
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
 from undertow.tracing.methods import Flat, Methods, fixed
 from undertow.tracing.ops import UFUNC_OPS
-from undertow.tracing.recorder import THREAD, live_levels, moved, record, record1, record2, record_number
+from undertow.tracing.recorder import THREAD, live_levels, moved, read, record, record1, record2, record_number
 from undertow.tracing.trie import Op
 from undertow.tracing.values import Value
 
@@ -126,6 +127,7 @@ class Array(Methods):
 
     __slots__ = ("__weakref__", "_value")
     __array_priority__ = 2000  # above pandas' Series, so that it defers to our reflected operators
+    _is_weak = False  # see `numbers`
 
     @property
     def _is_scalar(self) -> bool:
@@ -167,7 +169,7 @@ class Array(Methods):
     def __hash__(self) -> int:
         if not self._is_scalar:
             raise TypeError("unhashable type: 'Array'. Only a scalar can be a key.")
-        return hash(self._constant("Using it as a key").item())
+        return hash(self._constant("hash(), for a key of a dict or set,").item())
 
     def __rpow__(self, base: Any) -> Array:
         return call_ufunc(np.power, (base, self)) if _takes_part(base) else NotImplemented
@@ -179,7 +181,7 @@ class Array(Methods):
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item()) if digits is None else np.round(self, digits)
+        return round(read(self._value).item()) if digits is None else np.round(self, digits)
 
     # Dispatch from NumPy
 
@@ -267,9 +269,12 @@ class Array(Methods):
 
     def __setitem__(self, index: Any, new: Any) -> None:
         shape = self.shape
-        if type(index) is int and type(new) is Array is type(self) and shape and -shape[0] <= index < shape[0]:
-            self._value = record(_WRITE_FIRST, self._value, new._value, index % shape[0])
-            return
+        if type(index) is int and shape and -shape[0] <= index < shape[0]:
+            if type(new) is Array is type(self) and id(self) not in ALIASES:
+                self._value = record(_WRITE_FIRST, self._value, new._value, index % shape[0])
+                return
+            if type(new) is View and new._base is self._base and swaps.is_second_half(self, index, new):
+                new = cell(new._derived)
         dtype = self.dtype
         if type(new) in _PYTHON_DATA and (not is_floating(dtype) or type(new) is not float) and not holds_array(new):
             new = np.array(new, dtype)  # NumPy checks that the numbers fit
@@ -313,6 +318,8 @@ class Array(Methods):
 
     def _write(self, further: Sequence[Lens], new: Any) -> None:
         self._value = lenses.write(self._value, further, new)
+        if id(self) in ALIASES:
+            ALIASES[id(self)](self, further)
 
     def _view(self, lens: Lens, derived: Value) -> Array:
         """A view through one more lens, where it shows `derived`."""
@@ -373,6 +380,7 @@ class View(Array):
 
 
 _KNOWN = _NO_ARRAYS | {Array, View, ZeroDimensional}
+_TYPED = (Array, np.ndarray, np.generic)
 
 
 def wrap(value: Value) -> Array:
@@ -399,9 +407,9 @@ def unboxed(array: Any) -> Any:
     return array if array.shape else wrap(array._value)
 
 
-def viewed(array: Array, read: Any, parameter: Any) -> Array:
+def viewed(array: Array, kind: Any, parameter: Any) -> Array:
     """The view of `array` through one of `lenses.KINDS`."""
-    lens = (read, parameter), ()
+    lens = (kind, parameter), ()
     return array._view(lens, lenses.look(array._value, lens))
 
 
@@ -464,7 +472,7 @@ def value_of(thing: Any) -> Value:
 
 def as_array(thing: Any) -> Array:
     """`thing` as an operand of a function that is composed from others. An `Array` is returned as it is."""
-    return thing if isinstance(thing, Array) else wrap(value_of(thing))
+    return thing if isinstance(thing, Array) and not thing._is_weak else wrap(value_of(thing))
 
 
 def asarray(thing: Any, dtype: Any = None, *, device: str | None = None) -> Array:
@@ -487,6 +495,18 @@ def apply(op: Op, *things: Any) -> Array:
     return wrap(record(op, *map(operand, things)))
 
 
+def given_way(operands: Sequence[Any]) -> list[Any]:
+    """`operands`, with each that stands for a Python number in the precision of the arrays beside it."""
+    weak = [getattr(x, "_is_weak", False) for x in operands]
+    strong = [x.dtype for x, is_weak in zip(operands, weak) if not is_weak and isinstance(x, _TYPED)]
+
+    def fitted(number: Array) -> Array:
+        dtype = np.result_type(*strong, 0j if number.dtype.kind == "c" else 0.0)
+        return as_array(number).astype(dtype, copy=False)
+
+    return [fitted(x) if is_weak else x for x, is_weak in zip(operands, weak)]
+
+
 def call_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Array:
     """A ufunc called without keywords."""
     op = UFUNC_OPS[ufunc]
@@ -494,7 +514,8 @@ def call_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Array:
         return TABLE.call(ufunc, inputs, {})
     if len(inputs) == 1 and isinstance(inputs[0], Array):
         return wrap(record1(op, inputs[0]._value))
-    operands: Any = [x if type(x) is int else operand(x) for x in inputs]
+    given = inputs if _KNOWN.issuperset(map(type, inputs)) else given_way(inputs)
+    operands: Any = [x if type(x) is int else operand(x) for x in given]
     if len(operands) == 2 and type(operands[0]) is Value is type(operands[1]) and ufunc is not np.power:
         return wrap(record2(op, *operands))
     operands = ops.settled(ufunc, operands)

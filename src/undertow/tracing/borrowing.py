@@ -15,6 +15,7 @@ from undertow.dtypes import is_number
 from undertow.runtime import queue
 from undertow.runtime.queue import LOCK
 from undertow.tracing import loans, recorder
+from undertow.tracing.buffers import SHADOWS, shadowed
 from undertow.tracing.values import Value, concrete
 
 MAX_COPIED_BYTES = 1 << 20
@@ -49,6 +50,8 @@ def forget() -> None:
 
 def borrow(array: np.ndarray) -> Value:
     """A value for what the user's array holds now."""
+    if SHADOWS and (shadow := shadowed(array)) is not array:
+        return shadow._value
     if array.nbytes > MAX_COPIED_BYTES:
         check_dtype(array.dtype)
         return loans.lent(array) or copied(array)

@@ -157,7 +157,7 @@ class Methods(Readable):
     sort, partition = map(_in_place, (np.sort, np.partition))
     T, mT = (property(_method(function)) for function in (np.transpose, np.matrix_transpose))
     real, imag = map(_part, (np.real, np.imag))
-    view = _method(np.ndarray.view)
+    view, item, tolist = map(_method, (np.ndarray.view, np.ndarray.item, np.ndarray.tolist))
 
     resize = _unsupported("resize", "x = np.resize(x, shape), or np.pad")
     setflags = _unsupported("setflags", "np.broadcast_to(x, x.shape) for a read-only view")

@@ -85,23 +85,16 @@ class Readable:
     __trunc__ = __int__
 
     def __floor__(self) -> int:
-        return math.floor(self.item())
+        return math.floor(read(self._value).item())
 
     def __ceil__(self) -> int:
-        return math.ceil(self.item())
+        return math.ceil(read(self._value).item())
 
     def __index__(self) -> int:
         shape, dtype = self._value.signature.shape, self._value.signature.dtype
         if shape or dtype.kind not in "iu":
             raise TypeError(f"only integer scalar arrays can be converted to an index, got {dtype}{list(shape)}")
         return int(self)
-
-    def item(self, *position: Any) -> Any:
-        """One element as a Python number. It has no gradient."""
-        return read(self._value).item(*position)
-
-    def tolist(self) -> Any:
-        return self._constant("tolist()").tolist()
 
     def tobytes(self, order: Any = "C") -> bytes:
         return self._constant("tobytes()").tobytes(order)

@@ -13,6 +13,7 @@ from undertow.dtypes import is_number
 from undertow.ir import DType
 from undertow.tracing import borrowing, ops
 from undertow.tracing.array import Array, View, cell, operand, wrap
+from undertow.tracing.numbers import is_number_or_stand_in, number
 from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record, record1
 from undertow.tracing.sharing import shared_value
 from undertow.tracing.transcripts import is_unknown
@@ -63,6 +64,11 @@ def is_scalar(leaf: Any) -> bool:
 def maker(leaf: Any) -> Callable[[Value], Array]:
     """What makes an `Array` that is a scalar exactly if `leaf` is."""
     return wrap if is_scalar(leaf) else cell
+
+
+def argument_maker(leaf: Any) -> Callable[[Value], Array]:
+    """As `maker`, for the user's function, to which a Python number is not a NumPy scalar."""
+    return number if is_number_or_stand_in(leaf) else maker(leaf)
 
 
 def array_like(leaf: Any, value: Value) -> Array:

@@ -31,6 +31,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from undertow.tracing.array import Array, View, ZeroDimensional
+from undertow.tracing.numbers import Number
 from undertow.tracing.recorder import live_levels
 from undertow.tracing.transcripts import Refusal
 from undertow.tracing.values import signature_of
@@ -321,7 +322,7 @@ def _by_parts(*names: str) -> Callable[[Survey, Any], None]:
 
 
 _VISITS: dict[type, Callable[[Survey, Any], None]] = {
-    **dict.fromkeys((Array, View, ZeroDimensional), Survey._array),
+    **dict.fromkeys((Array, View, ZeroDimensional, Number), Survey._array),
     **dict.fromkeys((float, complex), Survey._number),
     **dict.fromkeys((bool, bytes, range, frozenset, object, np.ufunc), Survey._constant),
     **dict.fromkeys((list, set, deque, dict, MappingProxyType), Survey._container),

@@ -1,0 +1,194 @@
+"""`Number`: a Python `float` or `complex` that a transform is following.
+
+It differs from a NumPy scalar as Python's numbers do. It takes the precision of an array beside it, its comparisons
+give a `bool`, dividing by zero raises, and a negative base with a fractional exponent gives a complex number.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.tracing.array import Array, View, ZeroDimensional, as_array, given_way, wrap
+from undertow.tracing.batches import every_example, is_batched
+from undertow.tracing.dispatch import implements
+from undertow.tracing.recorder import live_levels, read
+from undertow.tracing.transcripts import fails, is_unknown
+from undertow.tracing.values import Value
+
+_PYTHON = frozenset({bool, int, float, complex})
+_FLOAT, _COMPLEX = np.dtype(float), np.dtype(complex)
+
+
+def is_followed(value: Value) -> bool:
+    """Whether a plain number cannot stand for `value`: it has a gradient, or differs between examples."""
+    return bool(live_levels(value)) or is_batched(value)
+
+
+def is_not_finite(data: np.ndarray) -> bool:
+    return not (np.isfinite(data).all() if data.ndim else abs(data.item()) < np.inf)
+
+
+def _has_zero(data: np.ndarray) -> bool:
+    return not data.all()
+
+
+def on_numbers(function: Callable[..., Any], *operands: Any) -> list[Any]:
+    """What a function of Python numbers gives for each example, or raises."""
+    columns = [every_example(x._value) if isinstance(x, Array) else np.array(x, object) for x in operands]
+    return [function(*row) for row in zip(*(x.ravel().tolist() for x in np.broadcast_arrays(*columns)))]
+
+
+def _quotient(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def quotient(x: Any, y: Any) -> Any:
+        if fails(y._value, _has_zero) if isinstance(y, Array) else not y:
+            on_numbers(function, x, y)
+        return function(x, y)
+
+    return quotient
+
+
+def _power(x: Any, y: Any) -> Any:
+    result = x**y
+    is_safe = type(y) is int and 0 <= y <= 4
+    if not is_safe and fails(result._value, is_not_finite) and complex in map(type, on_numbers(pow, x, y)):
+        return (x + 0j) ** y
+    return result
+
+
+def _operators(function: Callable[[Any, Any], Any], python: Callable[[Any, Any], Any] | None = None) -> tuple[Any, ...]:
+    """The method, its reflected form and its in-place form. `python` serves when both operands are Python numbers."""
+    between_numbers = python or function
+
+    def method(x: Any, y: Any) -> Any:
+        left, right = wrap(x._value) if type(x) is Number else x, wrap(y._value) if type(y) is Number else y
+        if (left is not x or type(x) in _PYTHON) and (right is not y or type(y) in _PYTHON):
+            return number(between_numbers(left, right)._value)
+        other = y if left is not x else x
+        if isinstance(other, (list, tuple, str)):
+            return NotImplemented
+        dtype = getattr(other, "dtype", _FLOAT)
+        return function(left, right) if dtype is _FLOAT else function(*given_way((x, y)))
+
+    return method, lambda y, x: method(x, y), method
+
+
+def _comparison(function: Callable[[Any, Any], Any]) -> Callable[[Number, Any], Any]:
+    def method(x: Number, y: Any) -> Any:
+        result = function(*given_way((x, y)))
+        is_python = type(y) in _PYTHON or type(y) is Number
+        return bool(result) if is_python and not is_unknown(result._value) else result
+
+    return method
+
+
+class Number(Array):
+    """It keeps the methods of an `Array`, which a function that is only ever called in a transform may use."""
+
+    __slots__ = ()
+    _is_scalar = _is_weak = True
+
+    __add__, __radd__, __iadd__ = _operators(operator.add)
+    __sub__, __rsub__, __isub__ = _operators(operator.sub)
+    __mul__, __rmul__, __imul__ = _operators(operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(operator.truediv, _quotient(operator.truediv))
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(operator.floordiv, _quotient(operator.floordiv))
+    __mod__, __rmod__, __imod__ = _operators(operator.mod, _quotient(operator.mod))
+    __pow__, __rpow__, __ipow__ = _operators(operator.pow, _power)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
+    __hash__ = Array.__hash__
+
+    def __neg__(self) -> Array:
+        return number((-as_array(self))._value)
+
+    def __pos__(self) -> Array:
+        return self
+
+    def __abs__(self) -> Array:
+        return number(abs(as_array(self))._value)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None or not is_unknown(self._value):
+            return round(read(self._value).item(), digits)  # Python rounds decimals exactly, and the slope is 0
+        return number(as_array(self).round(digits)._value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        operands = given_way(inputs)
+        first = next(x for x in operands if isinstance(x, Array))
+        return first.__array_ufunc__(ufunc, method, *operands, **keywords)
+
+    def __getitem__(self, index: Any) -> Array:
+        return as_array(self)[index]
+
+    def __copy__(self) -> Array:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(read(self._value).item())
+
+    __str__ = __repr__
+
+    @property
+    def real(self) -> Array:
+        return number(as_array(self).real._value)
+
+    @property
+    def imag(self) -> Array:
+        return number(as_array(self).imag._value)
+
+    def conjugate(self) -> Array:
+        return number(as_array(self).conjugate()._value)
+
+    def copy(self, order: str = "C") -> Array:
+        return number(self._value)
+
+    def astype(self, *arguments: Any, **keywords: Any) -> Any:
+        return as_array(self).astype(*arguments, **keywords)
+
+
+ARRAY_TYPES = frozenset({Array, View, ZeroDimensional, Number})
+
+
+def number(value: Value) -> Array:
+    """`value` is a float64 or complex128 without axes."""
+    result = Number()
+    result._value = value
+    return result
+
+
+def is_number_or_stand_in(thing: Any) -> bool:
+    return type(thing) in _PYTHON or type(thing) is Number
+
+
+def as_number(x: Any) -> Any:
+    """An `Array` of one element, as `item` gives it."""
+    if not is_followed(x._value) or not x._value.signature.inexact:
+        return read(x._value).item()
+    if x.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    dtype = _COMPLEX if x.dtype.kind == "c" else _FLOAT
+    return number((x.reshape(()) if x.ndim else x).astype(dtype, copy=False)._value)
+
+
+@implements(np.ndarray.item)
+def item(x: Any, *position: Any) -> Any:
+    if not position:
+        return as_number(x)
+    if not is_followed(x._value):
+        return read(x._value).item(*position)
+    index: Any = position[0] if len(position) == 1 else position
+    return as_number(x[index] if type(index) is tuple else x.reshape(-1)[operator.index(index)])
+
+
+@implements(np.ndarray.tolist)
+def tolist(x: Any) -> Any:
+    if not is_followed(x._value):
+        return read(x._value).tolist()
+    return list(map(tolist, x)) if x.ndim else as_number(x)
