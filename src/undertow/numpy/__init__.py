@@ -5,8 +5,6 @@ given no `Array` is NumPy's own, and so is whatever needs no gradient, such as `
 API namespace of `Array`.
 """
 
-from typing import Any as _Any
-
 import numpy as _numpy
 
 from undertow.numpy import (  # noqa: F401
@@ -24,6 +22,7 @@ from undertow.numpy import (  # noqa: F401
     joining,
     linalg,
     mapping,
+    mirroring,
     moments,
     namespace,
     nans,
@@ -51,8 +50,5 @@ __array_namespace_info__ = _numpy.__array_namespace_info__
 for _name in [name for name in globals() if callable(vars(_numpy).get(name)) and not name.startswith("_")]:
     del globals()[_name]
 
-_attribute, __dir__, __all__ = namespace.mirror(_numpy)
-
-
-def __getattr__(name: str) -> _Any:
-    return globals().setdefault(name, _attribute(name))
+globals().update(namespace.OBJECTS)
+__getattr__ = mirroring.mirror(globals(), _numpy, namespace.PLAIN)

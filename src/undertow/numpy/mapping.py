@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from undertow.tracing.array import Array, as_array, asarray, holds_array
-from undertow.tracing.dispatch import implements
+from undertow.dtypes import is_number
+from undertow.tracing.array import as_array, asarray, holds_array
+from undertow.tracing.dispatch import TABLE, implements
 
 
 def _assembled(results: list[Any], shape: tuple[int, ...], dtype: Any = None) -> Any:
@@ -23,6 +26,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     x: Any = as_array(arr)
     axis = normalize_axis_index(axis, x.ndim)
     lanes = np.moveaxis(x, axis, -1)
+    func1d = TABLE.callee(func1d)
     results = [func1d(lanes[(*lane, ...)], *args, **kwargs) for lane in np.ndindex(lanes.shape[:-1])]
     if not results:
         raise ValueError(f"apply_along_axis: shape {x.shape} has no lanes along axis {axis} to apply the function to.")
@@ -35,7 +39,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
 def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
     x: Any = as_array(a)
     for axis in np.ravel(axes).tolist():
-        result = as_array(func(x, axis))
+        result = as_array(TABLE.callee(func)(x, axis))
         if x.ndim - result.ndim not in (0, 1):
             raise ValueError(f"apply_over_axes: from shape {x.shape} the function made {result.shape}.")
         x = result if result.ndim == x.ndim else np.expand_dims(result, axis)
@@ -58,32 +62,101 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         if not callable(piece):
             result[mask] = piece
         elif (chosen := x[mask]).size:
-            result[mask] = piece(chosen, *args, **kw)
+            result[mask] = TABLE.callee(piece)(chosen, *args, **kw)
     return result
 
 
-def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
-    """As `numpy.ndenumerate`."""
-    return zip(np.ndindex(arr.shape), arr.flat) if isinstance(arr, Array) else np.ndenumerate(arr)
+def _core_axes(side: str) -> list[list[str]]:
+    """For each operand on one side of a signature such as `(m,n),(n)->(m)`, the names of its last axes."""
+    return [re.findall(r"\w+", operand) for operand in re.findall(r"\((.*?)\)", side)]
+
+
+def _loop_shape(shape: tuple[int, ...], core: list[str], lengths: dict[str, int]) -> tuple[int, ...]:
+    """What precedes the core axes, whose lengths are checked against `lengths` or else entered there."""
+    count = len(shape) - len(core)
+    if count < 0 or any(lengths.setdefault(name, n) != n for name, n in zip(core, shape[count:])):
+        raise ValueError(f"vectorize: shape {shape} does not end in the core axes {core}, with lengths {lengths}.")
+    return shape[:count]
+
+
+def _output(results: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
+    if is_number(np.dtype(dtype)):
+        return _assembled(results, shape, dtype)
+    output = np.empty(len(results), object)
+    for position, result in enumerate(results):
+        output[position] = result
+    return output.reshape(shape).astype(dtype)
+
+
+def _dtype_code(result: Any) -> str:
+    return (as_array(result) if holds_array(result) else np.asarray(result)).dtype.char
+
+
+def _several(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _over_elements(self: np.vectorize, function: Callable[..., Any], operands: list[Any]) -> list[Any]:
+    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    # The function sees what NumPy shows it: Python's own scalars, after a trial call that finds the dtypes.
+    trial = None if self.otypes else function(*(x[(0,) * x.ndim] for x in operands))
+    arrays = [np.broadcast_to(x if holds_array(x) else x.astype(object), shape) for x in operands]
+    places = list(np.ndindex(shape))
+    rows = [_several(trial)] if self.cache and not self.otypes else []
+    rows += [_several(function(*(x[place] for x in arrays))) for place in places[len(rows) :]]
+    dtypes = self.otypes or map(_dtype_code, _several(trial))
+    return [_output(list(column), shape, dtype) for column, dtype in zip(zip(*rows), dtypes, strict=True)]
+
+
+def _over_cores(self: np.vectorize, function: Callable[..., Any], operands: list[Any]) -> list[Any] | None:
+    """The outputs under a signature, or None if there is nothing to loop over."""
+    inputs, outputs = map(_core_axes, str(self.signature).split("->"))
+    if len(operands) != len(inputs):
+        raise TypeError(f"vectorize: the signature {self.signature} takes {len(inputs)} arrays, got {len(operands)}.")
+    lengths: dict[str, int] = {}
+    shape = np.broadcast_shapes(*(_loop_shape(x.shape, core, lengths) for x, core in zip(operands, inputs)))
+    arrays = [np.broadcast_to(x, (*shape, *(lengths[name] for name in core))) for x, core in zip(operands, inputs)]
+    rows = [_several(function(*(x[place] for x in arrays))) for place in np.ndindex(shape)]
+    if not rows:
+        return None
+    if any(len(row) != len(outputs) for row in rows):
+        raise ValueError(f"vectorize: the signature {self.signature} needs {len(outputs)} results from each call.")
+    for result, core in zip(rows[0], outputs):
+        found = as_array(result).shape if holds_array(result) else np.shape(result)
+        if core and _loop_shape(found, core, lengths):
+            raise ValueError(f"vectorize: expected a result with the axes {core}, got shape {found}.")
+    dtypes = self.otypes or map(_dtype_code, rows[0])
+    return [_output(list(column), shape, dtype) for column, dtype in zip(zip(*rows), dtypes, strict=True)]
+
+
+def _vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    mapped = [key for key in given if key not in self.excluded]
+
+    def call(function: Callable[..., Any], *replacements: Any) -> Any:
+        values = given | dict(zip(mapped, replacements))
+        return function(*(values[key] for key in range(len(args))), **{key: values[key] for key in kwargs})
+
+    function = partial(call, TABLE.callee(self.pyfunc))
+    if not mapped and self.signature is None:
+        return function()
+    operands = [as_array(x) if holds_array(x) else np.asanyarray(x) for x in map(given.__getitem__, mapped)]
+    if self.signature is not None:
+        outputs = _over_cores(self, function, operands)
+    else:
+        outputs = _over_elements(self, function, operands) if all(x.size for x in operands) else None
+    if outputs is None:  # the function is never called, so NumPy can give the empty result, or its error
+        return call(partial(np.vectorize.__call__, self), *(np.empty(x.shape, x.dtype) for x in operands))
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+TABLE.methods[np.vectorize.__call__] = lambda instance: partial(_vectorized, instance)
 
 
 class vectorize(np.vectorize):
-    """As `numpy.vectorize`. Given `Array`s, it calls the function on each element as an `Array`."""
+    """As `numpy.vectorize`. The function is given the elements of an `Array` as `Array`s."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        mapped = [key for key in given if key not in self.excluded]
-        if self.signature is not None or not holds_array(list(given.values())):
-            return super().__call__(*args, **kwargs)
-        arrays = np.broadcast_arrays(*(as_array(given[key]) for key in mapped))
-        results = []
-        for place in np.ndindex(arrays[0].shape):
-            given.update((key, array[place]) for key, array in zip(mapped, arrays))
-            results.append(self.pyfunc(*map(given.get, range(len(args))), **{key: given[key] for key in kwargs}))
-        if not results:
-            return super().__call__(*args, **kwargs)
-        several = isinstance(results[0], tuple)
-        columns = list(zip(*results)) if several else [results]
-        dtypes = self.otypes or [None] * len(columns)
-        outputs = tuple(_assembled(list(column), arrays[0].shape, dtype) for column, dtype in zip(columns, dtypes))
-        return outputs if several else outputs[0]
+        if holds_array([*args, *kwargs.values()]):
+            return _vectorized(self, *args, **kwargs)
+        return super().__call__(*args, **kwargs)

@@ -1,7 +1,7 @@
 """SciPy's functions for `Array`s. Given no `Array`, each is SciPy's own, and so is every name that has no rule here.
 
-SciPy's ufuncs, such as `scipy.special.expit`, work on `Array`s without this package. Each module is imported, together
-with its part of SciPy, on first use.
+The rules are in `rules/`. SciPy's ufuncs, such as `scipy.special.expit`, work on `Array`s without this package. Each
+module is imported, together with its part of SciPy, on first use.
 """
 
 import importlib as _importlib

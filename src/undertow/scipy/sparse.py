@@ -8,14 +8,14 @@ import numpy as np
 import scipy.sparse as _original
 
 from undertow.ir import Var
+from undertow.numpy.mirroring import mirror
 from undertow.primitives.indexing import gather, scatter_add
 from undertow.primitives.views import full, reshaped
-from undertow.scipy.mirroring import Mirror
 from undertow.tracing.array import apply, as_array, holds_array
 from undertow.tracing.ops import promoted
 
 __all__ = ["matmul"]
-__getattr__ = Mirror(_original).original
+__getattr__ = mirror(globals(), _original)
 
 
 def _product(height: int, entries: Var, rows: Var, columns: Var, x: Var) -> Var:

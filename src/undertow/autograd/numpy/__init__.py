@@ -7,7 +7,8 @@ from typing import Any as _Any
 import numpy as _numpy
 
 import undertow.numpy as _traced
-from undertow.autograd import namespaces as _namespaces
+from undertow.autograd.numpy import leniency as _leniency
+from undertow.numpy.mirroring import mirror as _mirror
 from undertow.tracing.array import holds_array as _holds_array
 
 __version__ = _numpy.__version__
@@ -15,12 +16,12 @@ __version__ = _numpy.__version__
 # These come before `__getattr__` exists, or it would answer for them with NumPy's own modules.
 from undertow.autograd.numpy import fft, linalg, numpy_boxes, numpy_vjps, random  # noqa: F401
 
-__getattr__ = _namespaces.mirror(globals(), _numpy, _traced)
+__getattr__ = _mirror(globals(), _numpy)
 
 for _name in "concatenate", "stack", "hstack", "vstack", "column_stack":
-    globals()[_name] = _namespaces.of_any_iterable(__getattr__(_name))
+    globals()[_name] = _leniency.of_any_iterable(__getattr__(_name))
 for _name in "zeros_like", "ones_like", "empty_like":
-    globals()[_name] = _namespaces.of_shape_alone(getattr(_numpy, _name))
+    globals()[_name] = _leniency.of_shape_alone(getattr(_numpy, _name))
 
 
 class _Joiner:
@@ -34,7 +35,7 @@ class _Joiner:
 
 
 r_, c_ = _Joiner("r_"), _Joiner("c_")
-_where = _namespaces.counterpart(_numpy, _traced, "where")
+_where = __getattr__("where")
 
 
 def where(condition: _Any, x: _Any = ..., y: _Any = ...) -> _Any:

@@ -2,6 +2,6 @@
 
 import numpy.random as _plain
 
-from undertow.autograd.namespaces import mirror as _mirror
+from undertow.numpy.mirroring import mirror as _mirror
 
-__getattr__ = _mirror(globals(), _plain, _plain)
+__getattr__ = _mirror(globals(), _plain)

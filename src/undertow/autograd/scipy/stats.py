@@ -5,8 +5,7 @@ from types import ModuleType
 
 import scipy.stats
 
-import undertow.scipy.stats
-from undertow.autograd.namespaces import mirror
+from undertow.numpy.mirroring import mirror
 
 __all__ = ["beta", "chi2", "dirichlet", "gamma", "multivariate_normal", "norm", "poisson", "t"]
 __path__: list[str] = []
@@ -14,7 +13,7 @@ __path__: list[str] = []
 
 def _module(name: str) -> ModuleType:
     module = sys.modules[f"{__name__}.{name}"] = ModuleType(f"{__name__}.{name}", f"`scipy.stats.{name}`.")
-    vars(module)["__getattr__"] = mirror(vars(module), getattr(scipy.stats, name), getattr(undertow.scipy.stats, name))
+    vars(module)["__getattr__"] = mirror(vars(module), getattr(scipy.stats, name))
     return module
 
 

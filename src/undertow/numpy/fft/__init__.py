@@ -2,8 +2,12 @@
 
 import numpy.fft as _original
 
-from undertow.numpy import namespace as _namespace
-from undertow.numpy.fft.transforms import fftfreq, rfftfreq  # noqa: F401
+from undertow.numpy.fft import transforms as _transforms
+from undertow.numpy.mirroring import mirror as _mirror
+from undertow.tracing.dispatch import implements as _implements
 
-__getattr__, __dir__, _names = _namespace.mirror(_original)
-__all__ = list(_names)
+_FREQUENCIES = {"fftfreq": _transforms.fftfreq, "rfftfreq": _transforms.rfftfreq}
+for _name, _rule in _FREQUENCIES.items():
+    _implements(getattr(_original, _name))(_rule)
+
+__getattr__ = _mirror(globals(), _original, _FREQUENCIES)

@@ -2,8 +2,7 @@
 
 import numpy.linalg as _original
 
-from undertow.numpy import namespace as _namespace
 from undertow.numpy.linalg import aliases, decompositions, norms, systems  # noqa: F401
+from undertow.numpy.mirroring import mirror as _mirror
 
-__getattr__, __dir__, _names = _namespace.mirror(_original)
-__all__ = list(_names)
+__getattr__ = _mirror(globals(), _original)

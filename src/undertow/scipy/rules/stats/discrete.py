@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
-from undertow.scipy.stats.continuous import Formula, log_of_tail
-from undertow.scipy.stats.densities import exponential, log_power, log_power_of_complement, logarithm
-from undertow.scipy.stats.distributions import Methods, method, nan_unless
+from undertow.scipy.rules.stats.continuous import Formula, log_of_tail
+from undertow.scipy.rules.stats.densities import exponential, log_power, log_power_of_complement, logarithm
+from undertow.scipy.rules.stats.distributions import Methods, method, nan_unless
 
 
 def _family(shapes: str, valid: Formula, support: Formula, logpmf: Formula, cdf: Formula, sf: Formula) -> Methods:

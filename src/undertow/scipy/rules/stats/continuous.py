@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.special as sp
 
-from undertow.scipy.stats.densities import exponential, log_power, log_power_of_complement, logarithm
-from undertow.scipy.stats.distributions import Methods, method, nan_unless
+from undertow.scipy.rules.stats.densities import exponential, log_power, log_power_of_complement, logarithm
+from undertow.scipy.rules.stats.distributions import Methods, method, nan_unless
 
 # A function of the standardised point, or of a probability, and then of the shape parameters.
 Formula: TypeAlias = Callable[..., Any]

@@ -1,0 +1,105 @@
+"""`scipy.fft`: Fourier, cosine and sine transforms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from undertow.numpy.fft import transforms
+from undertow.numpy.linalg.operands import call
+from undertow.primitives import fourier
+from undertow.tracing.array import apply, as_array, boxed
+from undertow.tracing.dispatch import implements
+
+
+def _offer(name: str, rule: Callable[..., Any]) -> None:
+    implements(getattr(scipy.fft, name))(rule)
+
+
+def _offer_fourier(stem: str) -> None:
+    def along_one(x: Any, n: Any = None, axis: int = -1, norm: Any = None, *hints: Any, **more_hints: Any) -> Any:
+        return transforms.transform(stem, x, transforms.single_length(stem, n), [axis], norm)
+
+    def over(default: Any) -> Callable[..., Any]:
+        def along_several(
+            x: Any, s: Any = None, axes: Any = default, norm: Any = None, *hints: Any, **more: Any
+        ) -> Any:
+            return transforms.transform(stem, x, s, axes, norm)
+
+        return along_several
+
+    for suffix, function in ("", along_one), ("2", over((-2, -1))), ("n", over(None)):
+        _offer(stem + suffix, function)
+
+
+# The elements that the orthonormal transform weighs by sqrt(2): of its input, and of its output.
+_ENDS: dict[tuple[str, int], tuple[list[int], list[int]]] = {
+    ("dct", 1): ([0, -1], [0, -1]),
+    ("dct", 2): ([], [0]),
+    ("dct", 3): ([0], []),
+    ("dst", 2): ([], [-1]),
+    ("dst", 3): ([-1], []),
+}
+
+
+def _weighed(x: Any, ends: list[int], weight: float) -> Any:
+    weights = np.ones(x.shape[-1], x.dtype)
+    weights[ends] = weight
+    return x * weights if ends else x
+
+
+def _trigonometric(family: str, type: int, norm: str, orthogonalize: bool, x: Any) -> Any:
+    """Along the last axis."""
+    if x.dtype.kind == "c":
+        real, imaginary = (_trigonometric(family, type, norm, orthogonalize, part) for part in (x.real, x.imag))
+        return real + 1j * imaginary
+    period = 2 * (x.shape[-1] + (0 if type != 1 else 1 if family == "dst" else -1))
+    if not period:
+        raise ValueError("dct: type 1 needs at least two points, got 1.")
+    before, after = ([], []) if orthogonalize else _ENDS.get((family, type), ([], []))
+    (y,) = call(fourier.trigonometric, _weighed(x, before, math.sqrt(0.5)), family=family, type=type)
+    y = _weighed(y, after, math.sqrt(2))
+    return y if norm == "ortho" else y * period ** (0.5 if norm == "backward" else -0.5)
+
+
+def _offer_trigonometric(stem: str) -> None:
+    def along_several(
+        x: Any,
+        type: int = 2,
+        s: Any = None,
+        axes: Any = None,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+        orthogonalize: bool | None = None,
+    ) -> Any:
+        if type not in fourier.INVERSE_TYPE:
+            raise ValueError(f"{stem}: expected type 1, 2, 3 or 4, got {type!r}.")
+        x, norm = boxed(as_array(x)), transforms.checked_norm(stem, norm)
+        x = x.astype(np.promote_types(x.dtype if x.dtype.kind in "fc" else float, np.float32))
+        if stem.startswith("i"):
+            type, norm = fourier.INVERSE_TYPE[type], fourier.OPPOSITE_NORM[norm]
+        orthogonalize = norm == "ortho" if orthogonalize is None else orthogonalize
+        for axis, n in zip(*transforms.axes_and_lengths(stem, x, s, axes)):
+            rows = apply((transforms.resized, axis, n), x).swapaxes(axis, -1)
+            x = _trigonometric(stem[-3:], type, norm, orthogonalize, rows).swapaxes(axis, -1)
+        return x
+
+    def along_one(x: Any, type: int = 2, n: Any = None, axis: int = -1, *others: Any, **keywords: Any) -> Any:
+        return along_several(x, type, transforms.single_length(stem, n), [axis], *others, **keywords)
+
+    _offer(stem, along_one)
+    _offer(stem + "n", along_several)
+
+
+for _stem in "fft", "ifft", "rfft", "irfft", "hfft", "ihfft":
+    _offer_fourier(_stem)
+for _stem in "dct", "idct", "dst", "idst":
+    _offer_trigonometric(_stem)
+
+_offer("fftshift", transforms.fftshift)
+_offer("ifftshift", transforms.ifftshift)

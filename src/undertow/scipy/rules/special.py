@@ -1,0 +1,105 @@
+"""The functions of `scipy.special` that are not ufuncs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from undertow.ir import Primitive, Var
+from undertow.numpy.linalg.operands import is_differentiated
+from undertow.primitives import elementwise as e
+from undertow.primitives import special as primitives
+from undertow.scipy.rules import ufuncs  # noqa: F401
+from undertow.tracing.array import apply, as_array, boxed, unboxed
+from undertow.tracing.dispatch import implements
+from undertow.tracing.ops import promoted
+
+
+def _inexact(thing: Any) -> Any:
+    x = as_array(thing)
+    return x if x.dtype.kind in "fc" else x.astype(float)
+
+
+def _in_float64(primitive: Primitive, *operands: Var) -> Var:
+    return primitive(*(e.cast(x, np.dtype(float)) for x in operands))
+
+
+@implements(scipy.special.polygamma)
+def polygamma(n: Any, x: Any) -> Any:
+    if is_differentiated(n) or as_array(x).dtype.kind == "c":
+        return NotImplemented
+    return boxed(apply((_in_float64, primitives.polygamma), n, x))
+
+
+@implements(scipy.special.zeta)
+def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
+    if q is None or out is not None or is_differentiated(x) or "c" in (as_array(x).dtype.kind, as_array(q).dtype.kind):
+        return NotImplemented
+    return apply((_in_float64, primitives.hurwitz_zeta), x, q)
+
+
+@implements(scipy.special.multigammaln)
+def multigammaln(a: Any, d: int) -> Any:
+    if not np.isscalar(d) or np.floor(d) != d:
+        raise ValueError(f"multigammaln: expected a whole number for the dimension, got {d!r}.")
+    d, a = int(d), _inexact(a)
+    terms = scipy.special.gammaln(a[..., None] - np.arange(d, dtype=a.dtype) / 2)
+    return unboxed(np.where(a > (d - 1) / 2, terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi), math.nan))
+
+
+def _shift(x: Var) -> Var:
+    return e.stop_gradient(e.where(e.isfinite(x), x, 0))
+
+
+def _peak(x: Any, axis: Any) -> Any:
+    """What to subtract so that exponentials stay in range. It cancels, so it is a constant."""
+    return apply(_shift, x.real.max(axis, keepdims=True) if x.size else x.real.sum(axis, keepdims=True))
+
+
+def _log_total(shifted: Any, axis: Any) -> Any:
+    # The 1 of the largest term stays out of the sum, where it would swamp terms below the rounding unit.
+    tops = (shifted == 0).astype(shifted.dtype)
+    return np.log1p((np.exp(shifted) - tops).sum(axis, keepdims=True) + (tops.sum(axis, keepdims=True) - 1))
+
+
+def _weighted(b: Var, x: Var) -> Var:
+    return e.scale(*promoted(b, e.exp(x)))
+
+
+@implements(scipy.special.logsumexp)
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False) -> Any:
+    a = _inexact(a)
+    a = a if a.ndim else a[None]
+    if b is None and not return_sign and a.dtype.kind != "c":
+        peak = _peak(a, axis)
+        results = [_log_total(a - peak, axis) + peak]
+    else:
+        peak = _peak(a if b is None else np.where(as_array(b) != 0, a, -math.inf), axis)
+        total = apply(_weighted, 1 if b is None else b, a - peak).sum(axis, keepdims=True)
+        results = [np.log(abs(total)) + peak, np.sign(total)] if return_sign else [np.log(total) + peak]
+    results = [x if keepdims else unboxed(x.squeeze(axis)) for x in results]
+    return tuple(results) if return_sign else results[0]
+
+
+@implements(scipy.special.softmax)
+def softmax(x: Any, axis: Any = None) -> Any:
+    x = _inexact(x)
+    weights = np.exp(x - _peak(x, axis))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+@implements(scipy.special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = _inexact(x)
+    shifted = x - _peak(x, axis)
+    return shifted - _log_total(shifted, axis)
+
+
+if hasattr(scipy.special, "softplus"):  # since SciPy 1.15
+
+    @implements(scipy.special.softplus)
+    def softplus(x: Any, **keywords: Any) -> Any:
+        return np.logaddexp(0, as_array(x), **keywords)
