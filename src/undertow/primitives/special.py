@@ -163,6 +163,22 @@ gammasgn: Primitive = _function(sp.gammasgn)
 betaln = _function(sp.betaln, lambda _, a, b: -polygamma_rise(0, a, b), lambda _, a, b: -polygamma_rise(0, b, a))
 beta = _function(sp.beta, _beta_slope, lambda out, a, b: _beta_slope(out, b, a))
 
+
+def _wrightomega_slope(out: Var, _: Var) -> Var:
+    # For a large result, the derivative of the plain quotient is a difference of nearly equal terms.
+    return e.where(e.absolute(out) > 1, 1 / (1 + 1 / out), out / (1 + out))
+
+
+wrightomega = _function(sp.wrightomega, _wrightomega_slope, holomorphic=True)
+# The operands are the branch, the tolerance and the point. Unlike out / (z * (1 + out)), this slope holds at 0.
+lambertw = declare(
+    "lambertw",
+    lambda k, tol, z: sp.lambertw(z, k.real, tol.real),
+    None,
+    None,
+    e.slope(lambda out, *_: e.exp(-out) / (1 + out)),
+)
+
 jv: Primitive = _function(sp.jv, lambda _, v, x: (jv(v - 1, x) - jv(v + 1, x)) * 0.5, holomorphic=True)
 yv: Primitive = _function(sp.yv, lambda _, v, x: (yv(v - 1, x) - yv(v + 1, x)) * 0.5, holomorphic=True)
 iv: Primitive = _function(sp.iv, lambda _, v, x: (iv(v - 1, x) + iv(v + 1, x)) * 0.5, holomorphic=True)

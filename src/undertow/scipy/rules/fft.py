@@ -20,14 +20,40 @@ def _offer(name: str, rule: Callable[..., Any]) -> None:
     implements(getattr(scipy.fft, name))(rule)
 
 
+def _repeats(x: Any, axes: Any) -> bool:
+    """Whether an axis is named twice, which NumPy allows and SciPy does not."""
+    named = [axis + as_array(x).ndim if axis < 0 else axis for axis in axes] if np.iterable(axes) else []
+    return len(set(named)) < len(named)
+
+
 def _offer_fourier(stem: str) -> None:
-    def along_one(x: Any, n: Any = None, axis: int = -1, norm: Any = None, *hints: Any, **more_hints: Any) -> Any:
+    def along_one(
+        x: Any,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+        *,
+        plan: Any = None,
+    ) -> Any:
+        if plan is not None:
+            return NotImplemented
         return transforms.transform(stem, x, transforms.single_length(stem, n), [axis], norm)
 
     def over(default: Any) -> Callable[..., Any]:
         def along_several(
-            x: Any, s: Any = None, axes: Any = default, norm: Any = None, *hints: Any, **more: Any
+            x: Any,
+            s: Any = None,
+            axes: Any = default,
+            norm: Any = None,
+            overwrite_x: bool = False,
+            workers: Any = None,
+            *,
+            plan: Any = None,
         ) -> Any:
+            if plan is not None or _repeats(x, axes):
+                return NotImplemented
             return transforms.transform(stem, x, s, axes, norm)
 
         return along_several
@@ -77,6 +103,8 @@ def _offer_trigonometric(stem: str) -> None:
         workers: Any = None,
         orthogonalize: bool | None = None,
     ) -> Any:
+        if _repeats(x, axes):
+            return NotImplemented
         if type not in fourier.INVERSE_TYPE:
             raise ValueError(f"{stem}: expected type 1, 2, 3 or 4, got {type!r}.")
         x, norm = boxed(as_array(x)), transforms.checked_norm(stem, norm)
@@ -89,8 +117,17 @@ def _offer_trigonometric(stem: str) -> None:
             x = _trigonometric(stem[-3:], type, norm, orthogonalize, rows).swapaxes(axis, -1)
         return x
 
-    def along_one(x: Any, type: int = 2, n: Any = None, axis: int = -1, *others: Any, **keywords: Any) -> Any:
-        return along_several(x, type, transforms.single_length(stem, n), [axis], *others, **keywords)
+    def along_one(
+        x: Any,
+        type: int = 2,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        workers: Any = None,
+        orthogonalize: bool | None = None,
+    ) -> Any:
+        return along_several(x, type, transforms.single_length(stem, n), [axis], norm, orthogonalize=orthogonalize)
 
     _offer(stem, along_one)
     _offer(stem + "n", along_several)

@@ -1,4 +1,4 @@
-"""`scipy.linalg`. Options that only tune speed (`overwrite_a`, `check_finite`, drivers) are ignored."""
+"""`scipy.linalg`. Options such as `overwrite_a` only give SciPy leave to spoil an operand, so they are ignored."""
 
 from __future__ import annotations
 
@@ -8,24 +8,44 @@ from typing import Any
 import numpy as np
 import scipy
 import scipy.linalg
+from numpy.linalg import LinAlgError
 
 from undertow.ir import Primitive
 from undertow.numpy.linalg import decompositions, norms, systems
-from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known, matrices
-from undertow.primitives import matrix_functions, solvers
+from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known
+from undertow.primitives import matrix_functions, orientation, solvers
 from undertow.primitives.library import mirrored
-from undertow.tracing.array import apply, as_array, value_of, wrap
+from undertow.tracing.array import apply, as_array, holds_array, value_of, wrap
 from undertow.tracing.batches import for_each_example
 from undertow.tracing.dispatch import implements
 from undertow.tracing.transcripts import fails
 
+# Whether cho_factor leaves the matrix's own elements in the triangle that it does not use.
+_LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor([[2.0, 1.0], [1.0, 2.0]])[0][1, 0])
+_STRUCTURES = {None, "gen", "general", "pos", "positive definite", "her", "hermitian", "sym", "symmetric"}
+_STRUCTURES |= {"lower triangular", "upper triangular"}
 _TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 
-def _square(name: str, a: Any, *others: Any) -> list[Any]:
+def _is_not_finite(data: Any) -> bool:
+    return not np.isfinite(data).all()
+
+
+def _check_finite(name: str, is_wanted: bool, *operands: Any) -> None:
+    for x in operands if is_wanted else ():
+        if x is not None and (fails(value_of(x), _is_not_finite) if holds_array(x) else _is_not_finite(x)):
+            raise ValueError(f"{name}: array must not contain infs or NaNs.")
+
+
+def _matrix(a: Any) -> Any:
+    """For the functions that take a scalar, or a vector of one element, for a matrix."""
+    return np.atleast_2d(as_array(a))
+
+
+def _square(name: str, a: Any, *others: Any, error: type[ValueError] = ValueError) -> list[Any]:
     arrays = floating(name, a, *others)
     if arrays[0].ndim < 2 or arrays[0].shape[-1] != arrays[0].shape[-2]:
-        raise ValueError(f"{name}: expected a square matrix on the last two axes, got shape {arrays[0].shape}.")
+        raise error(f"{name}: expected a square matrix on the last two axes, got shape {arrays[0].shape}.")
     return arrays
 
 
@@ -40,7 +60,7 @@ def _substituted(a: Any, b: Any, lower: bool) -> Any:
 
 def _refuse_singular(a: np.ndarray) -> None:
     if not a.diagonal(0, -2, -1).all():
-        raise np.linalg.LinAlgError("solve_triangular: singular matrix, with a zero on its diagonal.")
+        raise LinAlgError("solve_triangular: singular matrix, with a zero on its diagonal.")
 
 
 def _transposed(name: str, a: Any, trans: Any) -> Any:
@@ -51,34 +71,50 @@ def _transposed(name: str, a: Any, trans: Any) -> Any:
 
 @implements(scipy.linalg.solve_triangular)
 def solve_triangular(
-    a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False, *hints: Any, **more: Any
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
 ) -> Any:
+    _check_finite("solve_triangular", check_finite, a, b)
     a, b = _square("solve_triangular", a, b)
     a = _transposed("solve_triangular", _with_unit_diagonal(a) if unit_diagonal else a, trans)
     return checked(_substituted(a, b, bool(lower) == (_TRANSPOSES[trans] == "N")), _refuse_singular, a)
 
 
 @implements(scipy.linalg.cholesky)
-def cholesky(a: Any, lower: bool = False, *hints: Any, **more: Any) -> Any:
-    return decompositions.cholesky(*_square("cholesky", a), upper=not lower)
+def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    _check_finite("cholesky", check_finite, a)
+    return decompositions.cholesky(*_square("cholesky", _matrix(a)), upper=not lower)
 
 
 @implements(scipy.linalg.cho_factor)
-def cho_factor(a: Any, lower: bool = False, *hints: Any, **more: Any) -> Any:
-    return cholesky(as_array(a), lower), lower
+def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    factor = cholesky(a, lower, check_finite=check_finite)
+    if _LEAVES_OTHER_TRIANGLE:
+        triangle = np.tri(factor.shape[-1], dtype=bool)
+        factor = np.where(triangle if lower else triangle.T, factor, as_array(a).astype(factor.dtype, copy=False))
+    if factor.ndim > 2:  # the form of the flag for a stack depends on the release
+        lower = scipy.linalg.cho_factor(np.ones((*factor.shape[:-2], 1, 1)), lower)[1]
+    return factor, lower
 
 
 @implements(scipy.linalg.cho_solve)
-def cho_solve(c_and_lower: Any, b: Any, *hints: Any, **more: Any) -> Any:
+def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True) -> Any:
+    _check_finite("cho_solve", check_finite, c_and_lower[0], b)
     factor, b = _square("cho_solve", c_and_lower[0], b)
-    factor = factor if c_and_lower[1] else hermitian_transpose(factor)
+    factor = factor if np.all(c_and_lower[1]) else hermitian_transpose(factor)
     half = _substituted(factor, systems.as_columns("cho_solve", factor, b), True)
     x = _substituted(hermitian_transpose(factor), half, False)
     return x[..., 0] if b.ndim == 1 else x
 
 
 @implements(scipy.linalg.lu_factor)
-def lu_factor(a: Any, *hints: Any, **more: Any) -> Any:
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    _check_finite("lu_factor", check_finite, a)
     (a,) = floating("lu_factor", a)
     return tuple(call(matrix_functions.lu, a)[:2]) if a.ndim > 1 and a.shape[-1] == a.shape[-2] else NotImplemented
 
@@ -87,6 +123,7 @@ def lu_factor(a: Any, *hints: Any, **more: Any) -> Any:
 def lu(
     a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True, p_indices: bool = False
 ) -> Any:
+    _check_finite("lu", check_finite, a)
     (a,) = floating("lu", a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         return NotImplemented
@@ -98,7 +135,8 @@ def lu(
 
 
 @implements(scipy.linalg.lu_solve)
-def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, *hints: Any, **more: Any) -> Any:
+def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True) -> Any:
+    _check_finite("lu_solve", check_finite, b)
     packed, b = _square("lu_solve", lu_and_piv[0], b)
     if packed.ndim > 2 or b.ndim > 2:
         return NotImplemented
@@ -122,22 +160,29 @@ def solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> Any:
-    a, b = _square("solve", a, b)
+    _check_finite("solve", check_finite, a, b)
+    a, b = _square("solve", _matrix(a), np.atleast_1d(as_array(b)))
+    if assume_a not in _STRUCTURES or (transposed and a.dtype.kind == "c"):
+        return NotImplemented
+    if a.size == 1:  # a number divides a right-hand side of any length, whatever the structure
+        quotient = b / (a[..., 0] if b.ndim == 1 else a)
+        return checked(quotient, np.linalg.inv, a)
     if assume_a in ("pos", "positive definite"):
-        return cho_solve(cho_factor(a.conj() if transposed else a, lower), b)
+        return cho_solve((cholesky(a, lower, check_finite=False), lower), b, check_finite=False)
     if assume_a in ("lower triangular", "upper triangular"):
-        return solve_triangular(a, b, int(transposed), assume_a.startswith("lower"))
+        return solve_triangular(a, b, int(transposed), assume_a.startswith("lower"), check_finite=False)
     if assume_a in ("her", "hermitian"):
         a = apply((mirrored, bool(lower)), a)
     elif assume_a in ("sym", "symmetric"):
         a = np.where(np.tri(a.shape[-1], dtype=bool) == bool(lower), a, a.mT)
-    elif assume_a not in (None, "gen", "general"):
-        return NotImplemented
     return systems.solve(a.mT if transposed else a, b)
 
 
 @implements(scipy.linalg.solve_banded)
-def solve_banded(l_and_u: Any, ab: Any, b: Any, *hints: Any, **more: Any) -> Any:
+def solve_banded(
+    l_and_u: Any, ab: Any, b: Any, overwrite_ab: bool = False, overwrite_b: bool = False, check_finite: bool = True
+) -> Any:
+    _check_finite("solve_banded", check_finite, ab, b)
     (below, above), (bands, b) = map(int, l_and_u), floating("solve_banded", ab, b)
     if bands.ndim > 2 or b.ndim > 2:
         return NotImplemented
@@ -157,17 +202,24 @@ def solve_banded(l_and_u: Any, ab: Any, b: Any, *hints: Any, **more: Any) -> Any
 
 @implements(scipy.linalg.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
+    _check_finite("solve_sylvester", True, a, b)
     return call(matrix_functions.sylvester, *_square("solve_sylvester", a, *_square("solve_sylvester", b, q)))[0]
 
 
 @implements(scipy.linalg.solve_continuous_lyapunov)
 def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
-    a, q = _square("solve_continuous_lyapunov", a, q)
+    _check_finite("solve_continuous_lyapunov", True, q)
+    a, q = _square("solve_continuous_lyapunov", _matrix(a), _matrix(q))
     return solve_sylvester(a, hermitian_transpose(a), q)
 
 
 @implements(scipy.linalg.solve_discrete_lyapunov)
 def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
+    if method is not None and method.lower() not in ("direct", "bilinear"):
+        return NotImplemented
+    if min(as_array(a).ndim, as_array(q).ndim) < 2:
+        return NotImplemented
+    _check_finite("solve_discrete_lyapunov", True, a, q)
     a, q = _square("solve_discrete_lyapunov", a, q)
     # The Cayley transform turns it into a continuous equation.
     identity = np.eye(a.shape[-1], dtype=a.dtype)
@@ -175,8 +227,8 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
     return solve_continuous_lyapunov(inverse @ (a - identity), -2 * inverse @ q @ hermitian_transpose(inverse))
 
 
-def _real_if_possible(primitive: Primitive, a: Any) -> Any:
-    (a,) = _square(primitive.name, a)
+def _real_if_possible(primitive: Primitive, a: Any, error: type[ValueError]) -> Any:
+    (a,) = _square(primitive.name, a, error=error)
     (result,) = call(primitive, a)
     if a.dtype.kind != "c" and fails(result._value, lambda data: np.isnan(data).any()):
         (result,) = call(primitive, a + 0j)
@@ -185,41 +237,67 @@ def _real_if_possible(primitive: Primitive, a: Any) -> Any:
 
 @implements(scipy.linalg.expm)
 def expm(A: Any) -> Any:
-    return call(matrix_functions.expm, *_square("expm", A))[0]
+    return call(matrix_functions.expm, *_square("expm", _matrix(A), error=LinAlgError))[0]
 
 
 @implements(scipy.linalg.sqrtm)
 def sqrtm(A: Any, disp: bool = True, blocksize: Any = None) -> Any:
-    return _real_if_possible(matrix_functions.sqrtm, A) if disp else NotImplemented
+    # SciPy's releases disagree about a scalar.
+    return (
+        _real_if_possible(matrix_functions.sqrtm, A, LinAlgError) if disp and as_array(A).ndim > 1 else NotImplemented
+    )
 
 
 @implements(scipy.linalg.logm)
 def logm(A: Any, disp: bool = True) -> Any:
-    return _real_if_possible(matrix_functions.logm, A) if disp else NotImplemented
+    return _real_if_possible(matrix_functions.logm, A, ValueError) if disp else NotImplemented
 
 
 @implements(scipy.linalg.inv)
-def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True, **structure: Any) -> Any:
-    return NotImplemented if structure else systems.inv(*_square("inv", a))
+def inv(
+    a: Any, overwrite_a: bool = False, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
+) -> Any:
+    _check_finite("inv", check_finite, a)
+    (a,) = _square("inv", a)
+    if assume_a in (None, "gen", "general"):
+        return systems.inv(a)
+    return solve(a, np.eye(a.shape[-1], dtype=a.dtype), lower, check_finite=False, assume_a=assume_a)
 
 
 @implements(scipy.linalg.det)
-def det(a: Any, *hints: Any, **more: Any) -> Any:
+def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    _check_finite("det", check_finite, a)
     (a,) = _square("det", a)
     return systems.det(a.astype(np.promote_types(a.dtype, float), copy=False))
 
 
 @implements(scipy.linalg.pinv)
 def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True) -> Any:
-    (a,) = matrices("pinv", a)
+    _check_finite("pinv", check_finite, a)
+    if any(x is not None and x < 0 for x in (atol, rtol)):
+        raise ValueError(f"pinv: atol and rtol cannot be negative, got {atol} and {rtol}.")
+    (a,) = floating("pinv", a)
+    if a.ndim < 2:
+        return NotImplemented
     rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
     truncation = systems.Truncation(a, rtol, atol or 0.0)
     return (truncation.inverse(), truncation.kept.sum(-1)) if return_rank else truncation.inverse()
 
 
 @implements(scipy.linalg.lstsq)
-def lstsq(a: Any, b: Any, cond: Any = None, *hints: Any, **more: Any) -> Any:
+def lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> Any:
+    _check_finite("lstsq", check_finite, a, b)
     a, b = floating("lstsq", a, b)
+    if a.ndim != 2 or b.ndim > 2 or lapack_driver not in (None, "gelsd", "gelss"):
+        return NotImplemented
     x, residuals, rank, s = systems.lstsq(a, b, np.finfo(a.dtype).eps if cond is None else cond)
     # From version 1.18 on, a tall matrix of low rank has NaN residuals and not none, and a single one is a 0-d array.
     is_recent = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
@@ -233,27 +311,60 @@ def lstsq(a: Any, b: Any, cond: Any = None, *hints: Any, **more: Any) -> Any:
 
 @implements(scipy.linalg.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Any:
+    _check_finite("norm", check_finite, a)
     return norms.norm(a, ord, axis, keepdims)
 
 
 @implements(scipy.linalg.qr)
 def qr(
-    a: Any, overwrite_a: bool = False, lwork: Any = None, mode: str = "full", pivoting: bool = False, **_: Any
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
 ) -> Any:
-    if pivoting or mode not in ("full", "economic", "r"):
+    _check_finite("qr", check_finite, a)
+    if pivoting or mode not in ("full", "economic", "r") or as_array(a).ndim < 2:
         return NotImplemented
     q, r = decompositions.qr(a, "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
 
 
 @implements(scipy.linalg.svd)
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, *hints: Any, **more: Any) -> Any:
-    return decompositions.svd(a, full_matrices, compute_uv)
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    _check_finite("svd", check_finite, a)
+    (a,) = floating("svd", a)
+    if a.ndim < 2 or lapack_driver not in ("gesdd", "gesvd"):
+        return NotImplemented
+    if not compute_uv:
+        return decompositions.svdvals(a)
+    if lapack_driver == "gesdd":  # which is NumPy's too
+        return tuple(decompositions.svd(a, full_matrices))
+    if full_matrices and a.shape[-1] != a.shape[-2]:  # the extra vectors may differ by more than their signs
+        return NotImplemented
+    u, s, vh = decompositions.svd(a, False)
+    (signs,) = call(orientation.left_vector_signs, u, a, lapack_driver=lapack_driver)
+    return u * signs, s, vh * signs.mT
 
 
 @implements(scipy.linalg.svdvals)
-def svdvals(a: Any, *hints: Any, **more: Any) -> Any:
-    return decompositions.svdvals(a)
+def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return svd(a, compute_uv=False, check_finite=check_finite)
+
+
+def _drivers(is_generalised: bool, is_subset: bool) -> tuple[str | None, ...]:
+    """Those that `eigh` accepts for a kind of problem."""
+    if is_generalised:
+        return (None, "gvx") if is_subset else (None, "gv", "gvd", "gvx")
+    return (None, "evr", "evx") if is_subset else (None, "ev", "evd", "evr", "evx")
 
 
 @implements(scipy.linalg.eigh)
@@ -263,31 +374,57 @@ def eigh(
     *,
     lower: bool = True,
     eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
     type: int = 1,
+    check_finite: bool = True,
     subset_by_index: Any = None,
     subset_by_value: Any = None,
-    **hints: Any,
+    driver: str | None = None,
 ) -> Any:
-    if type != 1 or subset_by_value is not None:
+    _check_finite("eigh", check_finite, a, b)
+    if type != 1 or subset_by_value is not None or driver not in _drivers(b is not None, subset_by_index is not None):
         return NotImplemented
+    triangle = "L" if lower else "U"
     if b is None:
-        w, v = decompositions.eigh(_square("eigh", a)[0], "L" if lower else "U")
+        pencil = _square("eigh", a)
+        w, v = decompositions.eigh(pencil[0], triangle)
     else:
-        a, b = (apply((mirrored, bool(lower)), x) for x in _square("eigh", a, *_square("eigh", b)))
+        pencil = _square("eigh", a, *_square("eigh", b))
+        a, b = (apply((mirrored, bool(lower)), x) for x in pencil)
         factor = decompositions.cholesky(b)
-        w, v = decompositions.eigh(_substituted(factor, hermitian_transpose(_substituted(factor, a, True)), True))
+        reduced = _substituted(factor, hermitian_transpose(_substituted(factor, a, True)), True)
+        w, v = decompositions.eigh(reduced, triangle)
         v = _substituted(hermitian_transpose(factor), v, False)
     if subset_by_index is not None:
-        first, last = subset_by_index
+        first, last = subset_by_index = tuple(map(int, subset_by_index))
         if not 0 <= first <= last < w.shape[-1]:
             raise ValueError(f"eigh: subset_by_index must be in order and below {w.shape[-1]}, got {subset_by_index}.")
         w, v = w[..., first : last + 1], v[..., first : last + 1]
-    return w if eigvals_only else (w, v)
+    if eigvals_only:
+        return w
+    if driver == "evd":  # which is NumPy's too
+        return w, v
+    options = {"lower": bool(lower), "subset_by_index": subset_by_index, "driver": driver}
+    return w, v * call(orientation.eigenvector_signs, v, *pencil, **options)[0]
 
 
 @implements(scipy.linalg.eigvalsh)
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
-    return eigh(as_array(a), b, eigvals_only=True, **options)
+def eigvalsh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: str | None = None,
+) -> Any:
+    subsets = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
+    return eigh(a, b, lower=lower, eigvals_only=True, type=type, check_finite=check_finite, driver=driver, **subsets)
 
 
 @implements(scipy.linalg.block_diag)

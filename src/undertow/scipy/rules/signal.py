@@ -13,6 +13,7 @@ from undertow.numpy.signal import convolved
 from undertow.tracing.array import as_array
 from undertow.tracing.dispatch import implements
 
+_METHODS = ("auto", "direct", "fft")  # they differ only in rounding
 _PADDING = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
@@ -36,17 +37,19 @@ def _mirrored(kernel: Any) -> Any:
 
 @implements(scipy.signal.convolve)
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve("convolve", in1, in2, mode)
+    return _convolve("convolve", in1, in2, mode) if method in _METHODS else NotImplemented
 
 
 @implements(scipy.signal.correlate)
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve("correlate", in1, _mirrored(in2), mode)
+    return _convolve("correlate", in1, _mirrored(in2), mode) if method in _METHODS else NotImplemented
 
 
 @implements(scipy.signal.fftconvolve)
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     a, b = as_array(in1), as_array(in2)
+    if not a.size or not b.size:
+        return NotImplemented
     result = _convolve("fftconvolve", a if a.dtype.kind in "fc" else a.astype(float), b, mode, axes)
     if mode != "same" or result.shape == a.shape:
         return result

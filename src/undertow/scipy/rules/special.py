@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from undertow.ir import Primitive, Var
+from undertow.ir import DType, Primitive, Var
+from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
 from undertow.primitives import special as primitives
 from undertow.scipy.rules import ufuncs  # noqa: F401
-from undertow.tracing.array import apply, as_array, boxed, unboxed
+from undertow.tracing.array import apply, as_array, boxed, holds_array, unboxed
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import promoted
 
@@ -43,11 +44,25 @@ def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
 
 @implements(scipy.special.multigammaln)
 def multigammaln(a: Any, d: int) -> Any:
-    if not np.isscalar(d) or np.floor(d) != d:
+    if np.ndim(d) or np.floor(d) != d:
         raise ValueError(f"multigammaln: expected a whole number for the dimension, got {d!r}.")
     d, a = int(d), _inexact(a)
+    if anywhere(a <= (d - 1) / 2):
+        raise ValueError(f"multigammaln: in {d} dimensions, expected every element to be above {(d - 1) / 2}.")
     terms = scipy.special.gammaln(a[..., None] - np.arange(d, dtype=a.dtype) / 2)
-    return unboxed(np.where(a > (d - 1) / 2, terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi), math.nan))
+    return terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+def _lambertw(dtype: DType, k: Var, tol: Var, z: Var) -> Var:
+    return e.cast(primitives.lambertw(*(e.cast(x, np.dtype(complex)) for x in (k, tol, z))), dtype)
+
+
+@implements(scipy.special.lambertw)
+def lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
+    if is_differentiated(k) or is_differentiated(tol):
+        return NotImplemented
+    empty = (np.empty(0, as_array(x).dtype) if holds_array(x) or np.ndim(x) else x for x in (z, k, tol))
+    return apply((_lambertw, scipy.special.lambertw(*empty).dtype), k, tol, z)
 
 
 def _shift(x: Var) -> Var:
@@ -101,5 +116,5 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 if hasattr(scipy.special, "softplus"):  # since SciPy 1.15
 
     @implements(scipy.special.softplus)
-    def softplus(x: Any, **keywords: Any) -> Any:
-        return np.logaddexp(0, as_array(x), **keywords)
+    def softplus(x: Any, **kwargs: Any) -> Any:
+        return np.logaddexp(0, as_array(x), **kwargs)
