@@ -3,7 +3,15 @@
 from undertow import numpy
 from undertow.configuration import config
 from undertow.counters import Stats, stats
-from undertow.errors import BatchingError, CompileWarning, DeviceError, FailedRunError, GradientError, JitWarning
+from undertow.errors import (
+    BatchingError,
+    CompileWarning,
+    DeviceError,
+    FailedRunError,
+    GradientError,
+    GradientWarning,
+    JitWarning,
+)
 from undertow.inspect.dumping import dump
 from undertow.inspect.explaining import explain
 from undertow.inspect.nans import find_nans
@@ -24,6 +32,7 @@ __all__ = [
     "DeviceError",
     "FailedRunError",
     "GradientError",
+    "GradientWarning",
     "JitWarning",
     "Stats",
     "afresh",

@@ -5,6 +5,10 @@ class GradientError(TypeError):
     """Going on would lose a gradient without anyone noticing."""
 
 
+class GradientWarning(UserWarning):
+    """A derivative is 0 for a reason that the author of the function is unlikely to have meant."""
+
+
 class FailedRunError(RuntimeError):
     """A value was read whose computation failed or was interrupted."""
 

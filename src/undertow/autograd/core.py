@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import undertow as ut
+from undertow import frontend
 from undertow.autograd import tracer
 from undertow.autograd.extend import defjvp, defvjp
 from undertow.autograd.spaces import VSpace, vspace
@@ -31,7 +32,7 @@ def rebinding(fun: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def called(x: Any) -> Any:
         THREAD.recorder.levels[-1].rebinding = True
-        return fun(x)
+        return frontend.inside(fun)(x)
 
     return called
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import undertow as ut
+from undertow import frontend
 from undertow import checkpoint
 from undertow.autograd import core
 from undertow.autograd.core import rebinding
@@ -137,7 +138,7 @@ def multigrad_dict(fun: Function) -> Function:
 
     def of_dict(arguments: Any) -> Any:
         bound = inspect.BoundArguments(signature, arguments)
-        return fun(*bound.args, **bound.kwargs)
+        return frontend.inside(fun)(*bound.args, **bound.kwargs)
 
     def gradients(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
@@ -162,7 +163,8 @@ def hessian_tensor_product(fun: Function, argnum: int = 0) -> Function:
 def tensor_jacobian_product(fun: Function, argnum: int = 0) -> Function:
     """A function of `(*args, tensor)` that contracts `tensor` with the Jacobian's leading axes."""
     return jacobian(
-        lambda *args, **kwargs: np.tensordot(args[-1], fun(*args[:-1], **kwargs), np.ndim(args[-1])), argnum
+        lambda *args, **kwargs: np.tensordot(args[-1], frontend.inside(fun)(*args[:-1], **kwargs), np.ndim(args[-1])),
+        argnum,
     )
 
 

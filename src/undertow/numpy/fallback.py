@@ -9,11 +9,10 @@ import numpy as np
 
 from undertow import observing
 from undertow.dtypes import is_number
-from undertow.errors import GradientError
-from undertow.tracing import borrowing, levels
+from undertow.tracing import borrowing, levels, refusals
 from undertow.tracing.array import Array, cell, value_of, wrap
 from undertow.tracing.batches import for_each_example, is_batched
-from undertow.tracing.callsites import user_line
+from undertow.tracing.callsites import described
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.recorder import live_levels, read
 from undertow.tracing.transcripts import fails
@@ -94,17 +93,25 @@ def anywhere(condition: Any) -> bool:
     return fails(value_of(condition), np.any)
 
 
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__))
+
+
+def refuser(function: Any) -> Callable[..., NoReturn]:
+    """The pullback of the call that is under way, of a function that has no rule."""
+    name, place = name_of(function), described()
+
+    def refuse(cotangents: Any = None) -> NoReturn:
+        raise refusals.no_rule(name, place)
+
+    return refuse
+
+
 def without_rule(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     result, operands = eagerly(function, arguments, keywords)
     if not any(map(live_levels, operands)):
         return result
-    name, line = getattr(function, "__name__", function), user_line()
-
-    def refuse(cotangents: Any = None) -> NoReturn:
-        raise GradientError(
-            f"{name}, called at {line}, has no gradient rule. Write it with functions that have one, or pass it "
-            "ut.stop_gradient(x) if its result is meant to be a constant."
-        )
+    refuse = refuser(function)
 
     def guarded(thing: Any) -> Any:
         # What comes back in any other form, or is written elsewhere, would carry the values off unwatched.

@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow.numpy import creation, mapping, undispatched
 from undertow.numpy.fallback import is_numeric, map_leaves
+from undertow.tracing import aliases
 from undertow.tracing.array import Array, asarray
 from undertow.tracing.dispatch import TABLE
 
@@ -24,6 +25,16 @@ def _adopted(device: Any, thing: Any) -> Any:
 
 def _made_by(original: Any, /, *arguments: Any, device: Any = None, **keywords: Any) -> Any:
     return map_leaves(partial(_adopted, device), original(*arguments, **keywords))
+
+
+def _aliasing(original: Any, /, a: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Where NumPy would return the ndarray itself, writes to the new `Array` reach it."""
+    result = TABLE.functions[original](a, *arguments, **keywords)
+    is_same = type(a) is np.ndarray and isinstance(result, Array) and result.dtype == a.dtype
+    keywords.pop("device", None)
+    if is_same and not keywords.get("copy") and original(a, *arguments, **keywords) is a:
+        aliases.tie(result, a)
+    return result
 
 
 class _ArrayClass(type):
@@ -49,6 +60,7 @@ class ndarray(np.ndarray, metaclass=_ArrayClass):
 PLAIN: dict[str, Callable[..., Any]] = {
     **{maker.__name__: partial(_made_by, maker) for maker in _MAKERS},
     **{each.__name__: TABLE.functions[each] for each in (*creation.CREATORS, np.from_dlpack, np.asarray_chkfinite)},
+    **{each.__name__: partial(_aliasing, each) for each in (np.asarray, np.asanyarray, np.ascontiguousarray)},
     "ndenumerate": np.ndenumerate,
 }
 # What is not a function.

@@ -8,15 +8,15 @@ import numpy as np
 
 from undertow.errors import GradientError
 from undertow.numpy.fallback import map_leaves, values_in
+from undertow.tracing import loans, refusals
 from undertow.tracing.array import Array
+from undertow.tracing.buffers import shadowed
 from undertow.tracing.recorder import live_levels, read
 
 
 def _refusal(name: str) -> GradientError:
-    return GradientError(
-        f"{name}: storing the result in a plain ndarray would lose its gradient. Write `y = y + x` for `y += x`, "
-        "or make the target with np.zeros_like(x), like=x or `import undertow.numpy as np`."
-    )
+    """The front end gives a target a shadow first, so only code that was not rewritten gets here."""
+    return refusals.would_lose(f"Storing the result of {name} in a plain ndarray")
 
 
 def deliver(name: str, result: Any, out: Any, casting: Any = "unsafe") -> Any:
@@ -30,12 +30,15 @@ def deliver(name: str, result: Any, out: Any, casting: Any = "unsafe") -> Any:
     if result.shape != out.shape:
         raise ValueError(f"{name}: expected out= to have the result's shape {result.shape}, got {out.shape}.")
     check_cast(name, result.dtype, out.dtype, casting)
-    if isinstance(out, Array):
-        out._store(name, result.astype(out.dtype, copy=False)._value)
+    target = out if isinstance(out, Array) else shadowed(out)
+    if isinstance(target, Array):
+        target._store(name, result.astype(out.dtype, copy=False)._value)
     elif live_levels(result._value):
         raise _refusal(name)
     else:
-        np.copyto(out, read(result._value), "unsafe")
+        data = read(result._value)
+        loans.recall(out)
+        np.copyto(out, data, "unsafe")
     return out
 
 
@@ -51,4 +54,5 @@ def write_plainly(name: str, function: Any, *arguments: Any) -> None:
     """Call a NumPy function that writes into its first argument, which is a plain ndarray."""
     if any(map(live_levels, values_in(arguments))):
         raise _refusal(name)
+    loans.recall(arguments[0])
     function(*map_leaves(lambda x: np.asarray(x) if isinstance(x, Array) else x, arguments))

@@ -1,59 +1,81 @@
-"""When `total += x`, for a plain ndarray, may leave an `Array` under that name."""
+"""`total += x` on a plain ndarray, in a function that the front end could not rewrite.
+
+The operator rebinds `total` to whatever NumPy's dispatch returns, so an `Array` can take the ndarray's place. That is
+right only if nothing else could see the ndarray, and the proof comes afterwards: by the time that the `Array` is first
+used, the ndarray has died.
+"""
 
 from __future__ import annotations
 
-import dis
-import sys
+import threading
+import weakref
 from typing import Any
 
 import numpy as np
 
-from undertow.tracing.batches import is_batched
-from undertow.tracing.recorder import live_levels
-from undertow.tracing.values import Value
+from undertow.errors import GradientError
+from undertow.tracing import callsites, refusals
+from undertow.tracing.array import Array, cell
+from undertow.tracing.buffers import shadowed
 
-_BINARY_OP = dis.opmap["BINARY_OP"]
-_IN_PLACE_OPERATORS = {
-    instruction.arg
-    for symbol in ("+", "-", "*", "/", "//", "%", "**", "@")
-    for instruction in dis.Bytecode(f"x {symbol}= y")
-    if instruction.opcode == _BINARY_OP
-}
+_SLOT = vars(Array)["_value"]
 
 
-def needs_array(value: Value) -> bool:
-    """Whether an ndarray cannot hold `value`, because a transform is following it."""
-    return bool(live_levels(value)) or is_batched(value)
+class _Claim:
+    """That an ndarray had one name."""
+
+    def __init__(self, former: np.ndarray) -> None:
+        self.former, self.line, self.unread = weakref.ref(former), callsites.user_line(), refusals.THREAD.unread
+
+    def refusal(self) -> GradientError:
+        return refusals.noted(
+            f"Writing in place to a plain ndarray, at {self.line}, would lose a gradient. Write `y = y + x` for "
+            f"`y += x`, or make the target with np.zeros_like(x). {'' if refusals.THREAD.unread else self.unread or ''}"
+        )
 
 
-def _references(outs: tuple[Any, ...]) -> int:
-    return sys.getrefcount(outs[0])
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.unproven: list[_Claim] = []
 
 
-class _Probe:
-    """Measures how many references an ndarray has in `total += x` when only the name `total` can see it."""
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> int:
-        return _references(keywords["out"])
-
-    def measure(self) -> Any:
-        total: Any = np.zeros(1)
-        total += self
-        return total
+_THREAD = _PerThread()
+_CLAIMS: dict[int, _Claim] = {}
 
 
-_ONE_NAME = _Probe().measure()
+class _Successor(Array):
+    """It becomes an ordinary `Array` when it is first used."""
+
+    __slots__ = ()
+
+    @property
+    def _value(self) -> Any:  # type: ignore[override]
+        claim = _CLAIMS[id(self)]
+        if claim.former() is not None:
+            raise claim.refusal()
+        if claim in _THREAD.unproven:
+            _THREAD.unproven.remove(claim)
+        del _CLAIMS[id(self)]
+        self.__class__ = type(cell(_SLOT.__get__(self)))  # type: ignore[assignment]
+        return self._value
+
+    def __del__(self) -> None:
+        _CLAIMS.pop(id(self), None)
 
 
-def can_rebind(outs: tuple[Any, ...]) -> bool:
-    """Whether the caller is an in-place operator on an ndarray that nothing else can see.
+def may_replace(target: Any) -> bool:
+    return type(target) is np.ndarray and target.flags.owndata and target.flags.writeable and shadowed(target) is target
 
-    The operator then rebinds its target to whatever is returned, and no one can tell that the ndarray was not written.
-    Call this straight from the ufunc protocol, with no other reference to the ndarray in a local variable.
-    """
-    if type(outs[0]) is not np.ndarray or _references(outs) > _ONE_NAME:
-        return False
-    frame = sys._getframe(3)  # above this, `ufunc_call` and `Array.__array_ufunc__`
-    flags = outs[0].flags
-    opcode, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    return opcode == _BINARY_OP and argument in _IN_PLACE_OPERATORS and flags.owndata and flags.writeable
+
+def successor(former: np.ndarray, array: Array) -> Array:
+    _CLAIMS[id(array)] = claim = _Claim(former)
+    _THREAD.unproven.append(claim)
+    array.__class__ = _Successor
+    return array
+
+
+def check_claims() -> None:
+    """At the end of a transform: a successor that was never used may have been read under another name instead."""
+    if unproven := _THREAD.unproven:
+        _THREAD.unproven = []
+        unproven[0].refusal()

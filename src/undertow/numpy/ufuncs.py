@@ -11,16 +11,15 @@ from undertow.numpy.numbers import is_weak, weak_or_array
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.ufunc_methods import METHODS
-from undertow.tracing import loans
 from undertow.tracing.array import Array, asarray, call_ufunc
 from undertow.tracing.dispatch import TABLE
+from undertow.tracing.numbers import is_followed
 
 
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if method != "__call__":
         return METHODS[method](ufunc, *inputs, **keywords)
-    loans.recall(keywords.get("out", ()))
-    if keywords.keys() == {"out"} and rebinding.can_rebind(keywords["out"]):
+    if keywords.keys() == {"out"} and keywords["out"][0] is inputs[0] and rebinding.may_replace(inputs[0]):
         return _in_place(ufunc, inputs, *keywords["out"])
     return call(ufunc, *inputs, **keywords)
 
@@ -29,11 +28,11 @@ TABLE.ufunc_call = ufunc_call
 
 
 def _in_place(ufunc: np.ufunc, inputs: tuple[Any, ...], target: np.ndarray) -> Any:
-    """An in-place operator on an ndarray that nothing else can see. An `Array` takes its place if one has to."""
+    """An in-place operator on an ndarray, in code that was not rewritten. An `Array` takes its place if one has to."""
     replacement = asarray(target)
     call(ufunc, *(replacement if x is target else x for x in inputs), out=(replacement,))
-    if rebinding.needs_array(replacement._value):
-        return replacement
+    if is_followed(replacement._value):
+        return rebinding.successor(target, replacement)
     return outputs.deliver(ufunc.__name__, replacement, target)
 
 
@@ -59,7 +58,7 @@ def call(
 ) -> Any:
     name = ufunc.__name__
     outs = out or (None,) * ufunc.nout
-    # A large ndarray that is an operand is read-only while a gradient is taken, so a target is read from a copy.
+    # A large operand would be put on loan, only to be recalled at once.
     plain = [target for target in outs if isinstance(target, np.ndarray)]
     inputs = tuple(asarray(x) if _overlaps(x, plain) else x for x in inputs) if plain else inputs
     if dtype is not None:

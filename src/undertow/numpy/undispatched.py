@@ -13,11 +13,12 @@ import numpy as np
 
 from undertow.numpy import creation, subscripts
 from undertow.numpy.ufunc_methods import METHODS
-from undertow.tracing.array import BINARY_OPERATORS, Array, as_array, holds_array
+from undertow.tracing.array import BINARY_OPERATORS, Array, View, ZeroDimensional, as_array, holds_array
 from undertow.tracing.dispatch import TABLE, Rule, implements
 from undertow.tracing.ops import UFUNC_OPS
 from undertow.tracing.recorder import record1
 
+_STRONG = frozenset({Array, View, ZeroDimensional})  # a `Number` gives way to the other operand
 _SEQUENCES = frozenset({list, tuple})
 
 
@@ -40,7 +41,7 @@ def ufunc_function(original: np.ufunc) -> Rule:
                 result = Array()
                 result._value = record1(op, x._value)
                 return result
-            if forward and isinstance(x, Array) and (result := forward(x, *others)) is not NotImplemented:
+            if forward and type(x) in _STRONG and (result := forward(x, *others)) is not NotImplemented:
                 return result
         return _gathering(original, count, x, *others, **keywords)
 

@@ -1,7 +1,10 @@
 """Where in the program an operation was called."""
 
 import os
+import site
 import sys
+import sysconfig
+from functools import cache
 from types import FrameType
 
 import numpy as np
@@ -31,6 +34,27 @@ def user_line() -> Source:
     while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back is not None:
         frame = frame.f_back
     return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+@cache
+def installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def described() -> str:
+    """For an error: the user's own line, and the function of an installed package that it called."""
+    frame: FrameType | None = sys._getframe(1)
+    entered = ""
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(_LIBRARIES[0]):
+            if not code.co_filename.startswith((*installed_folders(), "<frozen")):
+                return f"{entered}called at {Source(code.co_filename, frame.f_lineno)}"
+            modules = [name for name in frame.f_globals.get("__name__", "").split(".") if not name.startswith("_")]
+            entered = f"reached from {'.'.join([*modules, code.co_qualname])}, which was "
+        frame = frame.f_back
+    return f"called at {user_line()}"
 
 
 def place() -> int:

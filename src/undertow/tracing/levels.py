@@ -29,10 +29,11 @@ class Level:
         transposed: The tape is for a `jvp`, so only the transpose of each pullback counts.
         opaque: The tape has a Python pullback.
         rebinding: While this level is the innermost, `x += y` means `x = x + y`, as it does in autograd.
+        has_branched: While this level was the innermost, the program tested a value.
         repeatable: Inside a checkpoint, the tokens of the runs that it can repeat.
     """
 
-    opaque = rebinding = _has_segments = False
+    opaque = rebinding = has_branched = _has_segments = False
     repeatable: set[int] | None = None
 
     def __init__(self, transposed: bool = False) -> None:

@@ -1,10 +1,13 @@
-"""Large ndarrays that a gradient uses where they lie. They are read-only until it has been taken."""
+"""Large ndarrays that a gradient uses where they lie.
+
+Rewritten code shows the front end every write, and the front end recalls a loan before its buffer is written to or
+handed to code that might write. What still needs the old contents then gets a copy. Nothing is ever locked.
+"""
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from sys import getrefcount
 from typing import Any, TypeVar
 
@@ -15,17 +18,14 @@ from undertow.ir import Var
 from undertow.primitives.views import transposed
 from undertow.runtime import queue
 from undertow.runtime.launches import UNWANTED
-from undertow.runtime.queue import LOCK
-from undertow.tracing import recorder
+from undertow.tracing import recorder, refusals
+from undertow.tracing.buffers import WRITING, owner_of
 from undertow.tracing.values import Value, concrete
 
 T = TypeVar("T")
 
 # A loss that takes just a few huge arrays is not to be cut into pieces by a sweep.
 _FEW_LOANS = 16
-
-# For each array made read-only, by id, the calls that need it so.
-_borrowers: dict[int, set[_Loans]] = {}
 
 
 class _PerThread(threading.local):
@@ -36,7 +36,7 @@ _THREAD = _PerThread()
 
 
 def lending(function: Callable[[], T]) -> T:
-    """Call a function in which `lent` may lock arrays. The outermost such call in a thread unlocks them."""
+    """Call a function in which `lent` may take arrays. The outermost such call in a thread gives them back."""
     if _THREAD.loans is not None:
         return function()
     loans = _Loans()
@@ -45,22 +45,17 @@ def lending(function: Callable[[], T]) -> T:
         result = function()
         _THREAD.loans = None
         loans.give_back()
-    except BaseException as error:
+    except BaseException:
         # Giving back may itself have been interrupted, and can be done twice.
         _THREAD.loans = None
-        if loans.locked and isinstance(error, ValueError) and "read-only" in str(error):
-            error.add_note(
-                "While a gradient is taken, an ndarray of more than 1 MiB is read-only from its first use with a "
-                "differentiated value. Write to a copy, or pass array.copy() to that operation."
-            )
         loans.give_back()
         raise
     return result
 
 
 def lent(array: np.ndarray) -> Value | None:
-    """None if the array cannot be used where it lies, or if a lock would not protect it."""
-    if _THREAD.loans is None:
+    """None if the array cannot be used where it lies, or if a write to it might go unseen."""
+    if _THREAD.loans is None or refusals.THREAD.unread:
         return None
     value = _THREAD.loans.take(array)
     return value if value is None or array.flags.c_contiguous else recorder.record1(_turned, value)
@@ -70,20 +65,16 @@ def _turned(x: Var) -> Var:
     return transposed(x, tuple(reversed(range(x.ndim))))
 
 
-def recall(targets: Iterable[Any]) -> None:
-    """End this thread's loans of the arrays that an operation is about to write to."""
+def recall(target: np.ndarray | memoryview) -> None:
+    """End this thread's loans of a buffer that is about to be written to."""
+    loans = _THREAD.loans
+    if loans is not None and id(owner := owner_of(target)) in loans.owners:
+        loans.give_back(owner)
+
+
+def recall_all() -> None:
     if _THREAD.loans is not None:
-        for target in targets:
-            if id(target) in _THREAD.loans.locked:
-                _THREAD.loans.give_back(_chain(target)[-1])
-
-
-def _chain(array: np.ndarray) -> list[np.ndarray]:
-    """An array and its bases."""
-    chain = [array]
-    while type(chain[-1].base) is np.ndarray:
-        chain.append(chain[-1].base)
-    return chain
+        _THREAD.loans.give_back()
 
 
 def is_on_loan(value: Value) -> bool:
@@ -102,40 +93,38 @@ class _Loans:
     Attributes:
         values: Those whose data is on loan.
         views: The id of each such data.
-        locked: The arrays that this has made read-only, by id.
+        owners: The id of the owner of each.
     """
 
     def __init__(self) -> None:
         self.values: list[Value] = []
         self.views: set[int] = set()
-        self.locked: dict[int, np.ndarray] = {}
+        self.owners: set[int] = set()
         self._taken: dict[tuple[Any, ...], Value] = {}
         self._unswept_bytes = 0
 
     def take(self, array: np.ndarray) -> Value | None:
         """A value for the array, or for its transpose if that is the one in C order."""
-        chain = _chain(array)
+        owner = owner_of(array)
         usable = array.flags.forc and array.flags.aligned and array.dtype.isnative
-        if not (usable and chain[-1].flags.owndata):
+        if not (usable and isinstance(owner, np.ndarray) and owner.flags.owndata):
             return None
-        with LOCK:
-            if array.flags.writeable and not (chain[-1].flags.writeable or id(chain[-1]) in _borrowers):
-                return None  # NumPy would not let this view be made writable again
-            for link in chain:
-                if link.flags.writeable or id(link) in _borrowers:
-                    self.locked[id(link)] = link
-                    _borrowers.setdefault(id(link), set()).add(self)
-                    link.flags.writeable = False
         # A view does not own its data, so no run will overwrite it or pass it on as a result.
         view = array.view() if array.flags.c_contiguous else array.T
+        view.flags.writeable = False
         key = view.ctypes.data, view.shape, view.dtype, settings.current.device
         if key not in self._taken:
             self._unswept_bytes += array.nbytes
             if self._unswept_bytes > queue.MAX_HELD_BYTES and len(self._taken) > _FEW_LOANS:
-                self._sweep()
+                # This lets go of arrays such as the noise that each turn of a loop draws.
+                self._unswept_bytes = 0
+                recorder.flush()
+                self._keep_used()
             value = concrete(view, 0, settings.current.device)
             self.values.append(value)
             self.views.add(id(view))
+            self.owners.add(id(owner))
+            WRITING.begin(self)
             self._taken[key] = value
         return self._taken[key]
 
@@ -148,68 +137,26 @@ class _Loans:
             value for value, count in zip(self.values, counts) if count > UNWANTED and id(value.data) in self.views
         ]
         self.views = {id(value.data) for value in self.values}
+        self.owners = {id(owner_of(value.data)) for value in self.values}
         self._taken = {keys[id(value)]: value for value in self.values if id(value) in keys}
 
-    def _sweep(self) -> None:
-        """Let go of the arrays that nothing else refers to, such as the noise that each turn of a loop draws."""
-        self._unswept_bytes = 0
-        recorder.flush()
-        self._keep_used()
-        with LOCK:
-            for identity, count in list(zip(self.locked, map(getrefcount, self.locked.values()))):
-                if count == UNWANTED:
-                    del _borrowers[identity], self.locked[identity]
-
     def give_back(self, owner: np.ndarray | None = None) -> None:
-        """Compute what uses the loans, copy those that are still needed, and unlock: all, or those of one owner."""
-        if not self.values and not self.locked:
-            return
+        """Compute what uses the loans, and copy those that are still needed: all, or those of one owner."""
+        if self.values:
+            try:
+                recorder.flush()
+            finally:
+                self._copy_used(owner)
+        if not self.values and self in WRITING.causes:
+            WRITING.end(self)
 
-        def is_due(array: np.ndarray) -> bool:
-            return owner is None or _chain(array)[-1] is owner
-
-        try:
-            recorder.flush()
-        finally:
-            self._keep_used()
-            # The views stay alive until they are forgotten, so that no copy gets the id of one.
-            due = [(value, value.data) for value in self.values if is_due(value.data)]
-            for value, view in due:
-                try:
-                    value.data = view.copy()
-                except MemoryError:
-                    value.data = None  # reading it raises
-            self._keep_used()
-            self.unlock(filter(is_due, self.locked.values()))
-
-    def unlock(self, arrays: Iterable[np.ndarray]) -> None:
-        with LOCK:
-            # Owners first: a view of a read-only array cannot be made writable.
-            for array in sorted(arrays, key=lambda array: array.base is not None):
-                borrowers = _borrowers.get(id(array), set())
-                borrowers.discard(self)
-                if not borrowers:
-                    _make_writable(array)
-                    _borrowers.pop(id(array), None)
-                del self.locked[id(array)]
-
-
-def _make_writable(array: np.ndarray) -> None:
-    owner = array.base
-    if isinstance(owner, np.ndarray) and id(owner) in _borrowers:  # still on loan to another thread
-        owner.flags.writeable = array.flags.writeable = True
-        owner.flags.writeable = False
-    else:
-        array.flags.writeable = True
-
-
-def _after_fork_in_child() -> None:
-    """The other threads are gone, and will give nothing back."""
-    for loans in set().union(*_borrowers.values()) - {_THREAD.loans}:
-        for value in loans.values:
-            value.data = None
-        loans.unlock(loans.locked.values())
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)
+    def _copy_used(self, owner: np.ndarray | None) -> None:
+        self._keep_used()
+        # The views stay alive until they are forgotten, so that no copy gets the id of one.
+        due = [(value, value.data) for value in self.values if owner is None or owner_of(value.data) is owner]
+        for value, view in due:
+            try:
+                value.data = view.copy()
+            except MemoryError:
+                value.data = None  # reading it raises
+        self._keep_used()

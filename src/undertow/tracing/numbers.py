@@ -42,6 +42,10 @@ def on_numbers(function: Callable[..., Any], *operands: Any) -> list[Any]:
     return [function(*row) for row in zip(*(x.ravel().tolist() for x in np.broadcast_arrays(*columns)))]
 
 
+def _is_numerical(thing: Any) -> bool:
+    return isinstance(thing, (int, float, complex)) or hasattr(type(thing), "__array__")
+
+
 def _quotient(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def quotient(x: Any, y: Any) -> Any:
         if fails(y._value, _has_zero) if isinstance(y, Array) else not y:
@@ -68,16 +72,17 @@ def _operators(function: Callable[[Any, Any], Any], python: Callable[[Any, Any],
         if (left is not x or type(x) in _PYTHON) and (right is not y or type(y) in _PYTHON):
             return number(between_numbers(left, right)._value)
         other = y if left is not x else x
-        if isinstance(other, (list, tuple, str)):
+        if type(other) is not Array and not _is_numerical(other):
             return NotImplemented
-        dtype = getattr(other, "dtype", _FLOAT)
-        return function(left, right) if dtype is _FLOAT else function(*given_way((x, y)))
+        return function(left, right) if getattr(other, "dtype", _FLOAT) is _FLOAT else function(*given_way((x, y)))
 
     return method, lambda y, x: method(x, y), method
 
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Callable[[Number, Any], Any]:
     def method(x: Number, y: Any) -> Any:
+        if not _is_numerical(y):
+            return NotImplemented
         result = function(*given_way((x, y)))
         is_python = type(y) in _PYTHON or type(y) is Number
         return bool(result) if is_python and not is_unknown(result._value) else result
@@ -122,6 +127,8 @@ class Number(Array):
         return first.__array_ufunc__(ufunc, method, *operands, **keywords)
 
     def __getitem__(self, index: Any) -> Array:
+        if isinstance(index, int | slice):
+            raise TypeError(f"'{type(self.dtype.type().item()).__name__}' object is not subscriptable")
         return as_array(self)[index]
 
     def __copy__(self) -> Array:

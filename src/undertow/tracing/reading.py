@@ -1,4 +1,4 @@
-"""The ways in which an `Array`'s elements leave it. All but `item`, `bool`, `int` and printing refuse a gradient."""
+"""The ways in which an `Array`'s elements leave it. All but `bool`, `int` and printing refuse a gradient."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from undertow.dtypes import is_bfloat16
-from undertow.errors import GradientError
-from undertow.tracing import devices
+from undertow.tracing import devices, refusals
 from undertow.tracing.loans import is_on_loan
-from undertow.tracing.recorder import live_levels, read
+from undertow.tracing.recorder import THREAD, live_levels, read
 from undertow.tracing.values import Value
 
 
@@ -26,17 +25,12 @@ def _is_asked_by_sparse_product() -> bool:
 class Readable:
     __slots__ = ()
     _value: Value
+    _is_scalar: Any
 
     def _without_gradient(self, action: str) -> Value:
         value = self._value
         if live_levels(value):
-            raise GradientError(
-                f"{action} would lose the gradient of this {value.signature.dtype} array of shape "
-                f"{value.signature.shape}. To store it, make the target with np.zeros_like(x) or like=x. For lists of "
-                "arrays, np.array and the like, use `import undertow.numpy as np`; write a @ x for a.dot(x), np.exp "
-                "for math.exp and x.astype(float) for float(x). To drop the gradient on purpose, use "
-                "ut.stop_gradient(x) or x.item()."
-            )
+            raise refusals.would_lose(action)
         return value
 
     def _constant(self, action: str) -> np.ndarray:
@@ -51,7 +45,13 @@ class Readable:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if live_levels(self._value) and _is_asked_by_sparse_product():
             return np.empty((), object)
-        return np.array(self._constant("Converting to an ndarray, or storing in one,"), dtype, copy=copy)
+        snapshot = self._constant("Converting to an ndarray")
+        if copy is not None:
+            return np.array(snapshot, dtype, copy=copy)
+        # `ufunc.at` writes even to a read-only array, so the data, which other values share, is not handed out.
+        own = np.array(snapshot, dtype)
+        own.flags.writeable = own.dtype != snapshot.dtype
+        return own
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -71,12 +71,14 @@ class Readable:
         return devices.dlpack_device(self._value)
 
     def __float__(self) -> float:
-        return float(self._constant("Converting to float, or storing in an ndarray,")[()])
+        return float(self._constant("Converting to a float")[()])
 
     def __complex__(self) -> complex:
-        return complex(self._constant("Converting to complex, or storing in an ndarray,")[()])
+        return complex(self._constant("Converting to a complex number")[()])
 
     def __bool__(self) -> bool:
+        if levels := THREAD.recorder.levels:
+            levels[-1].has_branched = True
         return bool(read(self._value))
 
     def __int__(self) -> int:
@@ -115,6 +117,8 @@ class Readable:
 
     def __repr__(self) -> str:
         data = read(self._value)
+        if refusals.THREAD.refusals is not None:  # under a transform, the program writes what it would without one
+            return repr(data[()] if self._is_scalar else data)
         return f"Array({np.array2string(data, separator=', ', prefix='Array(')}, dtype={data.dtype})"
 
     def __str__(self) -> str:

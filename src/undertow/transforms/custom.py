@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import frontend
 from undertow.errors import GradientError
 from undertow.tracing import levels
 from undertow.tracing.array import Array
@@ -130,7 +131,7 @@ class custom_vjp:
         free = [position for position in range(len(arguments)) if position not in self._fixed]
         peeled = Peeled(tuple(arguments[position] for position in free))
         if peeled.level is None:
-            return self._function(*arguments)
+            return frontend.inside(self._function)(*arguments)
 
         fixed = frozen([arguments[position] for position in self._fixed])
         given = dict(enumerate(arguments)) | dict(zip(free, peeled.freed()))
@@ -191,6 +192,6 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
         with ExitStack() as stack:
             for level in levels.active():
                 stack.enter_context(level.segment())
-            return function(*arguments, **keywords)
+            return frontend.inside(function)(*arguments, **keywords)
 
     return checkpointed

@@ -8,13 +8,14 @@ from typing import Any
 
 import optree
 
+from undertow import frontend
 from undertow.tracing import lenses
 from undertow.tracing.array import Array, cell, wrap
 from undertow.tracing.batches import Batching
 from undertow.tracing.recorder import record1
 from undertow.tracing.values import Value
 from undertow.transforms import trees
-from undertow.transforms.reverse import call, check_function
+from undertow.transforms.reverse import check_function, settling
 
 
 def _is_none(thing: Any) -> bool:
@@ -95,22 +96,25 @@ def vmap(
             _shared(part, leaves, inner) if axis is None else inner.unflatten([next(examples) for _ in leaves])
             for (_, part), (axis, leaves, inner) in zip(parts, flat)
         )
-        results, structure = _run(level, partial(function, **named), structure.unflatten(given), out_axes)
+        results, structure = _run(level, partial(function, **named), structure.unflatten(given), out_axes, as_numpy)
         return structure.unflatten(trees.exported(results, as_numpy))
 
     return mapped
 
 
-def _run(level: Batching, function: Any, arguments: Any, out_axes: Any) -> tuple[list[Array], optree.PyTreeSpec]:
+def _run(
+    level: Batching, function: Any, arguments: Any, out_axes: Any, as_numpy: bool
+) -> tuple[list[Array], optree.PyTreeSpec]:
     def of_example() -> Any:
-        result = call(function, arguments)
+        result = frontend.inside(function)(*arguments)
         axes = [axis for axis, part in _parts("out_axes", out_axes, result)[0] for _ in trees.flatten(part)[0]]
         leaves, structure = trees.flatten(result)
+        leaves = list(map(frontend.result_leaf, leaves))
         # A view derives itself when it is used, which has to happen while the level is active.
         values = [trees.numeric_value("vmap, in the function's result", leaf) for leaf in leaves]
         return zip(axes, leaves, values), structure
 
-    outputs, structure = level.run(of_example)
+    outputs, structure = level.run(frontend.within, of_example, settling(as_numpy))
     return [_result(level, *output) for output in outputs], structure
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import frontend
 from undertow.ir import PRIMITIVES, Graph, Kind, Node, Primitive, Var
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES
 from undertow.primitives.names import primitive_named
@@ -77,7 +78,7 @@ class _Override(Interceptor):
         def backward(residuals: Any, cotangents: Any) -> tuple[Any, ...]:
             results, operands = residuals
             given = (cotangents, results) if len(results) > 1 else (cotangents[0], results[0])
-            parts = self._rule(*given, *operands, **node.params)
+            parts = frontend.inside(self._rule)(*given, *operands, **node.params)
             parts = parts if isinstance(parts, tuple) else (parts,)
             if len(parts) != len(operands):
                 raise TypeError(

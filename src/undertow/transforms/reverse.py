@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
-from undertow.errors import BatchingError, GradientError
+from undertow import frontend
+from undertow.errors import GradientWarning
 from undertow.primitives import elementwise
 from undertow.tracing import tape
 from undertow.tracing.array import Array
+from undertow.tracing.callsites import user_line
 from undertow.tracing.levels import Level
 from undertow.tracing.loans import lending
 from undertow.tracing.recorder import live_levels, record1
@@ -21,6 +24,10 @@ from undertow.transforms import trees
 
 _INTEGERS = (int, np.integer)
 _NOTHING = trees.flatten(None)[1]
+_ONLY_COMPARED = (
+    "{}: the result depends on the input only through comparisons, so its derivative is 0. If the function searches "
+    "for a root or a minimum, as a bisection does, end it with a Newton step or give it a rule with ut.custom_vjp."
+)
 
 
 class Taped:
@@ -45,12 +52,17 @@ class Taped:
         self._makers = list(map(trees.maker, leaves))
         values = [trees.inexact_value(name, leaf) for leaf in leaves]
         self.level = Level(transposed)
-        self.level.run(self._call, name, function, values, has_aux)
+        body = partial(self._call, name, function, values, list(map(trees.argument_maker, leaves)), has_aux)
+        self.level.run(frontend.within, body, settling(self.gives_numpy))
+        if self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
+            warnings.warn_explicit(_ONLY_COMPARED.format(name), GradientWarning, *user_line())
 
-    def _call(self, name: str, function: Callable[..., Any], values: list[Value], has_aux: bool) -> None:
+    def _call(
+        self, name: str, function: Callable[..., Any], values: list[Value], makers: list[Any], has_aux: bool
+    ) -> None:
         tracked = self.level.track(values)
         self.sources = [(tape.origin(value), value.signature) for value in tracked]
-        result = call(function, self.structure.unflatten(map(operator.call, self._makers, tracked)))
+        result = frontend.inside(function)(*self.structure.unflatten(map(operator.call, makers, tracked)))
         self.aux_leaves, self.aux_structure = [], _NOTHING
         if has_aux:
             if not (isinstance(result, tuple | list) and len(result) == 2):
@@ -59,9 +71,10 @@ class Taped:
                 )
             result, aux = result
             leaves, self.aux_structure = trees.flatten(aux)
-            self.aux_leaves = [leaf.copy() if isinstance(leaf, Array) else leaf for leaf in leaves]
+            self.aux_leaves = [x.copy() if isinstance(x, Array) else x for x in map(frontend.result_leaf, leaves)]
         # A view derives itself when it is used, which has to happen while the level is active.
         results, self.result_structure = trees.flatten(result)
+        results = list(map(frontend.result_leaf, results))
         self.outputs = [trees.numeric_value(f"{name}, in the function's result", leaf) for leaf in results]
         self.result_leaves = list(map(trees.array_like, results, self.outputs))
 
@@ -80,13 +93,18 @@ class Taped:
 
 
 def call(function: Callable[..., Any], arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except ValueError as error:
-        # NumPy answers a failed `ndarray[i] = x` with an error of its own, which hides the reason and the remedy.
-        if isinstance(error.__cause__, GradientError | BatchingError):
-            raise error.__cause__.with_traceback(error.__traceback__) from None
-        raise
+    """Call a function that a rule is made of. A pullback may do so long after its transform has ended."""
+
+    def called() -> Any:
+        leaves, structure = trees.flatten(frontend.inside(function)(*arguments))
+        return structure.unflatten(map(frontend.result_leaf, leaves))
+
+    return frontend.within(called)
+
+
+def settling(gives_numpy: bool) -> frontend.Settling:
+    """A caller that works with `Array`s keeps getting them, but what the program made a Python number is one."""
+    return frontend.Settling.ALL if gives_numpy else frontend.Settling.NUMBERS
 
 
 def is_single(argnums: Any) -> bool:
@@ -100,7 +118,7 @@ def chosen_arguments(
     """`function` of the arguments that `argnums` names alone, and those arguments."""
     if type(argnums) is int and 0 <= argnums < len(arguments):
         before, after = arguments[:argnums], arguments[argnums + 1 :]
-        return lambda x: function(*before, x, *after, **keywords), (arguments[argnums],)
+        return lambda x: frontend.inside(function)(*before, x, *after, **keywords), (arguments[argnums],)
     numbers: Any = [argnums] if is_single(argnums) else list(argnums)  # type: ignore[arg-type]
     if not all(is_single(number) and -len(arguments) <= number < len(arguments) for number in numbers):
         raise TypeError(
@@ -115,7 +133,7 @@ def chosen_arguments(
         given = list(arguments)
         for position, argument in zip(positions, chosen):
             given[position] = argument
-        return function(*given, **keywords)
+        return frontend.inside(function)(*given, **keywords)
 
     return of_chosen, tuple(arguments[position] for position in positions)
 
@@ -229,7 +247,7 @@ def stop_gradient(tree: Any) -> Any:
         if not isinstance(leaf, Array):
             return leaf
         value = leaf._value
-        return trees.array_like(leaf, record1(elementwise.stop_gradient, value) if live_levels(value) else value)
+        return trees.argument_maker(leaf)(record1(elementwise.stop_gradient, value) if live_levels(value) else value)
 
     leaves, structure = trees.flatten(tree)
     return structure.unflatten(map(stopped, leaves))

@@ -14,7 +14,7 @@ from typing import Any, ParamSpec
 import numpy as np
 import optree
 
-from undertow import settings
+from undertow import frontend, settings
 from undertow.errors import JitWarning
 from undertow.ir import Source
 from undertow.tracing.array import Array
@@ -78,7 +78,7 @@ class _Jitted:
         else:
             result = self._replayed(arguments)
         if result is _NORMALLY:
-            result = self._function(*arguments[0], **arguments[1])
+            result = self._normally(*arguments[0], **arguments[1])
         elif result is _RECORD:
             result = self._recorded(arguments, np.ndarray in kinds)
         elif type(result) is Abandoned:
@@ -86,7 +86,7 @@ class _Jitted:
                 if result.is_outdated:
                     result = self._recorded(arguments, np.ndarray in kinds)
                 else:
-                    result = self._function(*arguments[0], **arguments[1])
+                    result = self._normally(*arguments[0], **arguments[1])
         if np.ndarray not in kinds or not all(issubclass(k, np.ndarray | np.generic) for k in kinds - _NOT_ARRAYS):
             return result
         leaves, structure = trees.flatten(result)
@@ -94,6 +94,12 @@ class _Jitted:
             return result
         del result  # an array that nothing else can see is handed over without a copy
         return structure.unflatten(trees.exported(leaves, True))
+
+    def _normally(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return frontend.inside(self._function)(*arguments, **keywords)
+
+    def _traced(self, arguments: Arguments) -> Any:
+        return frontend.resolved(self._normally(*arguments[0], **arguments[1]))
 
     def _has_given_up(self) -> bool:
         self._patience = self._patience - 1 if self._patience > -_PROBE else -1
@@ -118,7 +124,14 @@ class _Jitted:
         except RecursionError:
             raise Refusal("takes or captures containers that are nested too deeply to follow") from None
         is_rebinding = survey.is_tracked and bool(recorder.levels) and recorder.levels[-1].rebinding
-        return survey, (len(arguments[0]), is_rebinding, current.device, current.interpret, *survey.tokens)
+        return survey, (
+            len(arguments[0]),
+            is_rebinding,
+            frontend.is_checking(),
+            current.device,
+            current.interpret,
+            *survey.tokens,
+        )
 
     def _replayed(self, arguments: Arguments) -> Any:
         try:
@@ -149,7 +162,7 @@ class _Jitted:
                 border.write_back()
         survey, key = self._survey(arguments)
         recording, key_bytes = Recording(survey), _TOKEN_BYTES * len(survey.tokens)
-        result = recording.take(lambda: self._function(*arguments[0], **arguments[1]))
+        result = recording.take(lambda: frontend.within(lambda: self._traced(arguments)))
         refusal = recording.refusal or self._change_of_key(arguments, key)
         refusal = refusal or (None if self._unsettled else recording.conflict)
         if refusal is not None:

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import os
-import site
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from types import CodeType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -17,6 +14,7 @@ import optree
 
 from undertow.bounded import remember
 from undertow.ir import Source
+from undertow.tracing.callsites import installed_folders
 from undertow.tracing.transcripts import Refusal
 from undertow.transforms.jit import hazards
 from undertow.transforms.jit.mentions import Mentions, mentions_of
@@ -32,12 +30,6 @@ _CONSTRUCTION = frozenset({"type", "__class__", "replace"})
 _CONTAINERS = (list, tuple, set, deque, dict)
 _STATELESS_BASES = (object, *_CONTAINERS)
 _NUMERICAL = ("numpy", "scipy", "optree", "undertow")
-
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.join(folder, "") for folder in folders)
 
 
 def _package(module: str | None) -> str:
@@ -126,7 +118,7 @@ class Scope:
         """Whether a module is installed code, which is not followed. The function's own package never is."""
         if module not in self._libraries:
             package, file = _package(module), getattr(sys.modules.get(module or ""), "__file__", None) or ""
-            is_installed = file.startswith(_library_folders()) and package not in ("__main__", self._own_package)
+            is_installed = file.startswith(installed_folders()) and package not in ("__main__", self._own_package)
             is_library = is_installed or package in (*_NUMERICAL, *sys.builtin_module_names)
             if is_library:
                 self._refuse(hazards.of_library(module, self.lines))

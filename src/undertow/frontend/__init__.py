@@ -1,0 +1,17 @@
+"""The front end: it runs a program under a transform as the program stands.
+
+NumPy hands an operation over only if an operand is itself an `Array`. For all the rest, such as `np.array([a, b])`,
+`math.log(x)` or a store into `np.zeros(n)`, the front end runs a *twin* of each function: the same source, compiled
+with hooks. The functions themselves are never changed.
+
+Reading order: `sources`, `rewriting`, `guards` and `twins` make a twin. `calls` is the hook that finds what to call,
+and `operators`, `attributes`, `items` and `protocols` are the others. `rules/` has the differentiable forms of Python's
+own functions, and `scope` is what a transform opens.
+"""
+
+from undertow.frontend import attributes, items, operators, protocols, rules  # noqa: F401
+from undertow.frontend.checking import is_asked_for as is_checking
+from undertow.frontend.contents import resolved
+from undertow.frontend.scope import Settling, inside, result_leaf, within
+
+__all__ = ["Settling", "inside", "is_checking", "resolved", "result_leaf", "within"]

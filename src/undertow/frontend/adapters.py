@@ -1,0 +1,32 @@
+"""Packages whose containers are served as a whole, in place of rewriting their code. Each is optional."""
+
+from __future__ import annotations
+
+import importlib
+from functools import lru_cache
+from typing import Any, Protocol
+
+from undertow.frontend.classes import package_of
+
+# By package, the module that is its adapter. It is imported when the program first uses the package.
+PACKAGES: dict[str, str] = {}
+
+
+class Adapter(Protocol):
+    def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Make a call in which the function or an argument is the package's.
+
+        The function may be the package's own, NumPy's, SciPy's, one of `operator`, or `getattr`, `setattr` or `iter`.
+        """
+
+    def array(self, container: Any) -> Any:
+        """The `Array` that a container holds, or the container itself if it holds none."""
+
+
+def of_package(package: str) -> Adapter | None:
+    return importlib.import_module(PACKAGES[package]) if package in PACKAGES else None
+
+
+@lru_cache(maxsize=256)
+def of_type(kind: type) -> Adapter | None:
+    return next(filter(None, (of_package(package_of(base.__module__)) for base in kind.__mro__)), None)

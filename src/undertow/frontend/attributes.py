@@ -1,0 +1,175 @@
+"""The hooks for `x.a` and for stores into it. Properties and other descriptors are calls with no call in sight."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from types import FunctionType, GetSetDescriptorType
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend import adapters, contents, escapes, items
+from undertow.frontend.building import hook
+from undertow.frontend.calls import callee, forget
+from undertow.frontend.classes import MISSING, member, package_of, python_method
+from undertow.frontend.kinds import HOLDERS, SETTERS, Kinds
+from undertow.frontend.operators import Updated
+from undertow.tracing import loans, refusals
+from undertow.tracing.array import Array
+from undertow.tracing.methods import Flags
+
+_MAX_KINDS = 256
+_MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
+_ELEMENTS = ("real", "imag", "flat")
+_WITHOUT_GRADIENT = ("is_integer", "hex", "as_integer_ratio")
+
+
+def _learn(table: defaultdict[str, Kinds], name: str, kind: type) -> None:
+    known = table[name]
+    if len(known) >= _MAX_KINDS:  # a program may define new classes on every call
+        known.clear()
+    known.add(kind)
+
+
+def _of_array(array: Array, name: str) -> Any:
+    if name == "__class__":
+        return contents.apparent_type(array)
+    if name in _WITHOUT_GRADIENT and array._is_scalar:
+        return getattr(contents.plain(array), name)
+    if hasattr(type(array), name):
+        if name not in _MEMORY:
+            _learn(HOLDERS, name, type(array))
+    elif hasattr(kind := contents.apparent_type(array), name):
+        if not contents.is_traced(array) or (name.startswith("__") and name not in _MEMORY):
+            return getattr(contents.plain(array), name)
+        raise refusals.no_rule(f"{kind.__name__}.{name}")
+    return getattr(array, name)
+
+
+def _is_data(descriptor: Any) -> bool:
+    return hasattr(type(descriptor), "__set__") or hasattr(type(descriptor), "__delete__")
+
+
+def _getter(descriptor: Any) -> Any:
+    """The Python function that gets a descriptor's value, as one of the descriptor, an instance and its class."""
+    if isinstance(descriptor, property) and type(descriptor).__get__ is property.__get__ and descriptor.fget:
+        return lambda found, owner, _: callee(found.fget)(owner)
+    method = None if descriptor is MISSING else python_method(type(descriptor), "__get__")
+    return method and callee(method)
+
+
+def looked_up(owner: Any, name: str, lookup: Any) -> Any:
+    """What a compiled `__getattribute__` gives."""
+    kind = type(owner)
+    descriptor = member(kind, name)
+    getter = _getter(descriptor)
+    if getter and (_is_data(descriptor) or not kind.__dictoffset__ or name not in lookup(owner, "__dict__")):
+        return getter(descriptor, owner, kind)
+    return lookup(owner, name)
+
+
+def _through_super(proxy: Any, name: str) -> Any:
+    owner, kind = proxy.__self__, proxy.__self_class__
+    if kind is not None and kind is not owner:
+        descriptor = member(kind, name, proxy.__thisclass__)
+        if getter := _getter(descriptor):
+            return getter(descriptor, owner, kind)
+    return getattr(proxy, name)
+
+
+def _is_quiet(kind: type, descriptor: Any) -> bool:
+    """Whether getting an attribute twice does no harm."""
+    if type(descriptor) is GetSetDescriptorType:
+        return package_of(descriptor.__objclass__.__module__) in ("builtins", "numpy")
+    return package_of(type(descriptor).__module__) in ("builtins", "numpy") or not hasattr(type(descriptor), "__get__")
+
+
+@hook
+def attribute(owner: Any, name: str) -> Any:
+    kind = type(owner)
+    if kind in HOLDERS[name]:
+        return getattr(owner, name)
+    if issubclass(kind, Array):
+        return _of_array(owner, name)
+    if kind is super:
+        return _through_super(owner, name)
+    if name in _MEMORY and issubclass(kind, np.ndarray):
+        if (array := contents.current(owner)) is not owner:
+            return _of_array(array, name)
+        loans.recall(owner)
+        return getattr(owner, name)
+    if adapter := adapters.of_type(kind):
+        return adapter.call(getattr, (owner, name), {})
+    lookup, fallback = member(kind, "__getattribute__"), python_method(kind, "__getattr__")
+    descriptor = member(kind, name)
+    if type(lookup) is not FunctionType and not fallback and not _getter(descriptor):
+        if _is_quiet(kind, descriptor) and package_of(kind.__module__) != "weakref":
+            _learn(HOLDERS, name, kind)
+        return getattr(owner, name)
+    try:
+        return callee(lookup)(owner, name) if type(lookup) is FunctionType else looked_up(owner, name, lookup)
+    except AttributeError:
+        if not fallback:
+            raise
+    return callee(fallback)(owner, name)
+
+
+def _setter(descriptor: Any) -> Any:
+    if isinstance(descriptor, property) and type(descriptor).__set__ is property.__set__ and descriptor.fset:
+        return lambda found, owner, value: callee(found.fset)(owner, value)
+    method = None if descriptor is MISSING else python_method(type(descriptor), "__set__")
+    return method and callee(method)
+
+
+def assign(value: Any, owner: Any, name: str, put: Any) -> None:
+    """What a compiled `__setattr__` does."""
+    descriptor = member(type(owner), name)
+    if setter := _setter(descriptor):
+        setter(descriptor, owner, value)
+    else:
+        put(owner, name, value)
+        escapes.note(owner, name, value)
+
+
+@hook
+def store_attribute(value: Any, owner: Any, name: str) -> None:
+    kind = type(owner)
+    if kind in SETTERS[name]:
+        setattr(owner, name, value)
+        escapes.note(owner, name, value)
+    elif name in _ELEMENTS and (kind is np.ndarray or issubclass(kind, Array)):
+        items.store(value, getattr(owner, name), slice(None) if name == "flat" else ...)
+    elif kind is Flags and name == "writeable":
+        pass  # an `Array` has no such flag, and a program that sets it does not go on to write
+    elif adapter := adapters.of_type(kind):
+        adapter.call(setattr, (owner, name, value), {})
+    elif method := python_method(kind, "__setattr__"):
+        callee(method)(owner, name, value)
+    elif kind is FunctionType:
+        setattr(owner, name, value)
+        forget()  # its twin may have other defaults now
+    else:
+        if not _setter(member(kind, name)):
+            _learn(SETTERS, name, kind)
+        assign(value, owner, name, setattr)
+
+
+class _Target:
+    __slots__ = ("owner",)
+
+    def __getattribute__(self, name: str) -> Updated:
+        return Updated(attribute(_OWNER.__get__(self), name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        store_attribute(value, _OWNER.__get__(self), name)
+
+
+_OWNER = vars(_Target)["owner"]
+
+
+@hook
+def attribute_target(owner: Any) -> Any:
+    """For `x.a += y`, and for `x.a` as one of several targets."""
+    target = _Target()
+    _OWNER.__set__(target, owner)
+    return target

@@ -1,0 +1,67 @@
+"""Making the nodes that rewritten code adds.
+
+Hooks reach the code as constants, so that it has no variable that the user's lacks, and nothing is put in a module.
+Python compiles only literal constants. So each object is compiled as a string, and swapped in afterwards.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+N = TypeVar("N", bound=ast.AST)
+
+# The hooks rewrite the functions that they meet, so the rewriter knows them by name and does not import them.
+HOOKS: dict[str, Callable[..., Any]] = {}
+
+_PLACE = ("lineno", "end_lineno", "col_offset", "end_col_offset")
+
+
+def hook(function: F) -> F:
+    HOOKS[function.__name__] = function
+    return function
+
+
+class Builder:
+    """
+    Attributes:
+        place: The user's node that new ones take their line and columns from.
+    """
+
+    def __init__(self, place: ast.AST, class_name: str | None) -> None:
+        self.place = place
+        self._prefix = f"_{class_name.lstrip('_')}" if class_name and class_name.strip("_") else ""
+        self._objects: dict[str, Any] = {}
+
+    def node(self, kind: type[N], *fields: Any) -> N:
+        node = kind(*fields)
+        for name in _PLACE:
+            setattr(node, name, getattr(self.place, name))
+        return node
+
+    def constant(self, thing: Any) -> ast.expr:
+        text = f"\0object {id(thing)}"
+        self._objects[text] = thing
+        return self.node(ast.Constant, text)
+
+    def call(self, name: str, *arguments: ast.expr) -> ast.expr:
+        return self.node(ast.Call, self.constant(HOOKS[name]), list(arguments), [])
+
+    def has_type(self, node: ast.expr, kinds: set[type]) -> ast.expr:
+        kind = self.node(ast.Call, self.constant(type), [node], [])
+        return self.node(ast.Compare, kind, [ast.In()], [self.constant(kinds)])
+
+    def mangled(self, name: str) -> str:
+        """The name under which Python looks up an attribute, such as `self.__secret` inside a class."""
+        return self._prefix + name if name.startswith("__") and not name.endswith("__") else name
+
+    def with_objects(self, code: CodeType) -> CodeType:
+        def swapped(constant: Any) -> Any:
+            if isinstance(constant, CodeType):
+                return self.with_objects(constant)
+            return self._objects.get(constant, constant) if type(constant) is str else constant
+
+        return code.replace(co_consts=tuple(map(swapped, code.co_consts)))

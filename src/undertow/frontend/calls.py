@@ -1,0 +1,322 @@
+"""The hook at every call: `f(x)` becomes `callee(f)(x)`, and this file decides what `callee(f)` is.
+
+| The function is | What is called |
+|---|---|
+| One with an entry in `RULES`, such as `float` or `math.log` | That entry |
+| NumPy's or SciPy's | See `numerical` |
+| Any other Python function | Its twin |
+| A class, a method or an object | The same, for the functions that Python would call |
+| Compiled, and Python's own | Itself: it handles an `Array` as any other object |
+| Compiled, and anyone else's | See `compiled` |
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from functools import partial
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any, TypeVar
+
+import numpy as np
+
+from undertow.bounded import remember
+from undertow.frontend import adapters, compiled, contents, effects, numerical, reach
+from undertow.frontend.building import hook
+from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
+from undertow.frontend.kinds import ARGUMENTS, CHECKING
+from undertow.frontend.twins import twin
+from undertow.numpy.fallback import name_of
+from undertow.tracing import loans, refusals
+from undertow.tracing.array import Array
+from undertow.tracing.buffers import SHADOWS
+from undertow.tracing.dispatch import TABLE
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_KNOWN = 4096
+# These parts of the standard library compute nothing, and some are in use while a function is being rewritten.
+_LEFT_ALONE = frozenset(
+    {"abc", "ast", "enum", "importlib", "inspect", "linecache", "os", "pathlib", "pickle", "posixpath", "re"}
+    | {"threading", "traceback", "typing", "warnings", "weakref", "_py_warnings", "_frozen_importlib"}
+)
+# Foreign functions reach Python's callers through these.
+_FOREIGN = frozenset({"ctypes", "_ctypes"})
+
+# By the id of a function, what takes its place. Each function lives as long as the process.
+RULES: dict[int, Callable[..., Any]] = {}
+# By the name of a compiled method, the class that has it and what takes its place. That is given the bound method.
+METHOD_RULES: dict[str, list[tuple[Any, Callable[..., Any]]]] = {}
+# Each is asked about a callable that is neither a function nor a class, and gives what takes its place or None.
+RECOGNISERS: list[Callable[[Any], Callable[..., Any] | None]] = []
+
+# By id. An entry keeps its function alive, or leaves when that dies. All leave when a transform ends, since a
+# function's code and defaults can be changed.
+_KNOWN: dict[int, Callable[..., Any]] = {}
+_NUMERICAL: dict[int, Callable[..., Any]] = {}
+
+
+def replaces(*functions: Any) -> Callable[[F], F]:
+    def enter(rule: F) -> F:
+        RULES.update(dict.fromkeys(map(id, functions), rule))
+        return rule
+
+    return enter
+
+
+def replaces_method(kinds: Any, *names: str) -> Callable[[F], F]:
+    def enter(rule: F) -> F:
+        for name in names:
+            METHOD_RULES.setdefault(name, []).append((kinds, rule))
+        return rule
+
+    return enter
+
+
+def forget() -> None:
+    _KNOWN.clear()
+
+
+@hook
+def callee(function: Any) -> Any:
+    known = _KNOWN.get(id(function))
+    if known is not None:
+        return known
+    kind = type(function)
+    if kind is MethodType:
+        return _of_method(function)
+    if kind is MethodWrapperType or (kind is BuiltinFunctionType and _is_bound(function)):
+        return _of_compiled_method(function)
+    known = RULES.get(id(function)) or _NUMERICAL.get(id(function))
+    if known is None:
+        if kind is FunctionType:
+            known = _of_function(function)
+        elif isinstance(function, type):
+            known = _of_class(function)
+        elif kind in (BuiltinFunctionType, np.ufunc, effects.DISPATCHER):
+            known = _of_compiled(function, "numpy" if kind is not BuiltinFunctionType else _module_of(function))
+        else:
+            return _of_object(function)
+    return remembered(function, known)
+
+
+def remembered(function: Any, replacement: F) -> F:
+    """Enter a replacement that refers to its function, until the transform ends."""
+    if len(_KNOWN) >= _MAX_KNOWN:
+        forget()
+    _KNOWN[id(function)] = replacement
+    return replacement
+
+
+TABLE.callee = lambda function: function if refusals.THREAD.refusals is None else callee(function)
+
+
+def _is_bound(function: Any) -> bool:
+    return function.__self__ is not None and type(function.__self__) is not ModuleType
+
+
+def _module_of(function: Any) -> Any:
+    return getattr(function, "__module__", None) or getattr(getattr(function, "__self__", None), "__name__", None)
+
+
+def _numerical(function: Any) -> Callable[..., Any]:
+    call = numerical.calling(function)
+    # A closure may hold the user's data, so it is not kept past the transform.
+    return call if getattr(function, "__closure__", None) else remember(_NUMERICAL, id(function), call, _MAX_KNOWN)
+
+
+def _of_function(function: Any) -> Callable[..., Any]:
+    module = function.__globals__.get("__name__")
+    package = package_of(module)
+    # Layers are programs like the user's, and call the user's own.
+    if package == "undertow" and not module.startswith("undertow.nn"):
+        return _of_engine(function)
+    if package in reach.LIBRARIES and package_of(function.__module__) in reach.LIBRARIES:
+        return _numerical(function)
+    if package in _LEFT_ALONE:
+        return function
+    if adapter := adapters.of_package(package):
+        return partial(_adapted, adapter, function)
+    new, key = twin(function), id(function)
+    vars(new)["original"] = weakref.ref(function, lambda _: _KNOWN.pop(key, None))
+    return new
+
+
+def _adapted(adapter: adapters.Adapter, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return adapter.call(function, arguments, keywords)
+
+
+def _of_engine(function: Any) -> Callable[..., Any]:
+    original = getattr(function, "__wrapped__", None)
+    is_mirror = package_of(function.__module__) == "undertow" and original is not None and TABLE.find(original)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if is_mirror and (SHADOWS or CHECKING.causes or not _is_simple(original, arguments, keywords)):
+            if any(True for _ in contents.arrays_in(contents.resolved((arguments, keywords)))):
+                return numerical.carefully(original, arguments, keywords)
+            numerical.recall(original, arguments, keywords)
+        elif SHADOWS:
+            arguments, keywords = contents.resolved((arguments, keywords))
+        return function(*arguments, **keywords)
+
+    return call
+
+
+def _is_simple(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """Whether a call cannot write to an ndarray."""
+    if type(function) is np.ufunc:
+        return len(arguments) == function.nin and not keywords
+    return np.ndarray not in map(type, arguments) and np.ndarray not in map(type, keywords.values())
+
+
+def _of_method(method: Any) -> Callable[..., Any]:
+    owner, function = method.__self__, method.__func__
+    if isinstance(owner, Array):
+        return _by_name(method, owner) or partial(numerical.ndarray_method, _array_method_name(function), owner)
+    known = _KNOWN.get(id(function))
+    if known is not None:
+        return MethodType(known, owner)
+    return _recognised(method) or MethodType(callee(function), owner)
+
+
+def _recognised(thing: Any) -> Callable[..., Any] | None:
+    return next(filter(None, (recognise(thing) for recognise in RECOGNISERS)), None)
+
+
+def _array_method_name(function: Any) -> str:
+    name = function.__name__
+    if getattr(Array, name, None) is function:
+        return name
+    return next((each for each in dir(Array) if getattr(Array, each) is function), name)
+
+
+def _by_name(method: Any, owner: Any) -> Callable[..., Any] | None:
+    for kinds, rule in METHOD_RULES.get(method.__name__, ()):
+        if isinstance(owner, kinds):
+            return partial(rule, method)
+    return None
+
+
+def _of_compiled_method(method: Any) -> Callable[..., Any]:
+    owner = method.__self__
+    if found := _by_name(method, owner):
+        return found
+    kind = type(owner)
+    if kind is np.ndarray:
+        return partial(numerical.ndarray_method, method.__name__, owner)
+    if kind is list or kind is dict or kind is str or isinstance(owner, type):
+        return method
+    if isinstance(owner, np.ndarray | np.flatiter):
+        contents.current(owner)  # refuses a subclass that shows a shadowed buffer
+    elif found := _recognised(method):
+        return found
+    defining = next((base for base in kind.__mro__ if method.__name__ in vars(base)), kind)
+    return _of_compiled(method, defining.__module__)
+
+
+def _of_compiled(function: Any, module: Any) -> Callable[..., Any]:
+    package = package_of(module)
+    if package in reach.LIBRARIES:
+        is_lasting = getattr(function, "__self__", None) is None or type(function.__self__) is ModuleType
+        return _numerical(function) if is_lasting else numerical.calling(function)
+    if adapter := adapters.of_package(package):
+        return partial(_adapted, adapter, function)
+    if package in sys.stdlib_module_names and package not in _FOREIGN:
+        return partial(_standard, function)
+    return partial(foreign, function)
+
+
+def _standard(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    for argument in arguments:
+        if type(argument) is np.ndarray or type(argument) is memoryview:
+            loans.recall(argument)  # it may be written to as a buffer
+    if SHADOWS:
+        arguments = tuple(map(contents.current, arguments))
+    try:
+        return function(*arguments, **keywords)
+    except TypeError as error:
+        # It wanted a real float or buffer, and says what it got instead.
+        if any(isinstance(x, Array) and type(x).__name__ in str(error) and contents.is_traced(x) for x in arguments):
+            raise refusals.no_rule(name_of(function)) from error
+        raise
+
+
+def foreign(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    # An object may have kept a pointer to any array.
+    is_stateless = type(function) is BuiltinFunctionType and not _is_bound(function)
+    if not (is_stateless or hasattr(function, "__code__")) or not ARGUMENTS.issuperset(map(type, arguments)):
+        loans.recall_all()
+    return compiled.call(function, arguments, keywords)
+
+
+def _of_class(kind: type) -> Callable[..., Any]:
+    package = package_of(kind.__module__)
+    if package in _LEFT_ALONE or (issubclass(kind, BaseException) and not python_method(kind, "__init__")):
+        return kind
+    if adapter := adapters.of_package(package):
+        return partial(_adapted, adapter, kind)
+    if package == "undertow" and not kind.__module__.startswith("undertow.nn"):
+        return _of_engine(kind)
+    if method := python_method(type(kind), "__call__"):
+        return MethodType(callee(method), kind)
+    if python_method(kind, "__init__") or type(kind.__new__) is FunctionType:
+        return partial(_of_library_class if package in reach.LIBRARIES else constructed, kind)
+    compiled_base = next(base for base in kind.__mro__ if "__new__" in vars(base))
+    return _of_compiled(kind, compiled_base.__module__)
+
+
+def _of_library_class(kind: type, /, *arguments: Any, **keywords: Any) -> Any:
+    reached = reach.of_library([*arguments, *keywords.values()])
+    if reached is None:
+        return (TABLE.find(kind) or partial(constructed, kind))(*contents.resolved(arguments), **keywords)
+    for array in reached:
+        loans.recall(array)
+    return kind(*arguments, **keywords)
+
+
+def constructed(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """What `type.__call__` does."""
+    instance = callee(kind.__new__)(kind, *arguments, **keywords)
+    if kind in type(instance).__mro__:
+        result = callee(bound(member(type(instance), "__init__"), instance))(*arguments, **keywords)
+        if result is not None:
+            raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
+    return instance
+
+
+def _unbound(descriptor: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a compiled method through its class, as in `np.ndarray.sum(x)`."""
+    if not arguments or not issubclass(contents.apparent_type(arguments[0]), descriptor.__objclass__):
+        return descriptor(*arguments, **keywords)
+    owner, *others = arguments
+    if isinstance(owner, Array):
+        return callee(getattr(owner, descriptor.__name__))(*others, **keywords)
+    if owner is None:  # which `__get__` would take for no instance
+        return descriptor(*arguments, **keywords)
+    return callee(descriptor.__get__(owner))(*others, **keywords)
+
+
+def _of_object(thing: Any) -> Any:
+    kind = type(thing)
+    if kind is MethodDescriptorType or kind is WrapperDescriptorType:
+        return partial(_unbound, thing)
+    if found := _recognised(thing):
+        return found
+    method = member(kind, "__call__")
+    if method is MISSING or isinstance(thing, Array):
+        return thing  # calling it raises
+    if type(method) is not WrapperDescriptorType:
+        return callee(bound(method, thing))
+    # Cython's functions say which module they are from. Other objects leave that to their class.
+    module = thing.__module__ if hasattr(thing, "__code__") else method.__objclass__.__module__
+    is_pythons = package_of(module) in sys.stdlib_module_names
+    return partial(foreign, thing) if is_pythons and kind.__name__ == "fortran" else _of_compiled(thing, module)

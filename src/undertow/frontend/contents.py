@@ -1,0 +1,108 @@
+"""Looking through the arguments of a call, and through the lists, tuples and dicts among them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend.kinds import SCALARS
+from undertow.tracing import refusals
+from undertow.tracing.array import Array
+from undertow.tracing.buffers import SHADOWS, shadowed
+from undertow.tracing.methods import Flat
+from undertow.tracing.numbers import Number
+from undertow.tracing.recorder import live_levels, read
+from undertow.tracing.transcripts import is_unknown
+
+_MAX_DEPTH = 40  # NumPy's arrays nest no deeper in practice, and a list may hold itself
+
+
+def mapped(function: Callable[[Any], Any], thing: Any, depth: int = 0) -> Any:
+    """`thing` with `function` of each leaf that is not a scalar. A container in which nothing changes is kept."""
+    kind = type(thing)
+    if kind is not list and kind is not tuple and kind is not dict and not _is_named_tuple(kind):
+        return thing if kind in SCALARS else function(thing)
+    items = thing.values() if kind is dict else thing
+    if SCALARS.issuperset(map(type, items)) or depth > _MAX_DEPTH:
+        return thing
+    new = [item if item is thing else mapped(function, item, depth + 1) for item in items]
+    if all(map(operator.is_, items, new)):
+        return thing
+    return dict(zip(thing, new)) if kind is dict else new if kind is list else tuple.__new__(kind, new)
+
+
+def _is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def leaves(thing: Any) -> list[Any]:
+    """Those that are not scalars."""
+    found: list[Any] = []
+    mapped(lambda leaf: (found.append(leaf), leaf)[1], thing)  # type: ignore[func-returns-value]
+    return found
+
+
+def arrays_in(thing: Any) -> Iterator[Array]:
+    for leaf in leaves(thing):
+        if isinstance(leaf, Array | Flat):
+            yield leaf if isinstance(leaf, Array) else leaf.base
+
+
+def current(thing: Any) -> Any:
+    """`thing`, or the `Array` that it stands for if it shows a buffer that has a shadow."""
+    if SHADOWS:
+        kind = type(thing)
+        if kind is np.ndarray:
+            return shadowed(thing)
+        if kind is np.flatiter and (base := shadowed(thing.base)) is not thing.base:
+            return base.flat
+        if (kind is memoryview or issubclass(kind, np.ndarray)) and shadowed(view := np.asarray(thing)) is not view:
+            raise refusals.would_lose(f"Using a {kind.__name__} on the memory of differentiated values")
+    return thing
+
+
+def resolved(thing: Any) -> Any:
+    """`current`, at any depth."""
+    return mapped(current, thing) if SHADOWS else thing
+
+
+def is_traced(thing: Any) -> bool:
+    """Whether plain numbers cannot stand for `thing`, because a transform is following some part of it."""
+    if isinstance(thing, Array):
+        value = thing._value
+        return bool(live_levels(value)) or is_unknown(value)
+    return type(thing) not in SCALARS and any(map(is_traced, arrays_in(thing)))
+
+
+def in_numpy(array: Array, data: np.ndarray) -> Any:
+    """What the program would hold in place of `array`, which has this data, outside a transform."""
+    if array._is_scalar:
+        return data.item() if type(array) is Number else data[()]
+    copy = np.empty_like(array._skeleton())
+    copy[...] = data
+    return copy
+
+
+def _plain_leaf(leaf: Any) -> Any:
+    leaf = current(leaf)
+    if type(leaf) is Flat:
+        return _plain_leaf(leaf.base).flat
+    return in_numpy(leaf, read(leaf._value)) if isinstance(leaf, Array) else leaf
+
+
+def plain(thing: Any) -> Any:
+    """`thing` with NumPy's and Python's own values, for a use that has no gradient."""
+    return mapped(_plain_leaf, thing)
+
+
+def apparent_type(thing: Any) -> type:
+    """The type that `thing` would have outside a transform."""
+    kind = type(thing)
+    if not issubclass(kind, Array):
+        return np.flatiter if kind is Flat else kind
+    if kind is Number:
+        return complex if thing.dtype.kind == "c" else float
+    return thing.dtype.type if thing._is_scalar else np.ndarray

@@ -1,0 +1,118 @@
+"""The hooks for `x[i]` and for stores into it."""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend import adapters, contents, escapes, numerical
+from undertow.frontend.building import hook
+from undertow.frontend.calls import callee
+from undertow.frontend.classes import python_method
+from undertow.frontend.kinds import CONTAINERS, INERT, PLAIN, SCALARS, STORES
+from undertow.frontend.operators import Updated
+from undertow.tracing import loans, shadows
+from undertow.tracing.array import as_array
+from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
+from undertow.tracing.methods import Flat
+from undertow.tracing.numbers import ARRAY_TYPES
+from undertow.tracing.transcripts import is_unknown
+
+
+def _varies(index: Any) -> bool:
+    """Whether an index differs between the examples of a `vmap` or the replays of a `jit`."""
+    if type(index) is tuple:
+        return not ARRAY_TYPES.isdisjoint(map(type, index)) and any(map(_varies, index))
+    return type(index) in ARRAY_TYPES and is_unknown(index._value)
+
+
+@hook
+def item(owner: Any, index: Any) -> Any:
+    kind = type(owner)
+    if kind is np.ndarray:
+        if SHADOWS:
+            owner = shadowed(owner)
+        return owner[index] if type(index) in SCALARS or not _varies(index) else as_array(owner)[index]
+    if kind in CONTAINERS or kind in ARRAY_TYPES or kind in SCALARS:
+        return owner[index]
+    if adapter := adapters.of_type(kind):
+        return adapter.call(operator.getitem, (owner, index), {})
+    if method := python_method(kind, "__getitem__"):
+        return callee(method)(owner, index)
+    return contents.current(owner)[index]
+
+
+def _store_in_ndarray(value: Any, owner: np.ndarray, index: Any) -> None:
+    target = shadowed(owner) if SHADOWS else owner
+    if type(value) not in SCALARS and owner.dtype.kind != "O":
+        value = contents.mapped(numerical.exposed, contents.resolved(value))
+    if target is owner:
+        if owner.dtype.kind not in "fc" or not (contents.is_traced(value) or _varies(index)):
+            loans.recall(owner)
+            owner[index] = contents.plain(value) if owner.dtype.kind in "biuSU" else value
+            return
+        if owner.flags.writeable:
+            target = shadows.of(owner)
+    if not owner.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    target[index] = value
+
+
+@hook
+def store(value: Any, owner: Any, index: Any) -> None:
+    kind = type(owner)
+    if kind in STORES and type(value) in PLAIN and (kind is not np.ndarray or not _varies(index)):
+        owner[index] = value
+    elif kind is np.ndarray:
+        _store_in_ndarray(value, owner, index)
+    elif kind in ARRAY_TYPES or kind is Flat:
+        owner[index] = value if type(value) in INERT else contents.mapped(numerical.exposed, contents.resolved(value))
+    elif adapter := adapters.of_type(kind):
+        adapter.call(operator.setitem, (owner, index, value), {})
+    elif method := python_method(kind, "__setitem__"):
+        callee(method)(owner, index, value)
+    else:
+        store_directly(value, owner, index)
+
+
+def store_directly(value: Any, owner: Any, index: Any, put: Any = operator.setitem) -> None:
+    """Store through compiled code."""
+    if isinstance(owner, dict):
+        escapes.note(owner, index, value)
+    elif isinstance(owner, list | deque):
+        escapes.note(owner, index if type(index) is int else 0, value)
+    elif type(owner) is np.flatiter and owner.base.dtype.kind in "fc" and owner.base.flags.writeable:
+        value = contents.resolved(value)
+        if contents.is_traced(value):
+            shadows.of(owner.base)
+        loans.recall(owner.base)
+        owner = contents.current(owner)
+    elif WRITING.causes:
+        owner, value = contents.current(owner), contents.current(value)
+        if isinstance(owner, np.ndarray | memoryview):
+            loans.recall(owner)
+        else:
+            loans.recall_all()  # it may be a pointer
+    put(owner, index, value)
+
+
+class _Target:
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, index: Any) -> Updated:
+        return Updated(item(self.owner, index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        store(value, self.owner, index)
+
+
+@hook
+def item_target(owner: Any) -> Any:
+    """For `x[i] += y`, and for `x[i]` as one of several targets."""
+    return _Target(owner)

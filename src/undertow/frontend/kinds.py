@@ -1,0 +1,50 @@
+"""The types for which rewritten code can skip its hooks.
+
+Rewritten code holds these very sets, and tests `type(x) in ...` before it takes its fast path. A set loses a type for
+as long as some thread needs the hooks to see it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from types import EllipsisType, NoneType
+
+import numpy as np
+
+from undertow.tracing.buffers import READING, WRITING, Alert
+from undertow.tracing.numbers import ARRAY_TYPES
+
+
+class Kinds(set[type]):
+    """A set that can be a constant of a code object."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+SCALARS = frozenset(
+    {bool, int, float, complex, str, bytes, NoneType, EllipsisType, slice, range}
+    | {np.dtype(code).type for code in np.typecodes["All"] if code not in "OV"}
+)
+DESCRIPTORS = frozenset({type, *(type(np.dtype(code)) for code in np.typecodes["All"])})
+
+# Floating-point errors are to be raised, so operations on an `Array` need checking.
+CHECKING = Alert()
+
+PLAIN = Kinds(SCALARS)  # it has no gradient, and no operator written in Python
+INERT = Kinds(SCALARS)  # the same, or an `Array`, whose own operators do all that is needed
+ARGUMENTS = Kinds(SCALARS | DESCRIPTORS)  # NumPy can be given it as it is
+RULED = Kinds(SCALARS | DESCRIPTORS)  # a rule can be given it as it is, and cannot write to an ndarray through it
+UNWATCHED = Kinds(SCALARS)  # an in-place operator may change it
+STORES = Kinds({list, dict})  # a plain value may be stored in it
+CONTAINERS = Kinds({list, tuple, dict})  # indexing it has no side effect
+
+for _kinds in PLAIN, INERT, ARGUMENTS:
+    READING.govern(_kinds, [np.ndarray])
+for _kinds in UNWATCHED, STORES:
+    WRITING.govern(_kinds, [np.ndarray])
+for _kinds in INERT, RULED:
+    CHECKING.govern(_kinds, ARRAY_TYPES)
+
+# By the name of an attribute, the types that are known to run no Python code to get it, and to set it.
+HOLDERS: defaultdict[str, Kinds] = defaultdict(Kinds)
+SETTERS: defaultdict[str, Kinds] = defaultdict(Kinds)

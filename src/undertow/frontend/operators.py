@@ -1,0 +1,253 @@
+"""The hooks for arithmetic, comparisons and formatting."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend import adapters, checking, contents, escapes, numerical
+from undertow.frontend.building import hook
+from undertow.frontend.calls import callee
+from undertow.frontend.classes import MISSING, bound, member, python_method
+from undertow.frontend.kinds import CHECKING, INERT, PLAIN, SCALARS
+from undertow.tracing import loans, shadows
+from undertow.tracing.array import Array, as_array, holds_array
+from undertow.tracing.buffers import shadowed
+from undertow.tracing.numbers import Number
+from undertow.tracing.recorder import THREAD
+
+Operator = Callable[[Any, Any], Any]
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "** or pow()"}
+_SYMBOLS |= {"matmul": "@", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
+_ORDERINGS = {"eq": ("==", "eq"), "ne": ("!=", "ne"), "lt": ("<", "gt"), "le": ("<=", "ge")}
+_ORDERINGS |= {"gt": (">", "lt"), "ge": (">=", "le")}
+
+
+def _function(name: str) -> Any:
+    return getattr(operator, f"__{name}__")
+
+
+# For each operator: its symbol, its method and the right operand's method.
+BINARY = {_function(name): (symbol, f"__{name}__", f"__r{name}__") for name, symbol in _SYMBOLS.items()}
+COMPARISONS = {_function(name): (sign, f"__{name}__", f"__{other}__") for name, (sign, other) in _ORDERINGS.items()}
+_METHODS = BINARY | COMPARISONS | {divmod: ("divmod()", "__divmod__", "__rdivmod__")}
+# For each in-place operator: its method, and the operator that serves if there is none.
+IN_PLACE = {_function(f"i{name}"): (f"__i{name}__", _function(name)) for name in _SYMBOLS}
+UNARY = {_function(name): f"__{name}__" for name in ("neg", "pos", "invert", "abs")}
+
+_SEQUENCES = (list, tuple, str, bytes)
+_NUMERICAL = (Array, np.ndarray, np.generic)
+
+current = hook(contents.current)
+
+
+def _own_method(kind: type, name: str) -> Any:
+    """A method that has to be rewritten, or None."""
+    return None if issubclass(kind, Array) else python_method(kind, name)
+
+
+def _directly(function: Callable[..., Any], *operands: Any) -> Any:
+    """Apply an operator that runs no Python code of the user's."""
+    if any(isinstance(x, _NUMERICAL) and type(x) is not Number for x in operands):
+        given = (contents.mapped(numerical.exposed, contents.resolved(x)) for x in operands)
+        operands = tuple(as_array(x) if isinstance(x, list | tuple) and holds_array(x) else x for x in given)
+    if CHECKING.causes and any(isinstance(x, Array) for x in operands):
+        return checking.checked(function, function, operands, {})
+    return function(*operands)
+
+
+def _adapter(left: Any, right: Any) -> adapters.Adapter | None:
+    return adapters.of_type(type(left)) or adapters.of_type(type(right))
+
+
+def _goes_second(left: Any, right: Any, reflected: str, is_comparison: bool) -> bool:
+    """Whether the right operand's method is tried first."""
+    first, second = type(left), type(right)
+    if isinstance(left, _SEQUENCES) and not is_comparison:  # joining and repeating are Python's last resort
+        return not python_method(first, reflected.replace("__r", "__", 1))
+    if isinstance(right, Array):
+        return (
+            reflected == "__rmatmul__" and "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(left)
+        )
+    if isinstance(left, Array):
+        return first is Number or (hasattr(second, "__array_priority__") and reflected != "__rmatmul__")
+    is_subclass = first is not second and first in second.__mro__
+    return is_subclass and (is_comparison or member(first, reflected) is not member(second, reflected))
+
+
+def _tried(owner: Any, name: str, other: Any) -> Any:
+    method = member(type(owner), name)
+    if method is MISSING:
+        return NotImplemented
+    if type(method) is FunctionType and not isinstance(owner, Array):
+        return callee(method)(owner, other)
+    return bound(method, owner)(numerical.exposed(other) if isinstance(owner, _NUMERICAL) else other)
+
+
+def binary(function: Operator, left: Any, right: Any, symbol: str = "") -> Any:
+    """Python's protocol for a binary operator, with twins for the methods that it calls."""
+    left, right = current(left), current(right)
+    if type(left) in INERT and type(right) in INERT:
+        return function(left, right)
+    if adapter := _adapter(left, right):
+        return adapter.call(function, (left, right), {})
+    sign, forward, reflected = _METHODS[function]
+    if not (_own_method(type(left), forward) or _own_method(type(right), reflected)):
+        return _directly(function, left, right)
+    is_comparison = function in COMPARISONS
+    attempts = [(left, forward, right), (right, reflected, left)][
+        : 1 + (is_comparison or type(left) is not type(right))
+    ]
+    for attempt in reversed(attempts) if _goes_second(left, right, reflected, is_comparison) else attempts:
+        if (result := _tried(*attempt)) is not NotImplemented:
+            return result
+    if function is operator.eq or function is operator.ne:
+        return (left is right) == (function is operator.eq)
+    kinds = " and ".join(repr(contents.apparent_type(x).__name__) for x in (left, right))
+    if is_comparison:
+        raise TypeError(f"{sign!r} not supported between instances of {kinds}")
+    raise TypeError(f"unsupported operand type(s) for {symbol or sign}: {kinds}")
+
+
+def unary(function: Callable[[Any], Any], thing: Any) -> Any:
+    thing = current(thing)
+    if adapter := adapters.of_type(type(thing)):
+        return adapter.call(function, (thing,), {})
+    method = _own_method(type(thing), UNARY[function])
+    return callee(method)(thing) if method else _directly(function, thing)
+
+
+class Operand:
+    """Stands in an expression for a value that needs a hook. Whichever side it is on, Python asks it to operate."""
+
+    __slots__ = ("thing",)
+    __array_ufunc__ = None
+
+    def __init__(self, thing: Any) -> None:
+        self.thing = thing
+
+    def _text(self, function: Callable[..., str], *names: str) -> str:
+        for name in names:
+            if member(type(self.thing), name) is not vars(object)[name]:
+                method = _own_method(type(self.thing), name)
+                return callee(method)(self.thing) if method else function(contents.resolved(self.thing))
+        return function(self.thing)
+
+    def __repr__(self) -> str:
+        return self._text(repr, "__repr__")
+
+    def __str__(self) -> str:
+        return self._text(str, "__str__", "__repr__")
+
+    def __format__(self, specification: str) -> str:
+        if method := _own_method(type(self.thing), "__format__"):
+            return callee(method)(self.thing, specification)
+        is_default = not specification and member(type(self.thing), "__format__") is object.__format__
+        return str(self) if is_default else format(self.thing, specification)
+
+
+class Updated:
+    """What `x[i] += y` and `x.a += y` load, in place of the value itself."""
+
+    __slots__ = ("thing",)
+
+    def __init__(self, thing: Any) -> None:
+        self.thing = thing
+
+
+def _give_operators() -> None:
+    def unwrapped(thing: Any) -> Any:
+        return thing.thing if type(thing) is Operand else thing
+
+    for function, (_, forward, reflected) in BINARY.items():
+        setattr(Operand, forward, lambda self, other, f=function: binary(f, self.thing, unwrapped(other)))
+        setattr(Operand, reflected, lambda self, other, f=function: binary(f, other, self.thing))
+    for function, name in UNARY.items():
+        setattr(Operand, name, lambda self, f=function: unary(f, self.thing))
+    for function, (name, _) in IN_PLACE.items():
+        setattr(Updated, name, lambda self, other, f=function: in_place(f, self.thing, other))
+
+
+_give_operators()
+
+
+@hook
+def operand(thing: Any) -> Any:
+    kind = type(thing)
+    if kind in INERT:
+        return thing
+    if kind is np.ndarray:
+        found = shadowed(thing)
+        return found if found is thing or type(found) in INERT else Operand(found)
+    if (kind is tuple or kind is list) and SCALARS.issuperset(map(type, thing)):
+        return thing
+    return Operand(thing)
+
+
+@hook
+def compared(function: Operator, left: Any, right: Any) -> Any:
+    if type(left) in INERT and type(right) in INERT:
+        return function(left, right)
+    return binary(function, left, right)
+
+
+@hook
+def modulo(left: Any, right: Any) -> Any:
+    if type(left) is str or type(left) is bytes:
+        return left % contents.plain(right)  # type: ignore[str-bytes-safe]
+    return binary(operator.mod, left, right)
+
+
+@hook
+def is_in(thing: Any, container: Any) -> bool:
+    if type(thing) not in PLAIN or type(container) is np.ndarray:
+        thing, container = current(thing), current(container)
+        if isinstance(container, set | frozenset | dict):
+            thing = contents.plain(thing)
+    return thing in container
+
+
+def _into_ndarray(function: Operator, target: np.ndarray, value: Any) -> Any:
+    array, value = shadowed(target), contents.mapped(numerical.exposed, contents.resolved(value))
+    if array is target:
+        if target.dtype.kind not in "fc" or not contents.is_traced(value):
+            loans.recall(target)
+            return function(target, value)
+        if THREAD.recorder.levels and THREAD.recorder.levels[-1].rebinding:
+            return binary(IN_PLACE[function][1], target, value)
+    if not target.flags.writeable:
+        raise ValueError("output array is read-only")
+    array = shadows.of(target)
+    result = _directly(function, array, value)
+    return target if result is array else result
+
+
+@hook
+def in_place(function: Operator, target: Any, value: Any) -> Any:
+    kind = type(target)
+    if kind is np.ndarray:
+        return _into_ndarray(function, target, value)
+    if kind in INERT and type(value) in INERT and kind is not str:
+        return function(target, value)
+    name, fallback = IN_PLACE[function]
+    if fallback is operator.mod and kind in (str, bytes):
+        return modulo(target, value)
+    target, value = current(target), current(value)
+    if adapter := adapters.of_type(kind):
+        return adapter.call(function, (target, value), {})
+    if method := _own_method(kind, name):
+        if (result := callee(method)(target, value)) is not NotImplemented:
+            return result
+    elif member(kind, name) is not MISSING and not (isinstance(target, Array) and target._is_scalar):
+        if isinstance(target, list):
+            escapes.note(target, len(target), value)
+        elif isinstance(target, np.ndarray):
+            loans.recall(target)
+        return _directly(function, target, value) if isinstance(target, _NUMERICAL) else function(target, value)
+    return binary(fallback, target, value, BINARY[fallback][0].split()[0] + "=")

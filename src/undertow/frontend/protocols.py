@@ -1,0 +1,125 @@
+"""The hooks for loops, unpacking, `with` and `match`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import count
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend import adapters, contents
+from undertow.frontend.building import hook
+from undertow.frontend.calls import callee
+from undertow.frontend.classes import MISSING, bound, member, python_method
+from undertow.tracing.buffers import SHADOWS, shadowed
+from undertow.tracing.numbers import ARRAY_TYPES
+
+_COMPILED = frozenset({range, list, tuple, dict, set, str, zip, enumerate, map, GeneratorType, *ARRAY_TYPES})
+_APPARENT = (float, complex, np.ndarray, *(np.dtype(code).type for code in "?bhilBHILefdFD"))
+
+
+def _elements(vector: np.ndarray) -> Iterator[Any]:
+    """The loop's own body may give the vector a shadow."""
+    for position, element in enumerate(vector):
+        yield shadowed(vector)[position] if SHADOWS else element
+
+
+def _by_position(get: Callable[[int], Any]) -> Iterator[Any]:
+    for position in count():
+        try:
+            element = get(position)
+        except (IndexError, StopIteration):
+            return
+        yield element
+
+
+class _Stepping:
+    """An iterator whose `__next__` is written in Python."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator, self._step = iterator, callee(iterator.__next__)
+
+    def __iter__(self) -> _Stepping:
+        return self
+
+    def __next__(self) -> Any:
+        return self._step()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)  # `yield from` passes on `send`, `throw` and `close`
+
+
+@hook
+def iterated(thing: Any) -> Any:
+    """What to loop over in place of `thing`."""
+    kind = type(thing)
+    if kind in _COMPILED:
+        return thing
+    if kind is np.ndarray:  # rows are views, which stand for the shadow's
+        return _elements(thing) if thing.ndim == 1 and thing.dtype.kind in "fc" else thing
+    if adapter := adapters.of_type(kind):
+        return adapter.call(iter, (thing,), {}) if hasattr(kind, "__iter__") else thing
+    if method := python_method(kind, "__iter__"):
+        iterator = callee(method)(thing)
+        return _Stepping(iterator) if python_method(type(iterator), "__next__") else iterator
+    if member(kind, "__iter__") is MISSING and python_method(kind, "__getitem__"):
+        return _by_position(callee(thing.__getitem__))
+    return contents.current(thing)
+
+
+def consumed(thing: Any) -> Any:
+    """As `iterated`, where no code of the user's runs between one element and the next."""
+    return contents.current(thing) if type(thing) is np.ndarray else iterated(thing)
+
+
+@hook
+def unpacked(thing: Any) -> Any:
+    """The targets may be nested, and then Python takes the elements apart too."""
+    if type(thing) is tuple or type(thing) is list:
+        return tuple(map(contents.resolved, thing)) if SHADOWS else thing
+    return consumed(thing)
+
+
+@hook
+def iterated_and_unpacked(thing: Any) -> Any:
+    return map(unpacked, iterated(thing)) if SHADOWS or type(thing) is np.ndarray else iterated(thing)
+
+
+class _Managed:
+    def __init__(self, manager: Any) -> None:
+        self._enter, self._exit = (callee(bound(member(type(manager), x), manager)) for x in ("__enter__", "__exit__"))
+
+    def __enter__(self) -> Any:
+        return self._enter()
+
+    def __exit__(self, *details: Any) -> Any:
+        return self._exit(*details)
+
+
+@hook
+def managed(manager: Any) -> Any:
+    kind = type(manager)
+    return _Managed(manager) if python_method(kind, "__enter__") and hasattr(kind, "__exit__") else manager
+
+
+class _Apparent(type):
+    original: type
+
+    def __instancecheck__(cls, thing: Any) -> bool:
+        return issubclass(contents.apparent_type(thing), cls.original) or isinstance(thing, cls.original)
+
+
+@lru_cache(maxsize=64)
+def _stand_in(kind: type) -> type:
+    # As a subclass it inherits the way in which `case float(x)` binds the subject.
+    return _Apparent(kind.__name__, (kind,) if kind in (float, complex) else (), {"original": kind})
+
+
+@hook
+def pattern_class(kind: Any) -> Any:
+    """What to match against in place of a class, so that an `Array` matches as what it stands for."""
+    is_concerned = isinstance(kind, type) and any(issubclass(each, kind) for each in _APPARENT)
+    return _stand_in(kind) if is_concerned and kind is not object else kind

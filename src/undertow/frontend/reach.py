@@ -1,0 +1,96 @@
+"""Which ndarrays some code could get at, when it is about to run without hooks."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend.classes import package_of
+from undertow.frontend.kinds import DESCRIPTORS, SCALARS
+from undertow.tracing.array import Array
+from undertow.tracing.buffers import shadowed
+
+LIBRARIES = ("numpy", "scipy")
+
+_MAX_OBJECTS = 4096
+_ATOMS = SCALARS | DESCRIPTORS | {np.ufunc, ModuleType, type(np.sum)}
+_CONTAINERS = (list, tuple, set, frozenset, dict)
+
+
+def of_library(things: Iterable[Any]) -> list[np.ndarray] | None:
+    """The ndarrays that NumPy's or SciPy's code can reach from some arguments.
+
+    None if it could meet a differentiated value or the user's code. Those libraries keep neither anywhere else.
+    """
+    waiting, seen, found = list(things), set(), []
+    while waiting:
+        thing = waiting.pop()
+        kind = type(thing)
+        if kind in _ATOMS or id(thing) in seen:
+            continue
+        seen.add(id(thing))
+        if isinstance(thing, np.ndarray):
+            if shadowed(thing) is not thing or thing.dtype.hasobject:
+                return None
+            found.append(thing)
+        elif kind in _CONTAINERS:
+            parts = thing.values() if kind is dict else thing
+            if not SCALARS.issuperset(map(type, parts)):
+                waiting += parts
+        elif kind is MethodType:
+            waiting += thing.__self__, thing.__func__
+        elif kind is BuiltinFunctionType:
+            waiting.append(thing.__self__)
+        elif kind is FunctionType:
+            # SciPy generates some functions from text.
+            if package_of(thing.__globals__.get("__name__", "scipy")) not in LIBRARIES:
+                return None
+            waiting += gc.get_referents(*thing.__closure__ or ())
+        elif package_of((thing if isinstance(thing, type) else kind).__module__) not in LIBRARIES:
+            return None
+        elif not isinstance(thing, type) and not kind.__module__.startswith("numpy.random"):
+            waiting += [part for part in gc.get_referents(thing) if part is not kind]
+        if len(seen) > _MAX_OBJECTS:
+            return None
+    return found
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(x) for x in code.co_consts if isinstance(x, CodeType)))
+
+
+def of_unread(function: FunctionType, arguments: Iterable[Any]) -> list[np.ndarray] | None:
+    """The ndarrays that a function can reach by the names in its code. None if there is too much to look through."""
+    names: set[str] = set()
+    found: list[np.ndarray] = []
+    waiting, owners, seen = [function, *arguments], [], set()
+    while waiting:
+        thing = waiting.pop()
+        kind, known = type(thing), len(names)
+        if kind in SCALARS or id(thing) in seen or isinstance(thing, Array):
+            continue
+        seen.add(id(thing))
+        if len(seen) > _MAX_OBJECTS:
+            return None
+        if isinstance(thing, np.ndarray):
+            found.append(thing)
+        elif kind in _CONTAINERS or kind is MethodType:
+            waiting += gc.get_referents(thing)
+        elif kind is FunctionType:
+            if package_of(thing.__globals__.get("__name__")) not in (*LIBRARIES, "undertow"):
+                own = _names(thing.__code__)
+                names |= own
+                waiting += [thing.__globals__.get(name) for name in own]
+                waiting += [*gc.get_referents(*thing.__closure__ or ()), thing.__defaults__]
+        elif kind is not ModuleType or package_of(thing.__name__) not in (*LIBRARIES, "undertow"):
+            spaces = [vars(base) for base in (thing if isinstance(thing, type) else kind).__mro__[:-1]]
+            spaces.append(getattr(thing, "__dict__", {}))
+            owners += spaces
+            waiting += [space[name] for space in spaces for name in names if name in space]
+        if len(names) > known:
+            waiting += [space[name] for space in owners for name in names if name in space]
+    return found

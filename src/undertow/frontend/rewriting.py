@@ -1,0 +1,323 @@
+"""The pass that puts hooks into a function.
+
+    def step(self, x):                      def step(self, x):
+        self.u[0] = f(x) * x                    store(operand(callee(f)(x)) * operand(x), attribute(self, "u"), 0)
+        for row in self.u:                      for row in iterated(attribute(self, "u")):
+            total += row                            total = in_place(iadd, total, row)
+
+Wherever `guards` can say when no hook is needed, the user's own expression is kept beside the hooked one, as
+`own if condition else hooked`. Calls and arithmetic are made from the function's own frame, and each new node has the
+place of the node that it serves, so tracebacks, warnings, debuggers and coverage see the user's lines.
+
+The bodies of nested functions and classes are left as they are. So a function made under a transform has the code that
+its author wrote, and is rewritten in turn when it is called. The tree that comes in is shared, and is not changed.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from copy import copy
+from types import CodeType
+from typing import Any, TypeVar
+
+from undertow.frontend.building import Builder
+from undertow.frontend.guards import Guard, NeedsHooks
+from undertow.frontend.kinds import INERT, PLAIN, SETTERS, STORES, UNWATCHED
+from undertow.frontend.sources import Source
+
+N = TypeVar("N", bound=ast.AST)
+
+_IN_PLACE = {
+    ast.Add: operator.iadd,
+    ast.Sub: operator.isub,
+    ast.Mult: operator.imul,
+    ast.Div: operator.itruediv,
+    ast.FloorDiv: operator.ifloordiv,
+    ast.Mod: operator.imod,
+    ast.Pow: operator.ipow,
+    ast.MatMult: operator.imatmul,
+    ast.BitAnd: operator.iand,
+    ast.BitOr: operator.ior,
+    ast.BitXor: operator.ixor,
+    ast.LShift: operator.ilshift,
+    ast.RShift: operator.irshift,
+}
+_COMPARISONS = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_SEQUENCES = (ast.Tuple, ast.List)
+
+
+def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
+    rewriter = _Rewriter(source, namespace)
+    definition = _changed(source.definition, body=rewriter.visit(source.definition.body))
+    return rewriter.build.with_objects(source.compiled(definition))
+
+
+def _changed(node: N, **fields: Any) -> N:
+    new = copy(node)
+    vars(new).update(fields)
+    return new
+
+
+def _loaded(target: ast.expr) -> ast.expr:
+    return _changed(target, ctx=ast.Load())
+
+
+class _Rewriter:
+    """
+    Attributes:
+        _is_guarding: False inside the hooked form of a guarded expression, where a test has failed already.
+    """
+
+    def __init__(self, source: Source, namespace: dict[str, Any]) -> None:
+        code, classes = source.code, [name for name, is_class in source.scopes if is_class]
+        self.build = Builder(source.definition, classes[-1] if classes else None)
+        self._namespace, self._variables = namespace, {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+        self._is_guarding = True
+
+    def visit(self, node: Any) -> Any:
+        if type(node) is list:
+            visited = map(self.visit, node)
+            return [each for item in visited for each in (item if type(item) is list else [item])]
+        if not isinstance(node, ast.AST) or not node._fields:
+            return node
+        return self._at(node, getattr(self, f"_{type(node).__name__}", self._children))
+
+    def _at(self, node: ast.AST, rewrite: Callable[[Any], Any]) -> Any:
+        outer = self.build.place
+        self.build.place = node if hasattr(node, "lineno") else outer
+        try:
+            return rewrite(node)
+        finally:
+            self.build.place = outer
+
+    def _children(self, node: N, **given: Any) -> N:
+        others = {name: self.visit(field) for name, field in ast.iter_fields(node) if name not in given}
+        return _changed(node, **others, **given)
+
+    def _as_it_is(self, node: N) -> N:
+        return node
+
+    _Name = _Constant = _ClassDef = _TypeAlias = _as_it_is
+
+    def _Lambda(self, node: Any) -> Any:
+        given = node.args
+        return _changed(
+            node, args=_changed(given, defaults=self.visit(given.defaults), kw_defaults=self.visit(given.kw_defaults))
+        )
+
+    _FunctionDef = _AsyncFunctionDef = _Lambda
+
+    # Choosing between the user's own form and the hooked one
+
+    def _guarded(self, node: Any, require: Callable[[Guard], Any], hooked: Callable[[], Any]) -> Any:
+        guard, was_guarding = Guard(self.build, self._namespace, self._variables), self._is_guarding
+        if not was_guarding and not isinstance(node, ast.Name):
+            return hooked()
+        try:
+            require(guard)
+        except NeedsHooks:
+            return hooked()
+        if (condition := guard.condition()) is None:
+            return node
+        # A statement's test asks for plain values, and its expression may yet do without hooks on an `Array`.
+        self._is_guarding = isinstance(node, ast.stmt)
+        try:
+            if isinstance(node, ast.stmt):
+                return self.build.node(ast.If, condition, [node], [hooked()])
+            return self.build.node(ast.IfExp, condition, node, hooked())
+        finally:
+            self._is_guarding = was_guarding
+
+    def _expression(self, node: ast.expr, hooked: Callable[[], ast.expr]) -> ast.expr:
+        return self._guarded(node, lambda guard: guard.value(node, INERT), hooked)
+
+    def _through(self, name: str, node: ast.expr) -> ast.expr:
+        """The expression, passed to a hook that leaves numbers and arrays as they are."""
+        if isinstance(node, ast.Constant):
+            return node
+        return self._at(node, lambda _: self._expression(node, lambda: self.build.call(name, self.visit(node))))
+
+    def _afresh(self, nodes: Any) -> Any:
+        was_guarding, self._is_guarding = self._is_guarding, True
+        try:
+            return self.visit(nodes)
+        finally:
+            self._is_guarding = was_guarding
+
+    # Expressions
+
+    def _BinOp(self, node: ast.BinOp) -> ast.expr:
+        def hooked() -> ast.expr:
+            if isinstance(node.op, ast.Mod):
+                return self.build.call("modulo", self.visit(node.left), self.visit(node.right))
+            return _changed(node, left=self._through("operand", node.left), right=self._through("operand", node.right))
+
+        return self._expression(node, hooked)
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            return _changed(node, operand=self._tested(node.operand))
+        return self._expression(node, lambda: _changed(node, operand=self._through("operand", node.operand)))
+
+    def _tested(self, node: ast.expr) -> ast.expr:
+        return self._through("current", node) if isinstance(node, ast.Name | ast.Attribute) else self.visit(node)
+
+    def _If(self, node: ast.If | ast.While | ast.IfExp) -> ast.AST:
+        return self._children(node, test=self._tested(node.test))
+
+    _While = _IfExp = _If
+
+    def _Compare(self, node: ast.Compare) -> ast.expr:
+        build, kind, left, right = self.build, type(node.ops[0]), node.left, node.comparators[0]
+
+        def hooked() -> ast.expr:
+            if len(node.ops) > 1:
+                chain = [self._through("current", operand) for operand in (left, *node.comparators)]
+                return _changed(node, left=chain[0], comparators=chain[1:])
+            if kind in _COMPARISONS:
+                return build.call("compared", build.constant(_COMPARISONS[kind]), self.visit(left), self.visit(right))
+            found = build.call("is_in", self.visit(left), self.visit(right))
+            return found if kind is ast.In else build.node(ast.UnaryOp, ast.Not(), found)
+
+        if any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+            return self._children(node)
+        return self._expression(node, hooked)
+
+    def _Attribute(self, node: ast.Attribute) -> ast.expr:
+        build = self.build
+        if isinstance(node.ctx, ast.Store):
+            return _changed(node, value=build.call("attribute_target", self.visit(node.value)))
+        if isinstance(node.ctx, ast.Del):
+            return self._children(node)
+        name = build.node(ast.Constant, build.mangled(node.attr))
+        was_guarding, self._is_guarding = self._is_guarding, self._is_guarding or isinstance(node.value, ast.Name)
+        try:
+            return self._guarded(
+                node, lambda guard: guard.path(node), lambda: build.call("attribute", self.visit(node.value), name)
+            )
+        finally:
+            self._is_guarding = was_guarding
+
+    def _Subscript(self, node: ast.Subscript) -> ast.expr:
+        if isinstance(node.ctx, ast.Store):
+            return self._children(node, value=self.build.call("item_target", self.visit(node.value)))
+        if isinstance(node.ctx, ast.Del):
+            return self._children(node)
+        return self._expression(node, lambda: self.build.call("item", self.visit(node.value), self.visit(node.slice)))
+
+    def _Call(self, node: ast.Call) -> ast.expr:
+        def hooked() -> ast.expr:
+            function = self.build.call("callee", self.visit(node.func))
+            return _changed(node, func=function, args=self._afresh(node.args), keywords=self._afresh(node.keywords))
+
+        return self._expression(node, hooked)
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        return self._children(node, value=self._through("operand", node.value))
+
+    def _Starred(self, node: ast.Starred) -> ast.expr:
+        if isinstance(node.ctx, ast.Load):
+            return _changed(node, value=self.build.call("iterated", self.visit(node.value)))
+        return self._children(node)
+
+    def _YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        return _changed(node, value=self.build.call("iterated", self.visit(node.value)))
+
+    def _For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        if getattr(node, "is_async", False):
+            return self._children(node)
+        name = "iterated_and_unpacked" if isinstance(node.target, _SEQUENCES) else "iterated"
+        return self._children(node, iter=self._at(node.iter, lambda each: self.build.call(name, self.visit(each))))
+
+    _comprehension = _For
+
+    # Statements
+
+    def _With(self, node: ast.With) -> ast.stmt:
+        def entered(item: ast.withitem) -> ast.withitem:
+            manager = self._at(item.context_expr, lambda each: self.build.call("managed", self.visit(each)))
+            return self._children(item, context_expr=manager)
+
+        return self._children(node, items=list(map(entered, node.items)))
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        return node if node.value is None else self._Assign(self.build.node(ast.Assign, [node.target], node.value))
+
+    def _Assign(self, node: ast.Assign) -> ast.stmt:
+        build, target = self.build, node.targets[0]
+        if len(node.targets) > 1 or isinstance(target, ast.Name):
+            return self._children(node)
+        if isinstance(target, _SEQUENCES):
+            is_flat = isinstance(node.value, _SEQUENCES) and not any(isinstance(x, _SEQUENCES) for x in target.elts)
+            value = self.visit(node.value)
+            return self._children(node, value=value if is_flat else build.call("unpacked", value))
+        assert isinstance(target, ast.Subscript | ast.Attribute)
+
+        def require(guard: Guard) -> None:
+            guard.value(node.value, PLAIN)
+            if isinstance(target, ast.Attribute):
+                guard.typed(target.value, SETTERS[build.mangled(target.attr)])
+            else:
+                guard.typed(target.value, STORES)
+                guard.index(target.slice)
+
+        def hooked() -> ast.stmt:
+            value, owner = self.visit(node.value), self.visit(target.value)
+            if isinstance(target, ast.Attribute):
+                name = build.node(ast.Constant, build.mangled(target.attr))
+                return build.node(ast.Expr, build.call("store_attribute", value, owner, name))
+            return build.node(ast.Expr, build.call("store", value, owner, self.visit(target.slice)))
+
+        return self._guarded(node, require, hooked)
+
+    def _AugAssign(self, node: ast.AugAssign) -> ast.stmt:
+        build, target = self.build, node.target
+
+        def require(guard: Guard) -> None:
+            if isinstance(target, ast.Subscript):
+                guard.typed(target.value, UNWATCHED)
+                guard.index(target.slice)
+            else:
+                guard.typed(_loaded(target), UNWATCHED)
+            if isinstance(target, ast.Attribute):
+                guard.typed(target.value, SETTERS[build.mangled(target.attr)])
+            guard.value(node.value, PLAIN)
+
+        def hooked() -> ast.stmt:
+            if isinstance(target, ast.Name):
+                function = build.constant(_IN_PLACE[type(node.op)])
+                return build.node(
+                    ast.Assign, [target], build.call("in_place", function, _loaded(target), self.visit(node.value))
+                )
+            return self._children(node)
+
+        return self._guarded(node, require, hooked)
+
+    def _Match(self, node: ast.Match) -> list[ast.stmt]:
+        """A class pattern has to be a name, so what stands in for the class is put in a variable."""
+        build, assignments = self.build, []
+
+        def pattern(part: Any) -> Any:
+            if type(part) is list:
+                return list(map(pattern, part))
+            if not isinstance(part, ast.pattern):
+                return part
+            fields = {name: pattern(field) for name, field in ast.iter_fields(part)}
+            if isinstance(part, ast.MatchClass):
+                name = f"<class {part.lineno}:{part.col_offset}>"
+                stand_in = build.call("pattern_class", part.cls)
+                assignments.append(build.node(ast.Assign, [build.node(ast.Name, name, ast.Store())], stand_in))
+                fields["cls"] = build.node(ast.Name, name, ast.Load())
+            return _changed(part, **fields)
+
+        cases = [self._children(case, pattern=pattern(case.pattern)) for case in node.cases]
+        return [*assignments, self._children(node, cases=cases)]

@@ -1,0 +1,186 @@
+"""Conversions between arrays and numbers. All keep the gradient."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend import contents, numerical, operators
+from undertow.frontend.calls import callee, replaces, replaces_method
+from undertow.frontend.classes import python_method
+from undertow.frontend.kinds import ARGUMENTS, PLAIN
+from undertow.frontend.protocols import consumed
+from undertow.tracing.array import Array, as_array, holds_array, unboxed
+from undertow.tracing.numbers import as_number, is_followed
+
+
+def _scalar(kind: type, thing: Any) -> Any:
+    """`thing`, or the number that it converts itself to, as an `Array` if it has a gradient."""
+    thing = contents.current(thing)
+    if not isinstance(thing, Array):
+        method = python_method(type(thing), f"__{kind.__name__}__") or python_method(type(thing), "__float__")
+        if method is None:
+            return thing
+        thing = callee(method)(thing)
+    if not isinstance(thing, Array):
+        return thing
+    if not is_followed(thing._value):
+        return contents.plain(thing)
+    if thing.ndim or (thing.dtype.kind == "c" and kind is float):
+        stand_in = contents.in_numpy(thing, np.zeros(thing.shape, thing.dtype))
+        kind(stand_in)  # raises or warns, as the installed NumPy does
+    return thing
+
+
+@replaces(float)
+def as_float(*arguments: Any, **keywords: Any) -> Any:
+    if len(arguments) != 1 or keywords or type(arguments[0]) in PLAIN:
+        return float(*arguments, **keywords)
+    x: Any = _scalar(float, arguments[0])
+    if not isinstance(x, Array):
+        return float(x)
+    return as_number(x if x.dtype.kind == "f" else as_array(x).real.astype(float))
+
+
+@replaces(complex)
+def as_complex(*arguments: Any, **keywords: Any) -> Any:
+    given, named = [_scalar(complex, x) for x in arguments], {k: _scalar(complex, x) for k, x in keywords.items()}
+    if not holds_array([*given, *named.values()]):
+        return complex(*given, **named)
+    real, imag = (lambda real=0.0, imag=0.0: (as_array(real), as_array(imag)))(*given, **named)
+    result: Any = np.zeros_like(real, complex, shape=())
+    result.real = real.real - imag.imag if imag.dtype.kind == "c" else real.real
+    result.imag = imag.real + real.imag if real.dtype.kind == "c" else imag.real
+    return as_number(result)
+
+
+def _discrete(function: Callable[..., Any]) -> None:
+    replaces(function)(lambda *arguments, **keywords: function(*map(contents.current, arguments), **keywords))
+
+
+for _function in int, bool, hash:
+    _discrete(_function)
+
+
+@replaces(round)
+def rounded(*arguments: Any, **keywords: Any) -> Any:
+    if arguments and not isinstance(arguments[0], Array) and (method := python_method(type(arguments[0]), "__round__")):
+        return callee(method)(*arguments, *keywords.values())
+    return round(*arguments, **keywords)
+
+
+replaces(abs)(lambda x, /: operators.unary(operator.abs, x))
+replaces(divmod)(lambda x, y, /: operators.binary(divmod, x, y))
+
+
+@replaces(pow)
+def power(base: Any, exp: Any, mod: Any = None) -> Any:
+    return operators.binary(operator.pow, base, exp) if mod is None else pow(base, exp, mod)
+
+
+def _numpy_scalar(kind: Any) -> None:
+    @replaces(kind)
+    def convert(*arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) == 1 and type(arguments[0]) not in PLAIN:
+            thing = contents.mapped(numerical.exposed, contents.resolved(arguments[0]))
+            if contents.is_traced(thing):
+                return unboxed(as_array(thing).astype(kind))
+            arguments = (contents.plain(thing),)
+        return kind(*arguments, **keywords)
+
+
+for _kind in {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}:
+    _numpy_scalar(_kind)
+
+
+def _of_objects(nest: Any) -> np.ndarray:
+    """An ndarray whose elements are the scalars of `nest`, as objects."""
+    hidden = np.array(contents.mapped(_hide, nest), object)
+    for place in np.ndindex(hidden.shape):
+        hidden[place] = contents.mapped(lambda x: x.array if type(x) is _Hidden else x, hidden[place])
+    return hidden
+
+
+class _Hidden:
+    """An element that NumPy must not try to convert."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+
+def _hide(leaf: Any) -> Any:
+    if not isinstance(leaf, Array):
+        return leaf
+    return list(map(_hide, leaf)) if leaf.ndim else _Hidden(leaf)
+
+
+def _array_maker(function: Any) -> None:
+    usual = numerical.calling(function)
+
+    @replaces(function)
+    def make(*arguments: Any, **keywords: Any) -> Any:
+        if not arguments or (type(arguments[0]) in ARGUMENTS and len(arguments) == 1 and not keywords):
+            return function(*arguments, **keywords) if arguments else usual(**keywords)
+        thing, dtype = arguments[0], arguments[1] if len(arguments) > 1 else keywords.get("dtype")
+        if type(thing) is np.ndarray and thing.dtype == object and dtype is not None and np.dtype(dtype).kind in "fc":
+            thing = nest if holds_array(nest := thing.tolist()) else thing
+        elif isinstance(thing, list | tuple | np.ndarray):
+            thing = thing if type(thing) is np.ndarray else contents.resolved(thing)
+        elif not isinstance(thing, Array) and hasattr(thing, "__getitem__") and _is_sequence(thing):
+            thing = items if holds_array(items := contents.resolved(list(consumed(thing)))) else thing
+        if holds_array(thing):
+            if dtype is not None and np.dtype(dtype) == object:
+                return _of_objects(thing)
+            # A copy of constants is NumPy's own. `asarray` of an `Array` is that very array.
+            is_copy = function is np.array or not isinstance(thing, Array) or thing._is_scalar
+            if is_copy and not contents.is_traced(thing):
+                thing = contents.plain(thing)
+        return usual(thing, *arguments[1:], **keywords)
+
+
+def _is_sequence(thing: Any) -> bool:
+    """Whether NumPy would take its elements one by one, as it does a deque's."""
+    is_array_like = any(hasattr(type(thing), name) for name in ("__array__", "__array_interface__", "keys", "toarray"))
+    return hasattr(thing, "__len__") and hasattr(thing, "append") and not is_array_like
+
+
+for _maker in np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray:
+    _array_maker(_maker)
+
+
+@replaces(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1, **keywords: Any) -> Any:
+    items = contents.resolved(list(islice(consumed(iter), None if count < 0 else count)))
+    return numerical.carefully(np.fromiter, (items, dtype, count), keywords)
+
+
+@replaces_method((Array, np.ndarray), "__array__")
+def own_array(method: Any, *arguments: Any, **keywords: Any) -> Any:
+    owner = method.__self__
+    if isinstance(contents.current(owner), Array):
+        return callee(np.asarray)(owner, *arguments, **keywords)
+    return method(*arguments, **keywords)
+
+
+@replaces_method(np.ndarray, "astype")
+def astype(method: Any, *arguments: Any, **keywords: Any) -> Any:
+    owner = method.__self__
+    if type(owner) is not np.ndarray:
+        contents.current(owner)  # refuses a subclass that shows a shadowed buffer
+        return method(*arguments, **keywords)
+    if owner.dtype == object and holds_array(nest := owner.tolist()):
+        owner = as_array(nest)
+    return numerical.ndarray_method("astype", owner, *arguments, **keywords)
+
+
+@replaces_method(Array, "setflags")
+def setflags(method: Any, *arguments: Any, **keywords: Any) -> None:
+    """An `Array` has no flags to set. A program that makes one read-only does not go on to write to it."""
+
+
+replaces_method((Array, np.ndarray), "__float__")(lambda method: as_float(method.__self__))
+replaces_method((Array, np.ndarray), "__complex__")(lambda method: as_complex(method.__self__))

@@ -1,0 +1,86 @@
+"""NumPy's random generators, given differentiated values. Each uses up the stream just as it would without them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend import contents, numerical
+from undertow.frontend.calls import RECOGNISERS
+from undertow.tracing.array import Array, as_array, holds_array
+
+
+def _size(size: Any, *parameters: Any) -> Any:
+    return np.broadcast_shapes(*(as_array(x).shape for x in parameters)) or None if size is None else size
+
+
+def _check_scale(scale: Any) -> None:
+    if np.any(as_array(scale) < 0):
+        raise ValueError("scale < 0")
+
+
+def _normal(generator: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    _check_scale(scale)
+    return as_array(loc) + as_array(scale) * generator.standard_normal(_size(size, loc, scale))
+
+
+def _lognormal(generator: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    return np.exp(_normal(generator, mean, sigma, size))
+
+
+def _uniform(generator: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    return as_array(low) + (as_array(high) - as_array(low)) * generator.random(_size(size, low, high))
+
+
+def _exponential(generator: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    _check_scale(scale)
+    return as_array(scale) * generator.standard_exponential(_size(size, scale))
+
+
+def _permutation(generator: Any, x: Any, axis: int = 0) -> Any:
+    return np.take(as_array(x), generator.permutation(as_array(x).shape[axis]), axis)
+
+
+def _shuffle(generator: Any, x: Any, axis: int = 0) -> None:
+    if isinstance(x, Array):
+        x[...] = _permutation(generator, x, axis)
+    else:
+        generator.shuffle(x)  # a list
+
+
+def _choice(generator: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, **options: Any) -> Any:
+    if not holds_array(a):
+        return generator.choice(a, size, replace, contents.plain(p), **options)
+    axis = options.pop("axis", 0)
+    chosen = generator.choice(as_array(a).shape[axis], size, replace, contents.plain(p), **options)
+    return np.take(as_array(a), chosen, axis)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    rule.__name__[1:]: rule for rule in (_normal, _lognormal, _uniform, _exponential, _permutation, _shuffle, _choice)
+}
+
+
+def _draw(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    rule = _RULES[method.__name__]
+    if rule is not _shuffle or not isinstance([*arguments, *keywords.values()][0], list):
+        given = contents.resolved((arguments, keywords))
+        if holds_array([*given[0], *given[1].values()]):
+            return rule(method.__self__, *given[0], **given[1])
+    numerical.recall(method, arguments, keywords)
+    return method(*arguments, **keywords)
+
+
+def recognise(method: Any) -> Callable[..., Any] | None:
+    owner = getattr(method, "__self__", None)
+    random = sys.modules.get("numpy.random")
+    if random and isinstance(owner, random.Generator | random.RandomState) and method.__name__ in _RULES:
+        return partial(_draw, method)
+    return None
+
+
+RECOGNISERS.append(recognise)

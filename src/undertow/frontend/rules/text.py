@@ -1,0 +1,41 @@
+"""Writing values as text, which has no gradient."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend import contents
+from undertow.frontend.calls import replaces, replaces_method
+from undertow.frontend.kinds import SCALARS
+from undertow.frontend.operators import Operand
+
+
+def _shown(thing: Any) -> Any:
+    return thing if type(thing) in SCALARS else Operand(contents.current(thing))
+
+
+def _of_one(function: Callable[..., str]) -> None:
+    @replaces(function)
+    def text(*arguments: Any, **keywords: Any) -> str:
+        is_decoding = function is str and len(arguments) + len(keywords) > 1
+        return function(*(arguments if is_decoding else (*map(_shown, arguments[:1]), *arguments[1:])), **keywords)
+
+
+_function: Any
+for _function in str, repr, ascii, format:
+    _of_one(_function)
+
+replaces(print)(lambda *things, **options: print(*map(_shown, things), **options))
+
+
+def _of_plain_values(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*contents.plain(arguments), **contents.plain(keywords))
+
+
+replaces_method(str, "format", "format_map")(_of_plain_values)
+for _function in json.dump, json.dumps, np.savetxt, np.array2string, np.array_str, np.array_repr:
+    replaces(_function)(lambda *arguments, _f=_function, **keywords: _of_plain_values(_f, *arguments, **keywords))
