@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import threading
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol
 
 from undertow.frontend.classes import package_of
+from undertow.tracing.dispatch import TABLE
 
 # By package, the module that is its adapter. It is imported when the program first uses the package.
-PACKAGES: dict[str, str] = {}
+PACKAGES = {"pandas": "undertow.frontend.pandas"}
 
 
 class Adapter(Protocol):
@@ -22,6 +25,18 @@ class Adapter(Protocol):
     def array(self, container: Any) -> Any:
         """The `Array` that a container holds, or the container itself if it holds none."""
 
+    def buffers(self, container: Any) -> list[Any]:
+        """The ndarrays that the package's code reads and writes when it is given a container."""
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # What the adapters have asked to do when the outermost transform ends.
+        self.endings: list[Callable[[], None]] = []
+
+
+THREAD = _PerThread()
+
 
 def of_package(package: str) -> Adapter | None:
     return importlib.import_module(PACKAGES[package]) if package in PACKAGES else None
@@ -30,3 +45,16 @@ def of_package(package: str) -> Adapter | None:
 @lru_cache(maxsize=256)
 def of_type(kind: type) -> Adapter | None:
     return next(filter(None, (of_package(package_of(base.__module__)) for base in kind.__mro__)), None)
+
+
+def end() -> None:
+    while THREAD.endings:
+        THREAD.endings.pop()()
+
+
+def dispatched(function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Serve a call that has reached an `Array` by NumPy's dispatch, with a container among its arguments."""
+    return next(filter(None, map(of_type, map(type, arguments)))).call(function, arguments, {})
+
+
+TABLE.with_labels = dispatched

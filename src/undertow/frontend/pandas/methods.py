@@ -1,0 +1,215 @@
+"""The functions and methods of pandas' that cannot just be given `Column`s. Each rule takes the original first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from undertow.frontend import contents
+from undertow.frontend.pandas import blocks, border, column, functions, operators, statistics, stores, windows
+from undertow.frontend.pandas.blocks import TABLES
+from undertow.frontend.pandas.column import Column, Element
+from undertow.tracing.array import Array, as_array, unboxed
+from undertow.tracing.dispatch import TABLE
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# By name. They serve the methods of a Series, a frame or an index, and the functions of the package itself.
+RULES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(*names: str) -> Callable[[F], F]:
+    def enter(function: F) -> F:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return enter
+
+
+rule(*operators.NAMED)(operators.named)
+rule("ewm")(windows.exponential)
+rule("dot", "__matmul__")(lambda _, table, other: operators.product(table, other))
+rule("__rmatmul__")(lambda _, table, other: operators.product(other, table))
+rule("__setitem__")(lambda _, *arguments: stores.set_item(*arguments))
+
+
+@rule(
+    *("__repr__", "__str__", "_repr_html_", "info", "to_string", "to_csv", "to_json", "to_html", "to_latex"),
+    *("to_markdown", "to_excel", "isna", "isnull", "notna", "notnull", "isin", "equals", "duplicated", "nunique"),
+    *("rank", "argsort", "idxmin", "idxmax", "any", "all", "memory_usage", "__int__"),
+)
+def without_gradient(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Text, integers and booleans."""
+    return function(*border.plain(arguments), **border.plain(keywords))
+
+
+@rule("cut", "qcut")
+def cut(function: Any, /, x: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Which bin a value is in has no gradient. The edges have, and they are in the result unless it has labels."""
+    given = {**dict(zip(("bins", "right", "labels") if function is pd.cut else ("q", "labels"), arguments)), **keywords}
+    edges = given.get("bins")
+    is_fixed = np.ndim(edges) and True not in map(border.is_differentiated, contents.leaves(edges))
+    if not is_fixed and (given.get("labels") is None or given.get("retbins")):
+        raise column.refusal()
+    return without_gradient(function, x, *arguments, **keywords)
+
+
+@rule("__float__")
+def as_float(function: Any, series: Any) -> Any:
+    function(border.plain(series))  # raises or warns, as the installed pandas does
+    return TABLE.callee(float)(column.bare(series.iloc[0]))
+
+
+@rule("to_numpy", "__array__")
+def to_numpy(function: Any, /, table: Any, dtype: Any = None, copy: Any = False, **options: Any) -> Any:
+    if "na_value" in options:
+        table = fillna(type(table).fillna, table, options["na_value"])
+    found = border.array(table) if dtype is not None else functions.values(table, bool(copy))
+    if dtype is not None and np.dtype(dtype).kind in "fc" and isinstance(found, Array) and not copy:
+        found = own if isinstance(own := functions.values(table), Array) else found
+    found = functions.values(table) if found is table else found
+    return TABLE.callee(np.array if copy else np.asarray)(found, dtype)
+
+
+@rule("to_numeric")
+def to_numeric(function: Any, /, arg: Any, *arguments: Any, **keywords: Any) -> Any:
+    if isinstance(border.values_of(contents.current(arg)), Array) and not keywords.get("downcast") and not arguments:
+        return arg.copy()
+    raise column.refusal()
+
+
+@rule("select_dtypes")
+def select_dtypes(function: Any, /, frame: Any, *arguments: Any, **keywords: Any) -> Any:
+    empty = blocks.as_plain(frame.iloc[:0]).set_axis(range(frame.shape[1]), axis=1)
+    return frame.take(function(empty, *arguments, **keywords).columns, axis=1)
+
+
+@rule("where", "mask", "fillna", "clip", "replace", "shift", "reindex", "update", "combine_first")
+def fillna(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    """These mix their arguments into the table's own values."""
+
+    def converted(thing: Any) -> Any:
+        is_array = isinstance(contents.current(thing), Array) and thing.dtype.kind in "fc" and thing.ndim
+        if is_array and thing.shape == table.shape and isinstance(table, TABLES):
+            return operators.relabelled(contents.current(thing), table)
+        return operators.beside(table, thing) if is_array else border.inward_elements(thing)
+
+    given = tuple(map(converted, arguments)), {key: converted(x) for key, x in keywords.items()}
+    if True in map(border.is_differentiated, contents.leaves(given)):
+        if keywords.get("inplace") or function.__name__ == "update":
+            blocks.open_to_store(table, range(table.shape[-1]))
+        else:
+            table = blocks.lifted(table, "fc" if function.__name__ == "fillna" else "iufc")
+    return function(table, *given[0], **given[1])
+
+
+@rule("assign")
+def assign(function: Any, frame: Any, /, **columns: Any) -> Any:
+    new = function(frame)
+    for name, value in columns.items():
+        stores.set_item(new, name, value(new) if callable(value) else value)
+    return new
+
+
+@rule("insert")
+def insert(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*border.inward(arguments), **border.inward(keywords))
+
+
+@rule("nlargest", "nsmallest")
+def extremes(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    return table.take(function(border.plain(table).reset_index(drop=True), *arguments, **keywords).index)
+
+
+@rule("drop_duplicates")
+def drop_duplicates(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    if keywords.pop("inplace", False) or not isinstance(table, TABLES):
+        raise column.refusal()
+    is_renumbered = keywords.pop("ignore_index", False)
+    kept = table[~border.plain(table).duplicated(*arguments, **keywords).to_numpy()]
+    return kept.reset_index(drop=True) if is_renumbered else kept
+
+
+@rule("sort_values")
+def sort_values(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    by = arguments[0] if arguments else keywords.get("by")
+    if table.ndim == 1 or type(by) is not list or not set(by) <= set(table.columns) or keywords.get("inplace"):
+        return border.converting(function, (table, *arguments), keywords)
+    is_renumbered = keywords.pop("ignore_index", False)
+    result = table.take(function(border.plain(table).reset_index(drop=True), *arguments, **keywords).index)
+    return result.reset_index(drop=True) if is_renumbered else result
+
+
+@rule("sum", "prod", "mean", "min", "max", "var", "std", "median")
+def reduction(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Over the whole of a frame, pandas asks for its `values`."""
+    axis = arguments[0] if arguments else keywords.get("axis", 0)
+    if table.ndim == 2 and axis is None and not np.ndim(function(pd.DataFrame([[1.0], [2.0]]), axis=None)):
+        chosen = table.select_dtypes("number") if keywords.pop("numeric_only", False) else table
+        flat = pd.Series(Column._from_sequence(as_array(border.values_of(chosen)).reshape(-1)))
+        return getattr(flat, function.__name__)(*arguments, **keywords)
+    if isinstance(table, pd.DataFrame) and axis in (1, "columns"):
+        table = blocks.lifted(table, "b")
+    return border.converting(function, (table, *arguments), keywords)
+
+
+def _comoment(x: Any, y: Any, is_scaled: bool, ddof: int, fewest: int | None) -> Any:
+    """The covariance or the correlation along the last axis, of the pairs in which neither value is missing."""
+    present = ~np.isnan(x) & ~np.isnan(y)
+    x, y = statistics.deviations(x, present), statistics.deviations(y, present)
+    count, total = present.sum(-1), (x * y).sum(-1)
+    squares = (x * x).sum(-1) * (y * y).sum(-1) if is_scaled else count - ddof
+    is_defined = (squares > 0) & (count >= (fewest or 1))
+    divisor = np.where(is_defined, squares, 1)
+    return np.where(is_defined, total / (np.sqrt(divisor) if is_scaled else divisor), np.nan)
+
+
+@rule("cov", "corr")
+def comoment(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    is_scaled = function.__name__ == "corr"
+    names = ["other"] * (table.ndim == 1) + (["method", "min_periods"] if is_scaled else ["min_periods", "ddof"])
+    given = {**dict(zip(names, arguments)), **keywords}
+    if (method := given.get("method", "pearson")) != "pearson":
+        if callable(method):
+            raise column.refusal()
+        return without_gradient(function, table, *arguments, **keywords)  # it depends on ranks alone
+    ddof, fewest = given.get("ddof", 1), given.get("min_periods")
+    if table.ndim == 1:
+        x, y = (as_array(border.values_of(each)).astype(float) for each in table.align(given["other"], join="inner"))
+        return unboxed(_comoment(x, y, is_scaled, ddof, fewest))
+    chosen = table.select_dtypes(["number", "bool"]) if given.get("numeric_only") else table
+    x = as_array(border.values_of(chosen)).astype(float).T
+    if not is_scaled and ddof != 1 and np.isnan(x).any():
+        ddof = 1  # as in pandas
+    return border.framed(_comoment(x[:, None], x[None], is_scaled, ddof, fewest), chosen.columns, chosen.columns)
+
+
+def constructed(kind: Any, /, data: Any = None, *arguments: Any, **keywords: Any) -> Any:
+    """`pd.Series(...)` or `pd.DataFrame(...)`."""
+    is_frame = kind is pd.DataFrame
+    names = ("index", "columns", "dtype", "copy") if is_frame else ("index", "dtype", "name", "copy")
+    given = border.inward({**dict(zip(names, arguments)), **keywords})
+    dtype, matrix = given.pop("dtype", None), contents.current(data)
+    if isinstance(matrix, Array) and matrix.ndim == 2:
+        if not is_frame:
+            raise ValueError(f"Data must be 1-dimensional, got ndarray of shape {matrix.shape} instead")
+        is_copied = blocks.copies_on_write() if given.get("copy") is None else given["copy"]
+        if matrix is not data and not is_copied:  # it is an ndarray, which the frame is to share
+            result = kind(data, **given)
+            blocks.awake(result)
+        else:
+            result = border.framed(matrix.copy() if is_copied else matrix, given.get("index"), given.get("columns"))
+    else:
+        data = border.inward(data)
+        if type(data) is Column and is_frame:
+            data = pd.DataFrame({0: data})
+            data.columns = given.pop("columns") if given.get("columns") is not None else data.columns
+            data.index = given.pop("index") if given.get("index") is not None else data.index
+        elif type(data) is Element and given.get("index") is not None and not is_frame:
+            data = Column(np.broadcast_to(data.scalar, len(given["index"])).copy())  # type: ignore[arg-type]
+        result = border.outward(kind(data, **given))
+    is_same = dtype is None or (not is_frame and border.outward(result.dtype) == dtype)
+    return result if is_same else result.astype(dtype)
