@@ -21,7 +21,7 @@ from undertow.tracing.methods import Flags
 _MAX_KINDS = 256
 _MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
 _ELEMENTS = ("real", "imag", "flat")
-_WITHOUT_GRADIENT = ("is_integer", "hex", "as_integer_ratio")
+_WITHOUT_GRADIENT = ("is_integer", "hex")
 
 
 def _learn(table: defaultdict[str, Kinds], name: str, kind: type) -> None:

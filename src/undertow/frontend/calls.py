@@ -316,7 +316,6 @@ def _of_object(thing: Any) -> Any:
         return thing  # calling it raises
     if type(method) is not WrapperDescriptorType:
         return callee(bound(method, thing))
-    # Cython's functions say which module they are from. Other objects leave that to their class.
-    module = thing.__module__ if hasattr(thing, "__code__") else method.__objclass__.__module__
-    is_pythons = package_of(module) in sys.stdlib_module_names
-    return partial(foreign, thing) if is_pythons and kind.__name__ == "fortran" else _of_compiled(thing, module)
+    # A compiled function of this kind says which module it is from, unless it is f2py's, whose class claims Python's.
+    module = getattr(thing, "__module__", None) if hasattr(thing, "__name__") else method.__objclass__.__module__
+    return _of_compiled(thing, module)

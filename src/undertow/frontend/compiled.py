@@ -60,7 +60,7 @@ def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], ha
     is_followed = any(map(live_levels, operands))
     with observing.calling(function, operands):
         copies = {key: contents.plain(array) for key, array in arrays.items()}
-        targets = [(arrays[key], copy) for key, copy in copies.items() if type(copy) is np.ndarray]
+        targets: list[Any] = [(arrays[key], copy) for key, copy in copies.items() if type(copy) is np.ndarray]
         targets += [(x, x) for x in ndarrays if is_followed and x.dtype.kind in "fc" and x.flags.writeable]
         before = [memory.tobytes() for _, memory in targets]
         positional, named = contents.mapped(lambda leaf: copies.get(id(leaf), leaf), given)

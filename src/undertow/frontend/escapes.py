@@ -18,11 +18,10 @@ import numpy as np
 
 from undertow.frontend import contents
 from undertow.runtime.launches import UNWANTED
-from undertow.tracing import placing, shadows
+from undertow.tracing import placing, recorder, shadows
 from undertow.tracing.array import Array
 from undertow.tracing.numbers import Number
 from undertow.tracing.recorder import computed, read
-from undertow.tracing.values import next_token
 
 _FEW = 32
 _GLANCE = 12
@@ -38,7 +37,7 @@ class Escapes:
     def __init__(self, numbers_only: bool) -> None:
         self.owners: dict[int, Any] = {}
         self.keys: dict[int, set[Any]] = {}
-        self._numbers_only, self._start, self._limit = numbers_only, next_token(), _FEW
+        self._numbers_only, self._start, self._limit = numbers_only, recorder.THREAD.recorder.token, _FEW
         self._settled: dict[int, tuple[Any, Any]] = {}
 
     def add(self, owner: Any) -> set[Any]:

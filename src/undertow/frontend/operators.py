@@ -200,7 +200,7 @@ def compared(function: Operator, left: Any, right: Any) -> Any:
 @hook
 def modulo(left: Any, right: Any) -> Any:
     if type(left) is str or type(left) is bytes:
-        return left % contents.plain(right)  # type: ignore[str-bytes-safe]
+        return left % contents.plain(right)
     return binary(operator.mod, left, right)
 
 

@@ -67,7 +67,8 @@ def of_unread(function: FunctionType, arguments: Iterable[Any]) -> list[np.ndarr
     """The ndarrays that a function can reach by the names in its code. None if there is too much to look through."""
     names: set[str] = set()
     found: list[np.ndarray] = []
-    waiting, owners, seen = [function, *arguments], [], set()
+    owners: list[Any] = []
+    waiting, seen = [function, *arguments], set()
     while waiting:
         thing = waiting.pop()
         kind, known = type(thing), len(names)

@@ -37,8 +37,8 @@ def deliver(name: str, result: Any, out: Any, casting: Any = "unsafe") -> Any:
         raise _refusal(name)
     else:
         data = read(result._value)
-        loans.recall(out)
-        np.copyto(out, data, "unsafe")
+        loans.recall(target)
+        np.copyto(target, data, "unsafe")
     return out
 
 

@@ -40,6 +40,7 @@ def _adapt(function: Any, *hooks: Rule, rest: Rule = _same) -> None:
         return function(*map(operator.call, itertools.chain(hooks, itertools.repeat(rest)), arguments), **keywords)
 
 
+_function: Any
 for _function in list, tuple, set, frozenset, sorted, any, all, deque:
     _adapt(_function, consumed)
 for _function in enumerate, itertools.islice, itertools.pairwise, itertools.cycle, itertools.tee:
@@ -132,7 +133,8 @@ def _of_getter(getter: Any) -> Rule | None:
     kind = type(getter)
     if kind is not operator.itemgetter and kind is not operator.attrgetter and kind is not operator.methodcaller:
         return None
-    maker, given = getter.__reduce__()
+    recipe: Any = getter.__reduce__()
+    maker, given = recipe
     if kind is operator.methodcaller:
         name, *arguments = (*getattr(maker, "args", ()), *given)
         return lambda thing: callee(attributes.attribute(thing, name))(*arguments, **getattr(maker, "keywords", {}))

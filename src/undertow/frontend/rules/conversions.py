@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from enum import Enum
 from itertools import islice
 from typing import Any
 
@@ -51,7 +52,11 @@ def as_complex(*arguments: Any, **keywords: Any) -> Any:
     given, named = [_scalar(complex, x) for x in arguments], {k: _scalar(complex, x) for k, x in keywords.items()}
     if not holds_array([*given, *named.values()]):
         return complex(*given, **named)
-    real, imag = (lambda real=0.0, imag=0.0: (as_array(real), as_array(imag)))(*given, **named)
+    return _from_parts(*given, **named)
+
+
+def _from_parts(real: Any = 0.0, imag: Any = 0.0) -> Any:
+    real, imag = as_array(real), as_array(imag)
     result: Any = np.zeros_like(real, complex, shape=())
     result.real = real.real - imag.imag if imag.dtype.kind == "c" else real.real
     result.imag = imag.real + real.imag if real.dtype.kind == "c" else imag.real
@@ -132,6 +137,8 @@ def _array_maker(function: Any) -> None:
             thing = thing if type(thing) is np.ndarray else contents.resolved(thing)
         elif not isinstance(thing, Array) and hasattr(thing, "__getitem__") and _is_sequence(thing):
             thing = items if holds_array(items := contents.resolved(list(consumed(thing)))) else thing
+        if isinstance(keywords.get("copy"), Enum):  # NumPy's own spelling of True, False and None
+            keywords["copy"] = {"ALWAYS": True, "NEVER": False}.get(keywords["copy"].name)
         if holds_array(thing):
             if dtype is not None and np.dtype(dtype) == object:
                 return _of_objects(thing)
@@ -164,6 +171,12 @@ def own_array(method: Any, *arguments: Any, **keywords: Any) -> Any:
     if isinstance(contents.current(owner), Array):
         return callee(np.asarray)(owner, *arguments, **keywords)
     return method(*arguments, **keywords)
+
+
+@replaces_method(getattr(np._core._multiarray_umath, "_array_converter", ()), "wrap")  # type: ignore[attr-defined]
+def wrapped(method: Any, array: Any, /, **keywords: Any) -> Any:
+    """How NumPy's own Python gives a result the class of an argument."""
+    return array if isinstance(contents.current(array), Array) else method(array, **keywords)
 
 
 @replaces_method(np.ndarray, "astype")

@@ -131,6 +131,7 @@ def _then_refresh(function: Callable[..., Any], /, *arguments: Any, **keywords: 
     return result
 
 
+_setter: Any
 for _setter in (
     *(np.seterr, warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings),
     *(getattr(kind, name) for kind in (np.errstate, warnings.catch_warnings) for name in ("__enter__", "__exit__")),

@@ -107,7 +107,7 @@ def _of_generated_constructor(method: Any) -> Rule | None:
             else:
                 attributes.store_attribute(value, instance, name)
         for given in calls:
-            callee(instance.__post_init__)(*given)
+            callee(attributes.attribute(instance, "__post_init__"))(*given)
 
     return initialise
 
