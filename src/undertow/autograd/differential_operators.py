@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import undertow as ut
-from undertow import frontend
-from undertow import checkpoint
+from undertow import checkpoint, frontend
 from undertow.autograd import core
 from undertow.autograd.core import rebinding
 from undertow.autograd.spaces import vspace
