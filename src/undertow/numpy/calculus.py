@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from undertow.numpy.layouts import like
 from undertow.numpy.shapes import along, at_least
 from undertow.numpy.sorting import picked
 from undertow.primitives.elementwise import scale
@@ -86,7 +87,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
         raise TypeError(f"gradient: expected one spacing, or one for each of {len(axes)} axes, got {len(spacings)}.")
     if edge_order > 2:
         raise ValueError(f"gradient: expected an edge_order of 1 or 2, got {edge_order}.")
-    results = [_derivative(y.swapaxes(0, a), h, edge_order).swapaxes(0, a).copy() for a, h in zip(axes, spacings)]
+    results = [like(y, _derivative(y.swapaxes(0, a), h, edge_order).swapaxes(0, a)) for a, h in zip(axes, spacings)]
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -132,4 +133,4 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     wrapped = (steps + half) % period - half
     wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
-    return (x + np.cumulative_sum(jumps, axis=axis, include_initial=True)).astype(dtype) if x.size else x.astype(dtype)
+    return like(x, (x + np.cumulative_sum(jumps, axis=axis, include_initial=True) if x.size else x).astype(dtype))

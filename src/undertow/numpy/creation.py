@@ -16,13 +16,16 @@ from undertow.ir import DType, Var
 from undertow.numpy.shapes import as_shape
 from undertow.primitives import views
 from undertow.tracing import array as arrays
+from undertow.tracing import orders
 from undertow.tracing.array import Array, as_array, cell, holds_array, operand
 from undertow.tracing.borrowing import copied
 from undertow.tracing.devices import DLPACK_CUDA, check_device, imported, settled
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import fitted
+from undertow.tracing.order_rules import of_like
+from undertow.tracing.orders import Order
 from undertow.tracing.recorder import record
-from undertow.tracing.trie import placed
+from undertow.tracing.trie import ordered, placed
 
 
 def _checked(shape: tuple[int, ...], dtype: DType) -> None:
@@ -39,13 +42,18 @@ def _filled(shape: tuple[int, ...], dtype: DType, fill: Var) -> Var:
     return fitted(shape, dtype, fill)
 
 
-def _made(op: Any, shape: Any, dtype: Any, order: Any, device: Any, *fill: Any) -> Any:
-    op = op[0], as_shape(shape), dtype, *op[1:]
+def _made(op: Any, shape: tuple[int, ...], dtype: Any, order: Order, device: Any, *fill: Any) -> Any:
+    op = ordered, order, (op[0], shape, dtype, *op[1:])
     if device is not None:
         check_device(device)
         op = placed, (device,), op
-    made = cell(record(op, *fill))
-    return made.copy("F") if order == "F" else made
+    return cell(record(op, *fill))
+
+
+def _named_order(shape: tuple[int, ...], order: Any) -> Order:
+    if order != "C" and (order := orders.letter(order, "C")) not in "CF":
+        raise ValueError(f"only 'C' or 'F' order is permitted for a new array, got {order!r}.")
+    return orders.fortran(shape) if order == "F" else orders.C
 
 
 def _is_numeric(dtype: DType) -> bool:
@@ -58,7 +66,8 @@ def _uniform(function: Any, number: int) -> Callable[..., Any]:
         dtype = np.dtype(dtype)
         if not _is_numeric(dtype):
             return function(shape, dtype, order)
-        return _made((_constant, number), shape, dtype, order, device)
+        shape = as_shape(shape)
+        return _made((_constant, number), shape, dtype, _named_order(shape, order), device)
 
     return uniform
 
@@ -74,27 +83,40 @@ def full(
     dtype = fill.dtype if dtype is None else np.dtype(dtype)
     if not _is_numeric(dtype):
         return np.full(shape, np.asarray(fill), dtype, order)
-    return _made((_filled,), shape, dtype, order, device, operand(fill))
+    shape = as_shape(shape)
+    return _made((_filled,), shape, dtype, _named_order(shape, order), device, operand(fill))
 
 
-def _like(prototype: Any, shape: Any, dtype: Any, device: Any) -> tuple[Any, Any, Any]:
+def _like(prototype: Any, shape: Any, dtype: Any, order: Any, device: Any) -> tuple[Any, DType, Order, Any]:
     x = as_array(prototype) if holds_array(prototype) else np.asarray(prototype)
     device = x.device if device is None and isinstance(x, Array) else device
-    return x.shape if shape is None else shape, x.dtype if dtype is None else dtype, device
+    shape, order = x.shape if shape is None else as_shape(shape), orders.letter(order, "K")
+    if order == "K":
+        layout = of_like(x.shape, x._value.signature.order if isinstance(x, Array) else orders.of_array(x), shape)
+    else:
+        layout = orders.fortran(shape) if order == "F" or (order == "A" and x.flags.fnc) else orders.C
+    return shape, x.dtype if dtype is None else np.dtype(dtype), layout, device
 
 
-def _uniform_like(function: Any, make: Callable[..., Any]) -> None:
+def _plain_like(shape: tuple[int, ...], order: Order) -> np.ndarray:
+    """A prototype for NumPy, which makes the arrays that an `Array` cannot stand for."""
+    return orders.hollow(shape, np.dtype(bool), order)
+
+
+def _uniform_like(function: Any, number: int) -> None:
     @implements(function)
     def uniform_like(
         a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None, *, device: Any = None
     ) -> Any:
-        shape, dtype, device = _like(a, shape, dtype, device)
-        return make(shape, dtype, "F" if order == "F" else "C", device=device)
+        shape, dtype, order, device = _like(a, shape, dtype, order, device)
+        if not _is_numeric(dtype):
+            return function(_plain_like(shape, order), dtype)
+        return _made((_constant, number), shape, dtype, order, device)
 
 
-_uniform_like(np.zeros_like, zeros)
-_uniform_like(np.ones_like, ones)
-_uniform_like(np.empty_like, empty)
+_uniform_like(np.zeros_like, 0)
+_uniform_like(np.ones_like, 1)
+_uniform_like(np.empty_like, 0)
 
 
 @implements(np.full_like)
@@ -108,8 +130,11 @@ def full_like(
     *,
     device: Any = None,
 ) -> Any:
-    shape, dtype, device = _like(a, shape, dtype, device)
-    return full(shape, fill_value, dtype, "F" if order == "F" else "C", device=device)
+    shape, dtype, order, device = _like(a, shape, dtype, order, device)
+    fill = as_array(fill_value) if holds_array(fill_value) else np.asarray(fill_value, dtype)
+    if not _is_numeric(dtype):
+        return np.full_like(_plain_like(shape, order), np.asarray(fill), dtype)
+    return _made((_filled,), shape, dtype, order, device, operand(fill))
 
 
 @implements(np.asarray)
@@ -125,14 +150,15 @@ def asarray(
         plain = np.asarray(a, dtype)
         if not is_number(plain.dtype):
             return np.asarray(a, dtype, order, copy=copy)
-        result = cell(settled(copied(plain), device))
+        result = cell(settled(copied(plain, orders.dense(plain.shape, orders.of_array(plain))), device))
     if not isinstance(result, Array):
         return result
-    if order in ("C", "F") and not result.flags[order]:
+    order = orders.letter(order, "K")
+    if (copy and result is a) or (order in "CF" and not result.flags[order]):
         result = result.copy(order)
     if copy is False and result is not a:
         raise ValueError("asarray: unable to avoid a copy. Only an Array of the right dtype can be used as it is.")
-    return cell(result._value) if (copy and result is a) or result._is_scalar else result
+    return cell(result._value) if result._is_scalar else result
 
 
 @implements(np.asanyarray)

@@ -17,6 +17,8 @@ from undertow.primitives.views import full
 from undertow.tracing import lenses
 from undertow.tracing.array import Array, apply, as_array, viewed
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import order_rule
+from undertow.tracing.values import Signature
 
 
 @implements(np.diagonal)
@@ -52,6 +54,13 @@ def diagflat(v: Any, k: int = 0) -> Array:
     return apply((_on_diagonal, operator.index(k)), x if x.ndim == 1 else x.reshape(-1))
 
 
+def triangle_strides(shape: tuple[int, ...], *arguments: Any) -> tuple[int, ...]:
+    """The order rule of `tril` and `triu`."""
+    x = next(x for x in arguments if isinstance(x, Signature))
+    return np.tril(x.miniature()).strides
+
+
+@order_rule(triangle_strides)
 def _triangle(lower: bool, x: Var, offset: Var) -> Var:
     if not x.ndim:
         raise TypeError("tril and triu expect an array with at least one axis, got a scalar.")

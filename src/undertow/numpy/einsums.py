@@ -17,14 +17,17 @@ from undertow.numpy.outputs import deliver
 from undertow.primitives.elementwise import cast
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped, transposed
-from undertow.tracing import lenses
+from undertow.tracing import lenses, orders
 from undertow.tracing.array import Array, apply, as_array, unboxed, viewed
 from undertow.tracing.dispatch import implements
+from undertow.tracing.orders import Order
+from undertow.tracing.trie import ordered
 
 # A label for each axis. A letter is its place in `_LETTERS`, and the axes of an ellipsis count back from -1.
 Labels: TypeAlias = tuple[int, ...]
 
 _LETTERS = ascii_uppercase + ascii_lowercase
+_MAX_OPERANDS = 63  # of NumPy's iterator, beside the result
 
 
 def _summed(x: Var, labels: Labels, wanted: set[int]) -> tuple[Var, Labels]:
@@ -119,6 +122,33 @@ def _order(inputs: tuple[Labels, ...], result: Labels, shapes: tuple[tuple[int, 
     return list(opt_einsum.contract_path(f"{','.join(terms)}->{output}", *shapes, shapes=True)[0])
 
 
+@lru_cache(maxsize=1024)
+def _memory_order(result: Labels, *terms: tuple[Labels, tuple[int, ...], Order]) -> Order:
+    """NumPy loops over all the labels at once, in the order that suits the operands, and lays its result out so."""
+    lengths = {label: n for labels, shape, _ in terms for label, n in zip(labels, shape) if n != 1}
+    loops = [*result, *sorted(set(lengths) - set(result))]
+    sides = [*(labels for labels, _, _ in terms), result]
+    operands: Any = [*(orders.miniature(shape, order) for _, shape, order in terms), None]
+    flags: Any = [["readonly"]] * len(terms) + [["readwrite", "allocate"]]
+    axes: Any = [[labels.index(label) if label in labels else -1 for label in loops] for labels in sides]
+    iterator = np.nditer(operands, ["reduce_ok", "zerosize_ok"], flags, op_axes=axes)
+    return orders.of_array(iterator.operands[-1])
+
+
+def _result_order(terms: list[tuple[Array, Labels]], result: Labels, order: Any, optimize: Any) -> Order:
+    order = orders.letter(order, "K")
+    if len(result) < 2 or order == "C":
+        return orders.C
+    if order == "K":
+        # With `optimize`, NumPy's order is an accident of the products that it chooses.
+        described = [(labels, x.shape, x._value.signature.order) for x, labels in terms]
+        return orders.C if optimize or len(terms) > _MAX_OPERANDS else _memory_order(result, *described)
+    if order == "A" and not all(x.flags.f_contiguous for x, _ in terms):
+        return orders.C
+    lengths = {label: n for x, labels in terms for label, n in zip(labels, x.shape) if n != 1}
+    return orders.fortran(tuple(lengths.get(label, 1) for label in result))
+
+
 def _without_repeats(x: Any, labels: Labels) -> tuple[Array, Labels]:
     for second, label in enumerate(labels):
         first = labels.index(label)
@@ -155,18 +185,20 @@ def einsum(
             raise TypeError(f"einsum: cannot cast from {x.dtype} to {dtype} according to the rule {casting!r}.")
 
     terms = list(map(_without_repeats, arrays, inputs))
+    layout = _result_order(terms, result, order, optimize)
     if len(terms) == 1:
         x, labels = terms[0]
         if len(labels) == len(result) and x.dtype == dtype:  # NumPy gives a view
             return deliver("einsum", unboxed(x.transpose([labels.index(label) for label in result])), out)
-        return deliver("einsum", apply((_reduce, labels, result, dtype), x), out)
+        return deliver("einsum", apply((ordered, layout, (_reduce, labels, result, dtype)), x), out)
     for step in _order(tuple(labels for _, labels in terms), result, tuple(x.shape for x, _ in terms)):
         chosen = [terms.pop(position) for position in sorted(step, reverse=True)]
         while len(chosen) > 1:
             (a, left), (b, right) = chosen.pop(), chosen.pop()
             later = set(result).union(*(labels for _, labels in terms + chosen))
             kept = tuple(label for label in dict.fromkeys(left + right) if label in later) if terms + chosen else result
-            chosen.append((apply((contract, left, right, kept, dtype), a, b), kept))
+            op = ordered, orders.C if terms + chosen else layout, (contract, left, right, kept, dtype)
+            chosen.append((apply(op, a, b), kept))
         terms += chosen
     return deliver("einsum", terms[0][0], out)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from undertow.dtypes import is_floating, is_inexact
 from undertow.ir import Var
 from undertow.numpy.fallback import eagerly
+from undertow.numpy.layouts import by_rule, like, like_fortran
 from undertow.numpy.numbers import recordable, weak_or_array
 from undertow.numpy.outputs import deliver
 from undertow.primitives import elementwise as e
@@ -17,6 +19,7 @@ from undertow.tracing import lenses
 from undertow.tracing.array import Array, apply, as_array, boxed, unboxed, viewed
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import promoted
+from undertow.tracing.order_rules import as_ufunc
 
 
 def _clip_below(x: Var, low: Var) -> Var:
@@ -29,18 +32,28 @@ def _clip_above(x: Var, high: Var) -> Var:
     return e.where((x < high) | e.isnan(x), x, high)
 
 
+def _clip(sides: tuple[Callable[[Var, Var], Var], ...], x: Var, *bounds: Var) -> Var:
+    """Both bounds are in one op, because all three operands have a say in the memory order."""
+    for side, bound in zip(sides, bounds):
+        x = side(x, bound)
+    return x
+
+
 @implements(np.clip)
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **kwargs: Any
 ) -> Any:
-    result = as_array(a).copy()
+    result = as_array(a)
+    sides, bounds = [], []
     for op, bound in (_clip_below, a_min if min is None else min), (_clip_above, a_max if max is None else max):
         if type(bound) is int and result.dtype.kind in "iu":
             limits = np.iinfo(result.dtype)
             is_idle = bound <= limits.min if op is _clip_below else bound >= limits.max
             bound = None if is_idle else result.dtype.type(bound)
         if bound is not None:
-            result = apply(op, *recordable(result, bound))
+            sides.append(op)
+            bounds.append(bound)
+    result = apply((_clip, tuple(sides)), *recordable(result, *bounds)) if bounds else result.copy("K")
     return np.positive(result, out=out, **kwargs) if kwargs or out is not None else result
 
 
@@ -55,7 +68,7 @@ def imag(val: Any) -> Any:
     x = as_array(val)
     if x.dtype.kind == "c":
         return _part(x, "imag")
-    return apply(e.imag, x) if x._is_scalar else np.broadcast_to(np.zeros_like(x), x.shape)  # read-only
+    return apply(e.imag, x) if x._is_scalar else np.broadcast_to(np.zeros_like(x, order="A"), x.shape)  # read-only
 
 
 def _part(z: Array, name: str) -> Array:
@@ -78,7 +91,8 @@ def real_if_close(a: Any, tol: float = 100) -> Any:
 
 @implements(np.iscomplex)
 def iscomplex(x: Any) -> Any:
-    return imag(x) != 0
+    x = as_array(x)
+    return imag(x) != 0 if x.dtype.kind == "c" else (imag(x) != 0).copy()
 
 
 @implements(np.isreal)
@@ -108,14 +122,15 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: boo
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x: Any = as_array(a)
     if x.dtype.kind in "iu" and decimals >= 0:
-        result = x.copy()
+        result = x.copy("K")
     elif x.dtype.kind == "c":
-        result = apply(e.make_complex, round(x.real, decimals), round(x.imag, decimals))
+        result = like(x, apply(e.make_complex, round(x.real, decimals), round(x.imag, decimals)))
     elif not decimals:
         result = np.rint(x)
     else:
         factor = 10.0 ** abs(decimals)
-        result = (np.rint(x * factor) / factor if decimals > 0 else np.rint(x / factor) * factor).astype(x.dtype)
+        rounded = np.rint(x * factor) / factor if decimals > 0 else np.rint(x / factor) * factor
+        result = like_fortran(x, rounded.astype(x.dtype))
     return deliver("round", unboxed(result), out)
 
 
@@ -126,7 +141,7 @@ def fix(x: Any, out: Any = None) -> Any:
 
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    result = as_array(x).copy() if copy else as_array(x)
+    result = as_array(x).copy("K") if copy else as_array(x)
     if is_inexact(result.dtype):
         limits = np.finfo(result.dtype)
         high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
@@ -180,7 +195,7 @@ def divmod(x: Any, y: Any) -> tuple[Any, Any]:
 @implements(np.modf)
 def modf(x: Any) -> tuple[Any, Any]:
     x = as_array(x)
-    x = x.astype(np.modf.resolve_dtypes((x.dtype, None, None))[0])
+    x = x.astype(np.modf.resolve_dtypes((x.dtype, None, None))[0], copy=False)
     fraction = np.where(np.isinf(x), 0, x - np.trunc(x))
     return unboxed(np.where((fraction == 0) & np.signbit(x), -(0 - fraction), fraction)), np.trunc(x)
 
@@ -188,4 +203,6 @@ def modf(x: Any) -> tuple[Any, Any]:
 @implements(np.frexp)
 def frexp(x: Any) -> tuple[Any, Any]:
     (mantissa, exponent), _ = eagerly(np.frexp, (x,), {})
-    return np.ldexp(as_array(x).astype(mantissa.dtype), -exponent), exponent
+    x = as_array(x)
+    exponent = by_rule(as_ufunc, exponent, x)
+    return np.ldexp(x.astype(mantissa.dtype, copy=False), -exponent), exponent

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import pairwise
 from operator import index
 from typing import Any
@@ -16,12 +17,23 @@ from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis
 from undertow.primitives.elementwise import cast
 from undertow.primitives.views import reshaped
-from undertow.tracing.array import Array, apply, as_array, boxed
+from undertow.tracing import orders
+from undertow.tracing.array import Array, apply, as_array, boxed, in_order
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import MANY_PARTS, joined_in_groups, promoted
+from undertow.tracing.order_rules import order_rule
 from undertow.tracing.trie import Weak
+from undertow.tracing.values import Signature
 
 
+def _joined_strides(join: Any, shape: Any, axis: int | None, dtype: Any, casting: Any, *parts: Signature) -> Any:
+    if axis is None or not any(part.order for part in parts):
+        return orders.C
+    # Parts of one signature say the same, and two of each make the joined axis longer than 1.
+    return join([part.miniature() for part in set(parts)] * 2, axis).strides
+
+
+@order_rule(partial(_joined_strides, np.concatenate))
 def _concatenate(axis: int | None, dtype: Any, casting: Any, *parts: Var) -> Var:
     if axis is None:
         # Only here may a part be a Python number, which gives way to the others' dtype.
@@ -43,6 +55,7 @@ def _concatenate(axis: int | None, dtype: Any, casting: Any, *parts: Var) -> Var
     return joined_in_groups([cast(part, dtype) for part in parts], axis)
 
 
+@order_rule(partial(_joined_strides, np.stack))
 def _stack(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
     first = parts[0].shape
     if any(part.shape != first for part in parts):
@@ -65,7 +78,8 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, cas
         first = parts[0]
         if all(part.shape == first.shape and part.dtype == first.dtype for part in parts):
             rows = moveaxis(as_array(parts), 0, normalize_axis_index(axis, first.ndim + 1))
-            return deliver("stack", rows.copy(), out, casting)
+            strides = _joined_strides(np.stack, rows.shape, axis, dtype, casting, *(x._value.signature for x in parts))
+            return deliver("stack", in_order(rows, orders.from_strides(rows.shape, strides)), out, casting)
     op = _stack, index(axis), None if dtype is None else np.dtype(dtype), casting
     return deliver("stack", apply(op, *parts), out, casting)
 
@@ -119,7 +133,7 @@ def block(arrays: Any) -> Array:
         x = as_array(nest)
         return x.reshape((1,) * (max(depth, rank) - x.ndim) + x.shape)
 
-    return boxed(assembled(arrays, -depth).copy())
+    return boxed(assembled(arrays, -depth).copy("K" if depth else "C"))
 
 
 @implements(np.array_split)

@@ -9,6 +9,7 @@ import numpy as np
 
 from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere
+from undertow.numpy.layouts import like
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, axes_of, masked, mean_fold, reduce
 from undertow.tracing.array import as_array, unboxed
@@ -34,7 +35,8 @@ def mean(
     x = as_array(a)
     dtype = _inexact(x.dtype) if dtype is None else dtype
     total = np.sum(x, axis, np.promote_types(dtype, np.float32), keepdims=keepdims, where=where)
-    return deliver("mean", (total / _counted(x, where, axis, keepdims).astype(total.dtype)).astype(dtype), out)
+    quotient = total / _counted(x, where, axis, keepdims).astype(total.dtype)
+    return deliver("mean", like(total, quotient.astype(dtype)), out)
 
 
 _mean = mean
@@ -63,7 +65,8 @@ def var(
     if type(freedom) is int and total.dtype.char in "fd":
         return deliver("var", total / max(freedom, 0), out)
     freedom = np.maximum(freedom, 0)
-    return deliver("var", (total / freedom.astype(np.promote_types(total.dtype, np.float32))).astype(total.dtype), out)
+    quotient = total / freedom.astype(np.promote_types(total.dtype, np.float32))
+    return deliver("var", like(total, quotient.astype(total.dtype)), out)
 
 
 @implements(np.std)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.numpy.layouts import like_fortran
 from undertow.numpy.shapes import along
 from undertow.tracing.array import as_array, boxed, holds_array
 from undertow.tracing.dispatch import implements
@@ -67,9 +68,9 @@ def _margin(x: Any, width: int, mode: str, option: Any) -> Any:
 def _with_constants(x: Any, widths: list[Any], constants: Any) -> Any:
     shape = [before + length + after for length, (before, after) in zip(x.shape, widths)]
     if np.ndim(constants) == 0:
-        padded = np.full_like(x, constants, shape=shape)
+        padded = np.full_like(x, constants, order="A", shape=shape)
     else:
-        padded = np.zeros_like(x, shape=shape)
+        padded = np.zeros_like(x, order="A", shape=shape)
         for axis, ((before, after), (first, last)) in enumerate(zip(widths, _pairs(constants, x.ndim))):
             padded[along(axis, slice(before))] = first
             padded[along(axis, slice(shape[axis] - after, None))] = last
@@ -79,7 +80,8 @@ def _with_constants(x: Any, widths: list[Any], constants: Any) -> Any:
 
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
-    x: Any = boxed(as_array(array))
+    given = boxed(as_array(array))
+    x: Any = given
     widths = _widths(pad_width, x.ndim)
     if callable(mode):
         padded = _with_constants(x, widths, 0)
@@ -106,4 +108,4 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
         before = [_margin(x, width[0], mode, options[0])] if width[0] else []
         after = [_margin(x[::-1], width[1], mode, options[1])[::-1]] if width[1] else []
         x = np.concatenate([*before, x, *after]).swapaxes(0, axis)
-    return x.copy()
+    return like_fortran(given, x)

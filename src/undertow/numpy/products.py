@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from undertow.ir import Var
 from undertow.numpy.einsums import contract, einsum
+from undertow.numpy.layouts import by_rule
 from undertow.numpy.outputs import deliver
 from undertow.tracing.array import Array, apply, as_array, boxed, unboxed
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_stack
 
 
 def _tensordot(name: str, first: tuple[int, ...], second: tuple[int, ...], a: Var, b: Var) -> Var:
@@ -37,7 +40,8 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         return deliver("dot", a * b, out)
-    return deliver("dot", a @ b if b.ndim <= 2 else apply((_tensordot, "dot", (-1,), (-2,)), a, b), out)
+    product = a @ b if b.ndim <= 2 else apply((_tensordot, "dot", (-1,), (-2,)), a, b)
+    return deliver("dot", product if a.ndim <= 2 else product.copy(), out)  # unlike matmul, always in C order
 
 
 @implements(np.vdot)
@@ -86,7 +90,8 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     if len(u) == len(v) == 2:
         return boxed(u[0] * v[1] - u[1] * v[0])
     (x, y, z), (p, q, r) = ([*w, np.zeros((), w.dtype)][:3] for w in (u, v))
-    return np.stack([y * r - z * q, z * p - x * r, x * q - y * p], axisc)
+    product = np.stack([y * r - z * q, z * p - x * r, x * q - y * p], -1).copy()
+    return product if axisc == -1 else np.moveaxis(product, -1, axisc)
 
 
 def _check_cores(name: str, a: Array, b: Array, first: int, second: int) -> None:
@@ -98,6 +103,11 @@ def _check_cores(name: str, a: Array, b: Array, first: int, second: int) -> None
         )
 
 
+def _in_stack_order(result: Array, a: Array, b: Array, cores: tuple[int, int]) -> Array:
+    """The result of a generalised ufunc, whose operands have this many core axes."""
+    return by_rule(partial(as_stack, cores=cores), result, a, b)
+
+
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Any:
     a, b = as_array(x1), as_array(x2)
@@ -105,19 +115,21 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False, dtype: A
         a, b = (x.transpose(sorted(range(x.ndim), key=normalize_axis_index(axis, x.ndim).__eq__)) for x in (a, b))
     _check_cores("vecdot", a, b, -1, -1)
     result = einsum("...i,...i->...", _conjugated(a), b, dtype=dtype, casting="same_kind")
+    result = _in_stack_order(result, a, b, (1, 1))
     return np.expand_dims(result, axis) if keepdims else result
 
 
 def matvec(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
     a, b = as_array(x1), as_array(x2)
     _check_cores("matvec", a, b, -2, -1)
-    return einsum("...ij,...j->...i", a, b, dtype=dtype, casting="same_kind")
+    return _in_stack_order(einsum("...ij,...j->...i", a, b, dtype=dtype, casting="same_kind"), a, b, (2, 1))
 
 
 def vecmat(x1: Any, x2: Any, *, dtype: Any = None) -> Array:
     a, b = as_array(x1), as_array(x2)
     _check_cores("vecmat", a, b, -1, -2)
-    return einsum("...i,...ij->...j", _conjugated(a), b, dtype=dtype, casting="same_kind")
+    result = einsum("...i,...ij->...j", _conjugated(a), b, dtype=dtype, casting="same_kind")
+    return _in_stack_order(result, a, b, (1, 2))
 
 
 if hasattr(np, "matvec"):  # since NumPy 2.2

@@ -9,11 +9,13 @@ import numpy as np
 
 from undertow.dtypes import is_floating, is_inexact
 from undertow.numpy.fallback import eagerly, without_rule
+from undertow.numpy.layouts import by_rule
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import axes_of
 from undertow.numpy.sorting import picked
 from undertow.tracing.array import as_array, holds_array
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_reduction
 
 
 def _sorted_lanes(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, ...]]:
@@ -34,7 +36,8 @@ def _with_nan(result: Any, lanes: Any, skips_nan: bool) -> Any:
 def _median(function: Any, skips_nan: bool) -> None:
     @implements(function)
     def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False) -> Any:
-        lanes, shape = _sorted_lanes(a, axis, keepdims)
+        x = as_array(a)
+        lanes, shape = _sorted_lanes(x, axis, keepdims)
         count = lanes.shape[1]
         if skips_nan and count:
             counts = np.maximum(np.count_nonzero(~np.isnan(lanes), 1, keepdims=True), 1)
@@ -42,7 +45,8 @@ def _median(function: Any, skips_nan: bool) -> None:
         else:
             result = lanes[:, max(count - 1, 0) // 2 : count // 2 + 1].mean(1)
         result = _with_nan(result, lanes, skips_nan) if count else result
-        return deliver(function.__name__, result.reshape(shape)[()], out)
+        result = by_rule(as_reduction, result.reshape(shape)[()], axes_of(axis, x.ndim), keepdims, x)
+        return deliver(function.__name__, result, out)
 
 
 def _places(ordinary: Any, whole: float, counts: Any, q: Any, method: str) -> Any:
@@ -89,7 +93,8 @@ def _quantile(function: Any, ordinary: Any, whole: float) -> None:
         if is_floating(dtype):
             fraction = (places - below).astype(dtype)
             low = np.where(fraction < 0.5, low + (high - low) * fraction, high - (high - low) * (1 - fraction))
-        return deliver(function.__name__, _with_nan(low.T, lanes, skips_nan).reshape(np.shape(q) + shape)[()], out)
+        result = _with_nan(low.T, lanes, skips_nan).reshape(np.shape(q) + shape)[()]
+        return deliver(function.__name__, result if skips_nan else result.copy(), out)
 
 
 _median(np.median, skips_nan=False)

@@ -12,17 +12,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from undertow.ir import Var
+from undertow.numpy.layouts import like_fortran
 from undertow.numpy.shapes import along, as_shape, lanes_of
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import broadcasted, joined, narrowed, reshaped
 from undertow.tracing.array import Array, apply, as_array, asarray, boxed
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_copy, order_rule
 
 
 def _untraced(index: Any) -> Any:
     return np.asarray(index) if isinstance(index, Array) else index
 
 
+@order_rule(as_copy)
 def _roll(shift: int, axis: int, x: Var) -> Var:
     length: Any = x.shape[axis]
     cut = -shift % (length or 1)
@@ -41,7 +44,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         raise ValueError(f"roll: expected shift and axis to be scalars or 1-D, got shape {shifts.shape}.")
     for offset, axis in shifts:
         x = roll(x, int(offset), int(axis))
-    return x.copy()
+    return x.copy("K")
 
 
 def _tile(repeats: tuple[int, ...], x: Var) -> Var:
@@ -55,7 +58,11 @@ def _tile(repeats: tuple[int, ...], x: Var) -> Var:
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Array:
-    return boxed(apply((_tile, as_shape(reps)), A))
+    repeats = as_shape(reps)
+    if all(count == 1 for count in repeats):
+        x = boxed(as_array(A)).copy("K")
+        return x.reshape((1,) * (len(repeats) - x.ndim) + x.shape) if len(repeats) > x.ndim else x
+    return boxed(apply((_tile, repeats), A))
 
 
 def _repeat(count: int, axis: int, x: Var) -> Var:
@@ -72,13 +79,17 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     counts = _untraced(repeats)
     # NumPy refuses unsigned 64-bit counts, which the Array API allows.
     counts = counts.astype(np.int64) if getattr(counts, "dtype", None) == np.uint64 else counts
-    return x[along(axis, np.repeat(np.arange(x.shape[axis]), counts))]
+    return x[along(axis, np.repeat(np.arange(x.shape[axis]), counts))].copy()
 
 
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     x, axis = lanes_of(arr, axis)
-    return x[along(axis, np.delete(np.arange(x.shape[axis]), _untraced(obj)))]
+    removed = _untraced(obj)
+    kept = x[along(axis, np.delete(np.arange(x.shape[axis]), removed))]
+    # NumPy makes a new array to leave out a slice or one position, and otherwise indexes as above.
+    is_single = np.size(removed) == 1 and np.asarray(removed).dtype != bool
+    return like_fortran(x, kept) if is_single else kept
 
 
 @implements(np.insert)
@@ -86,7 +97,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     x = as_array(arr)
     new = asarray(values, x.dtype)
     sources = np.arange(x.size).reshape(x.shape), _untraced(obj), x.size + np.arange(new.size).reshape(new.shape)
-    return np.concatenate((x, new), None)[np.insert(*sources, axis)]
+    return like_fortran(x, np.concatenate((x, new), None)[np.insert(*sources, axis)])
 
 
 @implements(np.resize)

@@ -17,9 +17,12 @@ from undertow.primitives.ordering import positions
 from undertow.primitives.reductions import count, reduce_max, reduce_min, reduce_prod, reduce_sum
 from undertow.primitives.sources import INDEX, iota, size
 from undertow.primitives.views import reshaped
+from undertow.tracing import orders
 from undertow.tracing.array import Array, as_array, holds_array, value_of, wrap
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_reduction, order_rule
 from undertow.tracing.recorder import record1
+from undertow.tracing.values import Signature
 
 _BOOL = np.dtype(bool)
 
@@ -29,6 +32,11 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
     return tuple(range(rank)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, rank)))
 
 
+def _reduced_strides(shape: Any, fold: Any, axis: Any, keepdims: bool, dtype: Any, x: Signature) -> tuple[int, ...]:
+    return orders.C if fold in (_argmax, _argmin) else as_reduction(shape, axis, keepdims, x)
+
+
+@order_rule(_reduced_strides)
 def _over(fold: Callable[..., Var], axis: Any, keepdims: bool, dtype: DType | None, x: Var) -> Var:
     # NumPy lets a ufunc, though not `mean`, reduce a scalar along its first or last axis.
     axes = () if not x.ndim and axis in (0, -1) and fold is not mean_fold else axes_of(axis, x.ndim)

@@ -15,10 +15,17 @@ from undertow.numpy.shapes import on_last_axis
 from undertow.primitives import scans
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import full, joined
+from undertow.tracing import orders
 from undertow.tracing.array import apply, as_array
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_ufunc, of_like, order_rule
 
 
+def _scanned_strides(shape: Any, primitive: Any, axis: int, dtype: Any, include_initial: bool, x: Any) -> Any:
+    return of_like(x.shape, orders.from_strides(x.shape, as_ufunc(shape, x)), shape)
+
+
+@order_rule(_scanned_strides)
 def _scan(primitive: Primitive, axis: int, dtype: DType | None, include_initial: bool, x: Var) -> Var:
     axis, is_sum = normalize_axis_index(axis, x.ndim), primitive is scans.cumsum
     x = accumulated(x, dtype)

@@ -41,7 +41,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         if condition.dtype != bool:
             raise TypeError(f"select: expected boolean conditions, got {condition.dtype}.")
         result = where(condition, choice, result)
-    return result
+    return result.copy()
 
 
 def in_range(name: str, indices: Any, length: int, mode: Any) -> Any:

@@ -25,11 +25,12 @@ def unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    x = as_array(ar)
+    x: Any = as_array(ar)
     (_, first, *others), _ = eagerly(
         np.unique, (x, True, return_inverse, return_counts, axis), {"equal_nan": equal_nan}
     )
-    results = np.take(x, first, axis), *[first] * bool(return_index), *others
+    distinct = np.take(x, first) if axis is None else np.moveaxis(np.take(np.moveaxis(x, axis, 0), first, 0), 0, axis)
+    results = distinct, *[first] * bool(return_index), *others
     return results if len(results) > 1 else results[0]
 
 

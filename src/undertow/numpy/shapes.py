@@ -15,10 +15,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from undertow.dtypes import is_floating
 from undertow.ir import Primitive, Var
 from undertow.primitives.views import inverse_permutation, transposed
-from undertow.tracing import lenses
+from undertow.tracing import lenses, orders
 from undertow.tracing.array import Array, as_array, boxed, cell, unboxed, viewed
 from undertow.tracing.dispatch import implements
 from undertow.tracing.recorder import record1
+from undertow.tracing.trie import ordered
 from undertow.tracing.values import Signature
 
 
@@ -56,7 +57,7 @@ def lanes_of(a: Any, axis: Any) -> tuple[Array, int]:
 @lru_cache(maxsize=4096)
 def _reshaping(base: Signature, ops: tuple[Any, ...], new: tuple[int, ...]) -> tuple[tuple[int, ...], bool]:
     """The new shape with -1 filled in, and whether NumPy would give a view."""
-    skeleton = lenses.skeleton(base.shape, base.dtype, ops)
+    skeleton = lenses.skeleton(base.shape, base.dtype, ops, base.order)
     new = lenses.skeleton(skeleton.shape, np.dtype(bool), ()).reshape(new).shape
     try:
         skeleton.reshape(new, copy=False)
@@ -68,7 +69,7 @@ def _reshaping(base: Signature, ops: tuple[Any, ...], new: tuple[int, ...]) -> t
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     x = as_array(a)
-    if order not in ("C", "F", "A", None):
+    if order != "C" and (order := orders.letter(order, "C")) == "K":
         raise ValueError(f"reshape: expected the order 'C', 'F' or 'A', got {order!r}.")
     if order == "F" or (order == "A" and np.isfortran(x._skeleton())):
         return transpose(reshape(transpose(x), as_shape(shape)[::-1], copy=copy))
@@ -79,14 +80,16 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
         return viewed(x, lenses.reshape, new)
     if copy is False:
         raise ValueError(f"reshape: unable to avoid a copy from shape {x.shape} to {new}. Leave copy=False out.")
-    return cell(record1((lenses.reshape, new), x._value))
+    return cell(record1((ordered, orders.C, (lenses.reshape, new)), x._value))
 
 
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Array:
     x = as_array(a)
-    if order == "K":
-        x, order = transpose(x, np.argsort([-abs(stride) for stride in x.strides], kind="stable")), "C"
+    if orders.letter(order, "C") == "K":
+        # The elements come as a ufunc would visit them.
+        visited = orders.iterated(orders.miniature(x.shape, orders.of_array(x._skeleton())))
+        x, order = transpose(x, orders.axes(x.shape, orders.of_array(visited))), "C"
     flat = reshape(x, -1, order)
     return flat if flat._skeleton().flags.c_contiguous else flat.copy()
 

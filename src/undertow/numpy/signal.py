@@ -61,4 +61,4 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     a, v = _vectors("correlate", a, v)
     v = v.conj() if v.dtype.kind == "c" else v
     # NumPy slides the shorter along the longer, which decides the side that "same" leans to.
-    return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
+    return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1].copy()

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import Var
+from undertow.numpy.layouts import like
 from undertow.numpy.shapes import lanes_of, on_last_axis
 from undertow.primitives import ordering
 from undertow.primitives.elementwise import cast
 from undertow.primitives.indexing import gather
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_copy, order_rule
 
 
 def _picked(axis: int, x: Var, index: Var) -> Var:
@@ -24,6 +26,7 @@ def picked(x: Any, index: Any, axis: int) -> Any:
     return apply((_picked, axis), x, index)
 
 
+@order_rule(as_copy)
 def _sort(axis: int, x: Var) -> Var:
     return on_last_axis(ordering.sort, axis, x)
 
@@ -45,7 +48,7 @@ def sort(
     _kind(kind, order, stable)
     x, axis = lanes_of(a, axis)
     result = apply((_sort, axis), x)
-    return np.flip(result, axis).copy() if descending else result
+    return np.flip(result, axis).copy("K") if descending else result
 
 
 @implements(np.argsort)
@@ -68,7 +71,7 @@ def sort_complex(a: Any) -> Any:
 @implements(np.partition)
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
     x, axis = lanes_of(a, axis)
-    return picked(x, np.argpartition(x, kth, axis, kind, order), axis)
+    return like(x, picked(x, np.argpartition(x, kth, axis, kind, order), axis))
 
 
 def _searchsorted(side: str, ordered: Var, x: Var) -> Var:

@@ -13,6 +13,7 @@ from undertow.dtypes import is_inexact
 from undertow.ir import DType, Var
 from undertow.numpy import reductions
 from undertow.numpy.fallback import without_rule
+from undertow.numpy.layouts import by_rule, like
 from undertow.numpy.outputs import deliver, write_plainly
 from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import scatter_add
@@ -20,6 +21,7 @@ from undertow.primitives.ordering import scatter_max, scatter_min
 from undertow.primitives.reductions import reduce_max, reduce_sum
 from undertow.tracing import indexing
 from undertow.tracing.array import Array, as_array, operand, unboxed
+from undertow.tracing.order_rules import as_reduction, as_ufunc
 
 # These can be folded in any grouping, so in a logarithmic number of steps.
 _ASSOCIATIVE = {np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot}
@@ -93,10 +95,10 @@ def reduce(
             np.ones((1,) * x.ndim, x.dtype), axes, where=True if where is True else np.ones((), bool), **options
         )
         result = _stepwise(ufunc, x, axes, ufunc.identity if initial is None else initial, where)
-        result = np.expand_dims(result, axes) if keepdims else result
+        result = by_rule(as_reduction, np.expand_dims(result, axes) if keepdims else result, axes, keepdims, x)
     else:
         options = {"keepdims": keepdims, "where": where} | ({} if initial is None else {"initial": initial})
-        result = without_rule(ufunc.reduce, (x, axes, x.dtype), options)
+        result = by_rule(as_reduction, without_rule(ufunc.reduce, (x, axes, x.dtype), options), axes, keepdims, x)
     return deliver(f"{ufunc.__name__}.reduce", unboxed(result), out)
 
 
@@ -104,11 +106,11 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, ou
     x: Any = as_array(array)
     if not x.ndim:
         raise TypeError(f"{ufunc.__name__}.accumulate: cannot accumulate on a scalar.")
-    x = x.astype(_dtype(ufunc, "accumulate", x, dtype))
+    x = by_rule(as_ufunc, x.astype(_dtype(ufunc, "accumulate", x, dtype)), x)
     if ufunc is np.add or ufunc is np.multiply:
         x = (np.cumsum if ufunc is np.add else np.cumprod)(x, axis, x.dtype)
     elif not is_inexact(x.dtype):
-        x = without_rule(ufunc.accumulate, (x, axis, x.dtype), {})
+        x = like(x, without_rule(ufunc.accumulate, (x, axis, x.dtype), {}))
     elif ufunc in _ASSOCIATIVE:
         rows, reach = x.swapaxes(0, axis), 1
         while reach < len(rows):

@@ -13,14 +13,15 @@ from undertow.dtypes import is_floating, is_number
 from undertow.ir import Primitive
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
-from undertow.tracing import borrowing, devices, indexing, lenses, ops, strides, swaps
+from undertow.tracing import borrowing, devices, indexing, lenses, ops, orders, strides, swaps
 from undertow.tracing.buffers import ALIASES
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
 from undertow.tracing.methods import Flat, Methods, fixed
 from undertow.tracing.ops import UFUNC_OPS
+from undertow.tracing.orders import Order
 from undertow.tracing.recorder import THREAD, live_levels, moved, read, record, record1, record2, record_number
-from undertow.tracing.trie import Op
+from undertow.tracing.trie import Op, ordered
 from undertow.tracing.values import Value
 
 # The numbers that travel as scalar inputs. Others, such as float16, travel as 0-d arrays.
@@ -206,22 +207,31 @@ class Array(Methods):
 
     # Copies
 
+    def _order_of_copy(self, order: Any, default: str) -> Order:
+        if order in ("C", "K") and not self._value.signature.order:
+            return orders.C
+        return orders.of_copy(self._skeleton(), order, default)
+
     def copy(self, order: str = "C") -> Array:
-        if order == "F" and self.ndim > 1:
-            return self.T.copy().T
-        return wrap(self._value) if type(self) is Array else cell(self._value)
+        value = ops.in_order(self._value, self._order_of_copy(order, "C"))
+        return wrap(value) if type(self) is Array else cell(value)
 
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> Any:
         dtype = np.dtype(dtype).newbyteorder("=")
         if dtype == self.dtype:
-            return self.copy(order) if copy else self
+            return self.copy(order or "K") if copy or not self._lies_in(order) else self
         if not is_number(dtype):
             return self._constant(f"Converting to {dtype}").astype(dtype, casting=casting)
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: cannot cast from {self.dtype} to {dtype} according to the rule {casting!r}.")
-        return (wrap if type(self) is Array else cell)(record1((ops.astype, dtype), self._value))
+        op = ordered, self._order_of_copy(order, "K"), (ops.astype, dtype)
+        return (wrap if type(self) is Array else cell)(record1(op, self._value))
+
+    def _lies_in(self, order: Any) -> bool:
+        order = orders.letter(order, "K")
+        return order == "K" or self.flags["FORC" if order == "A" else order]
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
         """This array if it is on the device, or else a copy there, whose gradient comes back here."""
@@ -233,14 +243,16 @@ class Array(Methods):
         return (wrap if type(self) is Array else cell)(moved(self._value, device))
 
     def __copy__(self) -> Array:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Array:
-        return self.copy()
+        return self.copy("K")
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = self._constant("Pickling")
-        return (Array.__getitem__, (asarray(data), ())) if self._is_scalar else (asarray, (data,))
+        if self._is_scalar:
+            return Array.__getitem__, (asarray(data), ())
+        return asarray, (np.asarray(data, order="F" if self.flags.fnc else "C"),)
 
     # Views and writes
 
@@ -329,7 +341,7 @@ class Array(Methods):
         view._base = base if value.signature.shape or type(base) is not Array else cell(value)
         view._lenses = chain = (*self._lenses, lens)
         if len(chain) > strides.MAX_LENSES:
-            view._lenses = strides.shortened(chain, value.signature.shape, value.signature.dtype)
+            view._lenses = strides.shortened(chain, value.signature.shape, value.signature.dtype, value.signature.order)
         view._derived = derived
         view._base_run = value.run
         view._base_slot = value.slot
@@ -342,7 +354,8 @@ class Array(Methods):
         return self
 
     def _skeleton(self) -> np.ndarray:
-        return lenses.skeleton(self._base.shape, self._base.dtype, tuple(op for op, _ in self._lenses))
+        base = self._base._value.signature
+        return lenses.skeleton(base.shape, base.dtype, tuple(op for op, _ in self._lenses), base.order)
 
 
 class ZeroDimensional(Array):
@@ -407,6 +420,11 @@ def unboxed(array: Any) -> Any:
     return array if array.shape else wrap(array._value)
 
 
+def in_order(array: Array, order: Order) -> Array:
+    """The result of a function that is composed from others, as a new array in the order that NumPy gives it."""
+    return (wrap if array._is_scalar else cell)(ops.in_order(array._value, order))
+
+
 def viewed(array: Array, kind: Any, parameter: Any) -> Array:
     """The view of `array` through one of `lenses.KINDS`."""
     lens = (kind, parameter), ()
@@ -462,7 +480,7 @@ def _converted(thing: Any, dtype: Any = None) -> Value:
         raise TypeError(
             "Expected a plain array, got a masked one, whose mask would be lost. Use .filled() or np.where."
         )
-    return borrowing.adopt(np.array(thing, dtype, order="C"))
+    return borrowing.adopt(np.array(thing, dtype))
 
 
 def value_of(thing: Any) -> Value:

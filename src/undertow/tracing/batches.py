@@ -22,10 +22,12 @@ from undertow.primitives import views
 from undertow.primitives.elementwise import identity, where
 from undertow.primitives.reductions import summed_to
 from undertow.runtime.programs import block_of
+from undertow.tracing import orders
 from undertow.tracing.borrowing import adopt
+from undertow.tracing.order_rules import order_rule
 from undertow.tracing.recorder import THREAD, Batch, live_levels, read, record1, record2
 from undertow.tracing.trie import Ending
-from undertow.tracing.values import Value, signature_of
+from undertow.tracing.values import Signature, Value, signature_of
 
 Pullback: TypeAlias = Callable[[list[Value | None]], Sequence[Value | None]]
 
@@ -34,15 +36,21 @@ T = TypeVar("T")
 _MAX_VARIANTS = 64
 
 
-def _relabelled(value: Value, shape: tuple[int, ...], data: Batch | None) -> Value:
-    new = Value()
+def _relabelled(value: Value, shape: tuple[int, ...], ranks: tuple[int, ...], data: Batch | None) -> Value:
+    new, old = Value(), value.signature
     new.data = data
     new.run = value.run
     new.slot = value.slot
-    new.signature = signature_of(shape, value.signature.dtype, value.signature.levels, value.signature.device)
+    new.signature = signature_of(shape, old.dtype, old.levels, old.device, ranks and orders.from_strides(shape, ranks))
     return new
 
 
+def _stacked_ranks(example: Signature) -> tuple[int, ...]:
+    """In memory, the examples lie one after another."""
+    return example.order and (len(example.shape) + 1, *example.order)
+
+
+@order_rule(lambda shape, count, x: _stacked_ranks(x))
 def _repeated(count: int, x: Var) -> Var:
     return views.broadcast(x, shape=(count, *x.shape))
 
@@ -80,7 +88,7 @@ class Batching:
         return self._example(twin)
 
     def _example(self, twin: Value) -> Value:
-        return _relabelled(twin, twin.signature.shape[1:], Batch(self, twin))
+        return _relabelled(twin, twin.signature.shape[1:], twin.signature.order[1:], Batch(self, twin))
 
     def joined(self, value: Value) -> Value:
         """The value for all examples. Call this after `run`."""
@@ -114,7 +122,8 @@ class Batching:
         twins = results[:]
         for slot, value in enumerate(results):
             if outputs[slot]:
-                twins[slot] = _relabelled(value, (self.count, *value.signature.shape), None)
+                example = value.signature
+                twins[slot] = _relabelled(value, (self.count, *example.shape), _stacked_ranks(example), None)
                 value.data = Batch(self, twins[slot])
         return ending, [value.data.twin if flag else value for value, flag in zip(inputs, batched)], twins
 
@@ -184,7 +193,7 @@ def for_each_example(function: Callable[..., Sequence[Any]], values: Sequence[Va
             "Keep shapes fixed with np.where, or call the function in a Python loop."
         )
     results = [
-        adopt(np.stack(parts)[: len(found)].reshape(counts + np.shape(parts[0])).copy()) for parts in zip(*sample)
+        adopt(np.stack(parts)[: len(found)].reshape(counts + np.shape(parts[0])).copy("K")) for parts in zip(*sample)
     ]
     for level in levels:
         results = list(map(level._example, results))

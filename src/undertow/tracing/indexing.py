@@ -16,14 +16,15 @@ from undertow.primitives.elementwise import equal, where
 from undertow.primitives.ordering import scatter_max
 from undertow.primitives.sources import INDEX, iota
 from undertow.primitives.views import full, reshaped, transposed
-from undertow.tracing import lenses
+from undertow.tracing import lenses, orders
 from undertow.tracing.batches import every_example
 from undertow.tracing.borrowing import adopt
 from undertow.tracing.lenses import NEW, PICK, WHOLE, Lens
 from undertow.tracing.ops import astype, fitted
+from undertow.tracing.order_rules import order_rule
 from undertow.tracing.recorder import record
 from undertow.tracing.transcripts import fails, is_unknown
-from undertow.tracing.values import Value
+from undertow.tracing.values import Signature, Value
 
 _STENCIL_REACH = 4
 _MAX_REMEMBERED = 1024  # elements of an index
@@ -139,6 +140,8 @@ def _as_index(item: Any) -> Any:
     if hasattr(type(item), "__index__") and not hasattr(item, "dtype") and not isinstance(item, bool):
         item = operator.index(item)
     array = np.asarray(item)
+    if hasattr(item, "_lenses") and item._value.signature.order:
+        array = orders.arranged(array, item._value.signature.order)
     if array.size == 0 and not hasattr(item, "dtype"):
         return array.astype(np.int64)
     if array.dtype.kind not in "biu":
@@ -257,9 +260,9 @@ def _examined(content: bytes, shape: tuple[int, ...], dtype: DType) -> tuple[np.
 
 def _owned(index: Any) -> tuple[Any, tuple[int, ...]]:
     """An int64 index that nothing can change afterwards, and its extremes. Loops use the same ones again and again."""
-    if index.size <= _MAX_REMEMBERED:
+    if index.size <= _MAX_REMEMBERED and (index.ndim < 2 or not orders.of_array(index)):
         return _examined(index.tobytes(), index.shape, index.dtype)
-    copy = np.array(index, order="C")
+    copy = np.array(index, order="K")  # the memory order of an index shows in the result
     return copy.astype(INDEX, copy=False), _extremes(copy)
 
 
@@ -297,6 +300,12 @@ def _placement(position: int, index_axes: int, rank: int) -> list[int]:
     return [*rest[:position], *range(index_axes), *rest[position:]]
 
 
+def _gathered_strides(shape: tuple[int, ...], position: int, x: Signature, *indices: Signature) -> tuple[int, ...]:
+    picked = x.miniature()[tuple(index.miniature() for index in indices)]
+    return picked.transpose(_placement(position, len(shape) - len(x.shape) + len(indices), len(shape))).strides
+
+
+@order_rule(_gathered_strides)
 def _gather(position: int, x: Var, *indices: Var) -> Var:
     picked = primitives.gather(x, *indices)
     return transposed(picked, _placement(position, picked.ndim - (x.ndim - len(indices)), picked.ndim))

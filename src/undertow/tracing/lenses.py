@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from numpy.lib.stride_tricks import sliding_window_view
 
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives import views
 from undertow.primitives.indexing import gather, scatter
 from undertow.primitives.sources import iota, length
-from undertow.tracing.ops import fitted
+from undertow.tracing import orders
+from undertow.tracing.ops import fitted, in_order
+from undertow.tracing.order_rules import RULES, as_first
+from undertow.tracing.orders import C, Order
 from undertow.tracing.recorder import record, record1, record_number
-from undertow.tracing.values import Value
+from undertow.tracing.values import Signature, Value
 
 # A lens is `(op, numbers)`. The op is `(read, parameter)`, and `KINDS[read]` has the rest.
 Lens: TypeAlias = tuple[tuple[Any, Any], Sequence[Any]]
@@ -163,20 +166,36 @@ class LensKind(NamedTuple):
     mimic: Any
 
 
-KINDS: dict[Any, LensKind] = {
-    index: LensKind(_write_index, _mimic_index),
-    pick: LensKind(_write_pick, lambda x, axis: x[(*[slice(None)] * axis, 0, ...)]),
-    transpose: LensKind(_write_transpose, np.transpose),
-    reshape: LensKind(_write_reshape, np.reshape),
-    broadcast: LensKind(None, np.broadcast_to),
-    diagonal: LensKind(None, np.diagonal),
-    writable_diagonal: LensKind(_write_diagonal, np.diagonal),
-    windows: LensKind(None, lambda x, window: sliding_window_view(x, *window)),
-    part: LensKind(_write_part, getattr),
-    paired: LensKind(lambda dtype, x, new: paired(x.dtype, new), np.ndarray.view),
-    # A write would take a gradient into integers.
-    bits: LensKind(None, np.ndarray.view),
-}
+KINDS: dict[Any, LensKind] = {}
+
+
+def declare(read: Any, write: Any, mimic: Any) -> None:
+    """Add a kind of lens. What it shows has the memory order of NumPy's view, and a write keeps that of the base."""
+    KINDS[read] = LensKind(write, mimic)
+    RULES[read] = partial(_strides_seen, mimic)
+    if write is not None:
+        RULES[write] = as_first
+
+
+def _strides_seen(mimic: Any, shape: tuple[int, ...], parameter: Any, x: Signature, *numbers: Any) -> tuple[int, ...]:
+    try:
+        return mimic(orders.hollow(x.shape, x.dtype, x.order), parameter).strides
+    except ValueError:  # NumPy has no such view, so this is a copy
+        return C
+
+
+declare(index, _write_index, _mimic_index)
+declare(pick, _write_pick, lambda x, axis: x[(*[slice(None)] * axis, 0, ...)])
+declare(transpose, _write_transpose, np.transpose)
+declare(reshape, _write_reshape, lambda x, shape: x.reshape(shape, copy=False))
+declare(broadcast, None, np.broadcast_to)
+declare(diagonal, None, np.diagonal)
+declare(writable_diagonal, _write_diagonal, np.diagonal)
+declare(windows, None, lambda x, window: sliding_window_view(x, *window))
+declare(part, _write_part, getattr)
+declare(paired, lambda dtype, x, new: paired(x.dtype, new), np.ndarray.view)
+# A write would take a gradient into integers.
+declare(bits, None, np.ndarray.view)
 
 
 def look(value: Value, lens: Lens) -> Value:
@@ -193,7 +212,9 @@ def is_writable(lenses: Sequence[Lens]) -> bool:
 
 
 def write(base: Value, lenses: Sequence[Lens], new: Any) -> Value:
-    """`base` with `new` in place of what `lenses` show of it."""
+    """`base` with `new` in place of what `lenses` show of it. The memory order stays."""
+    if not lenses:
+        return in_order(new, base.signature.order)
     if len(lenses) == 1:
         (read, parameter), numbers = lenses[0]
         return record((KINDS[read].write, parameter), base, new, *numbers)
@@ -206,10 +227,9 @@ def write(base: Value, lenses: Sequence[Lens], new: Any) -> Value:
 
 
 @lru_cache(maxsize=4096)
-def skeleton(shape: tuple[int, ...], dtype: DType, ops: tuple[tuple[Any, Any], ...]) -> np.ndarray:
-    """An ndarray with the shape, dtype and strides of NumPy's view. It has no memory: never read it."""
-    strides = np.cumprod((dtype.itemsize, *(max(dim, 1) for dim in shape[:0:-1])))[::-1].tolist() if shape else ()
-    array = as_strided(np.empty(1, dtype), shape, strides, writeable=False)
+def skeleton(shape: tuple[int, ...], dtype: DType, ops: tuple[tuple[Any, Any], ...], order: Order = C) -> np.ndarray:
+    """An ndarray with the shape, dtype and strides of NumPy's view of a dense base. It has no memory: never read it."""
+    array = orders.hollow(shape, dtype, orders.dense(shape, order))
     for read, parameter in ops:
         array = KINDS[read].mimic(array, parameter)
     return array

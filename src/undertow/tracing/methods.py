@@ -69,6 +69,18 @@ class Flags(NamedTuple):
     def contiguous(self) -> bool:
         return self.c_contiguous
 
+    @property
+    def fnc(self) -> bool:
+        return self.f_contiguous and not self.c_contiguous
+
+    @property
+    def forc(self) -> bool:
+        return self.f_contiguous or self.c_contiguous
+
+    @property
+    def fortran(self) -> bool:
+        return self.f_contiguous
+
     def __getitem__(self, name: Any) -> Any:
         short = {"C": "c_contiguous", "F": "f_contiguous", "O": "owndata", "W": "writeable", "A": "aligned"}
         return getattr(self, short.get(name, name.lower()))

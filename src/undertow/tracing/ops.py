@@ -14,7 +14,10 @@ from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.views import broadcasted, full, joined, reshaped
 from undertow.tracing.borrowing import adopt
-from undertow.tracing.trie import Weak
+from undertow.tracing.order_rules import RULES, as_stack, order_rule
+from undertow.tracing.orders import Order
+from undertow.tracing.recorder import record1
+from undertow.tracing.trie import Weak, ordered
 from undertow.tracing.values import Value
 
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
@@ -38,6 +41,7 @@ def _elementwise(ufunc: np.ufunc, *operands: Var) -> Var:
     return e.UFUNC_PRIMITIVES[ufunc](*_resolved(ufunc, operands))
 
 
+@order_rule(as_stack)
 def matmul(a: Var, b: Var) -> Var:
     if not a.ndim or not b.ndim:
         raise ValueError(
@@ -105,7 +109,12 @@ def settled(ufunc: np.ufunc, operands: list[Any]) -> list[Any] | None:
 
 
 def reflected(op: Callable[[Var, Var], Var]) -> Callable[[Var, Var], Var]:
-    return lambda x, y: op(y, x)
+    def swapped(x: Var, y: Var) -> Var:
+        return op(y, x)
+
+    if op in RULES:  # NumPy gives every operand of a ufunc the same say in the memory order
+        RULES[swapped] = RULES[op]
+    return swapped
 
 
 # Powers that are cheaper, and no less accurate, without `pow`. The exponent is then part of the key.
@@ -121,6 +130,11 @@ CONSTANT_POWERS: dict[float, Callable[[Var], Var]] = {
 
 def astype(dtype: DType, x: Var) -> Var:
     return e.cast(x, dtype)
+
+
+def in_order(value: Value, order: Order) -> Value:
+    """`value` with this memory order. No element moves."""
+    return value if value.signature.order == order else record1((ordered, order, e.identity), value)
 
 
 def fitted(shape: tuple[int, ...], dtype: DType, x: Var) -> Var:

@@ -38,7 +38,8 @@ def shared_value(view: View) -> Value:
         or not all(op in (lenses.index, lenses.reshape) for (op, _), _ in view._lenses)
     ):
         return view._value
-    if view._base._value.signature.device != HOST or not view.size or not view._skeleton().flags.c_contiguous:
+    base = view._base._value.signature
+    if base.device != HOST or base.order or not view.size or not view._skeleton().flags.c_contiguous:
         return view._value
     # What the view derived when it was made need not be computed after all, nor kept if it has been.
     _forget_value(view, view._derived.signature)

@@ -17,8 +17,9 @@ from undertow.ir.sizes import product
 from undertow.primitives.indexing import gather, scatter
 from undertow.primitives.sources import iota, length
 from undertow.primitives.views import reshaped
-from undertow.tracing import lenses
+from undertow.tracing import lenses, orders
 from undertow.tracing.lenses import Lens
+from undertow.tracing.orders import C, Order
 
 MAX_LENSES = 16
 
@@ -49,7 +50,7 @@ def _mimic_strided(x: np.ndarray, axes: Axes) -> np.ndarray:
     return as_strided(x, [count for count, _ in axes], [stride * x.itemsize for _, stride in axes])
 
 
-lenses.KINDS[strided] = lenses.LensKind(_write_strided, _mimic_strided)
+lenses.declare(strided, _write_strided, _mimic_strided)
 
 
 def numpy_index(layout: lenses.Layout, numbers: Sequence[int]) -> tuple[Any, ...]:
@@ -65,9 +66,9 @@ def numpy_index(layout: lenses.Layout, numbers: Sequence[int]) -> tuple[Any, ...
     return (*map(item, layout), ...)
 
 
-def shortened(chain: tuple[Lens, ...], shape: tuple[int, ...], dtype: DType) -> tuple[Lens, ...]:
+def shortened(chain: tuple[Lens, ...], shape: tuple[int, ...], dtype: DType, order: Order = C) -> tuple[Lens, ...]:
     """Lenses that show the same of a base. A chain that is read-only or changes the dtype is left as it is."""
-    base = view = lenses.skeleton(shape, dtype, ())
+    base = view = lenses.skeleton(shape, dtype, (), order)
     offset = 0
     for (read, parameter), numbers in chain:
         if read not in (lenses.index, lenses.transpose, lenses.reshape, strided):
@@ -77,4 +78,6 @@ def shortened(chain: tuple[Lens, ...], shape: tuple[int, ...], dtype: DType) -> 
         )
         offset += numbers[0] if read is strided else 0
     axes = tuple(zip(view.shape, [stride // dtype.itemsize for stride in view.strides]))
-    return (((strided, axes), [offset + (view.ctypes.data - base.ctypes.data) // dtype.itemsize]),)
+    lens = (strided, axes), [offset + (view.ctypes.data - base.ctypes.data) // dtype.itemsize]
+    # `strided` counts elements in C order, so it is shown the base's axes as they lie in memory.
+    return (((lenses.transpose, orders.axes(shape, order)), ()), lens) if order else (lens,)

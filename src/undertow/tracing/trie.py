@@ -29,7 +29,8 @@ from undertow.ir import Graph, Type, Var, located
 from undertow.primitives.elementwise import ROOTS, identity
 from undertow.runtime import launches, merging
 from undertow.runtime.programs import Block, block_of, devices_of
-from undertow.tracing import callsites
+from undertow.tracing import callsites, order_rules
+from undertow.tracing.orders import Order
 from undertow.tracing.values import Signature, signature_of
 
 Op: TypeAlias = Hashable
@@ -63,8 +64,18 @@ def placed(devices: tuple[str, ...], op: Op, *operands: Var) -> Any:
     return build(op, operands)
 
 
+@order_rules.order_rule(lambda shape, order, *_: order)
+def ordered(order: Order, op: Op, *operands: Var) -> Any:
+    """The op that is another op, with a memory order for its result. It goes inside `placed`."""
+    return build(op, operands)
+
+
+def _parts(op: Op) -> tuple[Any, ...]:
+    return op if isinstance(op, tuple) else (op,)
+
+
 def build(op: Op, operands: Sequence[Var]) -> Any:
-    function, *parameters = op if isinstance(op, tuple) else (op,)
+    function, *parameters = _parts(op)
     return function(*parameters, *operands)
 
 
@@ -190,7 +201,7 @@ def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
     new = Step(step, place)
     op, *parts = key
     operands = _operands(parts, path, new)
-    function, *parameters = op if isinstance(op, tuple) else (op,)
+    function, *parameters = _parts(op)
     with located(callsites.user_line()):
         built = build(op, [var for var, _ in operands])
         made = [built] if isinstance(built, Var) else built
@@ -198,10 +209,11 @@ def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
 
     levels = _levels(operands, results)
     added, removed = parameters if function is with_levels else (0, 0)
-    for var, device in zip(results, _devices(function, parameters, operands)):
+    for var in results:
         _check_size(var)
+    for var, device, order in zip(results, _devices(function, parameters, operands), _orders(op, operands, built)):
         belongs = levels.get(var, 0) & ~removed | added if is_inexact(var.dtype) else 0
-        new.results.append((var, signature_of(var.shape, var.dtype, belongs, device)))
+        new.results.append((var, signature_of(var.shape, var.dtype, belongs, device, order)))
     new.signature = new.results[0][1] if isinstance(built, Var) else None
 
     weigh(1)
@@ -253,6 +265,17 @@ def _devices(function: Any, parameters: list[Any], operands: list[tuple[Var, Sig
         return parameters[0]
     given = [signature.device for _, signature in operands if signature] or [settings.current.device]
     return given if function is with_levels else repeat(next((device for device in given if device != HOST), HOST))
+
+
+def _orders(op: Op, operands: list[tuple[Var, Signature | None]], built: Any) -> list[Order]:
+    """The memory order of each result."""
+    function, *parameters = _parts(op)
+    if function is placed:
+        return _orders(parameters[1], operands, built)
+    typed = [(var, signature or signature_of((), var.dtype)) for var, signature in operands]
+    if function is with_levels:
+        return [signature.order for _, signature in typed]
+    return order_rules.of_results(function, parameters, typed, built)
 
 
 def _levels(operands: list[tuple[Var, Signature | None]], results: list[Var]) -> dict[Var, int]:

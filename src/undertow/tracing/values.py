@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+import numpy as np
+
 from undertow.backends.holder import HOST, Holder
 from undertow.bounded import remember
 from undertow.dtypes import is_inexact
 from undertow.ir import DType
+from undertow.tracing.orders import C, Order, miniature
 
 MAX_SIGNATURES = 1 << 16
 
@@ -22,23 +25,28 @@ class Signature:
     Attributes:
         levels: A bit for each transform that the value depended on differentiably when it was made.
         device: Where the value belongs. One made from an ndarray moves there when it is first used.
+        order: How NumPy would have laid it out. See `orders`.
     """
 
-    __slots__ = ("device", "dtype", "inexact", "levels", "shape")
+    __slots__ = ("device", "dtype", "inexact", "levels", "order", "shape")
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, levels: int, device: str) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DType, levels: int, device: str, order: Order) -> None:
         self.shape = shape
         self.dtype = dtype
         self.levels = levels
         self.device = device
+        self.order = order
         self.inexact = is_inexact(dtype)
+
+    def miniature(self) -> np.ndarray:
+        return miniature(self.shape, self.order)
 
 
 _signatures: dict[tuple[Any, ...], Signature] = {}
 
 
-def signature_of(shape: Any, dtype: DType, levels: int = 0, device: str = HOST) -> Signature:
-    key = shape, dtype, levels, device
+def signature_of(shape: Any, dtype: DType, levels: int = 0, device: str = HOST, order: Order = C) -> Signature:
+    key = shape, dtype, levels, device, order
     return _signatures.get(key) or remember(_signatures, key, Signature(*key), MAX_SIGNATURES)
 
 
@@ -54,11 +62,11 @@ class Value(Holder):
     signature: Signature
 
 
-def concrete(data: Any, levels: int = 0, device: str = HOST) -> Value:
+def concrete(data: Any, levels: int = 0, device: str = HOST, order: Order = C) -> Value:
     """A value for an array that is laid out as `Holder` asks and that nothing will write to."""
     value = Value()
     value.data = data
     value.run = next_token()
     value.slot = 0
-    value.signature = signature_of(data.shape, data.dtype, levels, device)
+    value.signature = signature_of(data.shape, data.dtype, levels, device, order)
     return value

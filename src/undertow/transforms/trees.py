@@ -11,7 +11,7 @@ import optree
 from undertow.backends.interpreter import is_unshared
 from undertow.dtypes import is_number
 from undertow.ir import DType
-from undertow.tracing import borrowing, ops
+from undertow.tracing import borrowing, ops, orders
 from undertow.tracing.array import Array, View, cell, operand, wrap
 from undertow.tracing.numbers import is_number_or_stand_in, number
 from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record, record1
@@ -129,11 +129,14 @@ def exported(leaves: list[Any], as_numpy: bool) -> list[Any]:
     scalars = {position for position in positions if is_scalar(leaves[position])}
     for position in positions:
         leaves[position] = leaves[position]._value
+    order = {position: leaves[position].signature.order for position in positions}
     for position in positions:
         leaves[position] = read(leaves[position])
     for position in positions:
         if position in scalars:
             leaves[position] = leaves[position][()]
+        elif order[position]:
+            leaves[position] = orders.arranged(leaves[position], order[position])
         elif not is_unshared(leaves, position):
             leaves[position] = leaves[position].copy()
     return leaves

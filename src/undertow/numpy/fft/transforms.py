@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.ir import Var
+from undertow.numpy.layouts import like
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import on_last_axis
 from undertow.primitives import fourier
@@ -110,11 +111,13 @@ def single_length(name: str, n: Any) -> list[Any]:
 
 def _declare(stem: str) -> None:
     def along_one(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
-        return deliver(stem, transform(stem, a, single_length(stem, n), [axis], norm), out)
+        x = as_array(a)
+        return deliver(stem, like(x, transform(stem, x, single_length(stem, n), [axis], norm)), out)
 
     def over(default: Sequence[int] | None) -> Callable[..., Any]:
         def along_several(a: Any, s: Any = None, axes: Any = default, norm: Any = None, out: Any = None) -> Any:
-            return deliver(stem, transform(stem, a, s, axes, norm), out)
+            x = as_array(a)
+            return deliver(stem, like(x, transform(stem, x, s, axes, norm)), out)
 
         return along_several
 
@@ -130,7 +133,7 @@ for _stem in _KINDS:
 def _shifted(x: Any, axes: Any, direction: int) -> Any:
     x = as_array(x)
     axes = tuple(range(x.ndim) if axes is None else axes if np.iterable(axes) else [axes])
-    return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes) if axes else x.copy()
+    return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes) if axes else x.copy("K")
 
 
 @implements(np.fft.fftshift)

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from undertow.numpy.diagonals import triangle_strides
+from undertow.numpy.layouts import by_rule
 from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, is_differentiated, known, matrices
 from undertow.primitives import factorisations, ties
 from undertow.primitives.library import mirrored
 from undertow.tracing.array import Array, apply
 from undertow.tracing.dispatch import TABLE, implements
+from undertow.tracing.order_rules import as_stack
 from undertow.tracing.transcripts import fails
 
 # NumPy does not export the classes of its named results.
@@ -22,7 +25,7 @@ def cholesky(a: Any, *, upper: bool = False) -> Array:
     (a,) = matrices("cholesky", a, square=True)
     a = hermitian_transpose(a) if upper else a
     factor = checked(call(factorisations.cholesky, a)[0], np.linalg.cholesky, a)
-    return hermitian_transpose(factor) if upper else factor
+    return by_rule(as_stack, hermitian_transpose(factor), a) if upper else factor
 
 
 @implements(np.linalg.qr)
@@ -37,6 +40,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     elif m > n and mode == "complete":
         (q,) = call(factorisations.completed, q, a, source="qr")
         r = np.concatenate([r, np.zeros_like(r, shape=(*a.shape[:-2], m - n, n))], -2)
+    r = by_rule(triangle_strides, r, a)
     return r if mode == "r" else QRResult(q, r)
 
 
@@ -60,7 +64,8 @@ def _eigh(a: Any, UPLO: str) -> tuple[Any, Any]:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"eigh: UPLO argument must be 'L' or 'U', got {UPLO!r}.")
     lower = UPLO.upper() == "L"
-    a = apply((mirrored, lower), *matrices("eigh", a, square=True))
+    (given,) = matrices("eigh", a, square=True)
+    a = by_rule(as_stack, apply((mirrored, lower), given), given)
     w, v = call(factorisations.eigh, a, lower=lower)
     return checked(w, np.linalg.eigh, a), v
 
@@ -82,7 +87,10 @@ def _eig(a: Any) -> tuple[Any, Any]:
     values = known(checked(w, np.linalg.eig, a))
     # From version 2.5 on, NumPy's results are complex even when they could be real.
     may_be_real = a.dtype.kind != "c" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
-    return (w.real, v.real) if may_be_real and values is not None and not values.imag.any() else (w, v)
+    if not may_be_real or values is None or values.imag.any():
+        return w, v
+    # NumPy works in double precision, so only its single-precision results are copies of the real parts.
+    return (w.real, v.real) if a.dtype == np.float64 else (w.real.copy("K"), v.real.copy("K"))
 
 
 @implements(np.linalg.eig)
@@ -131,6 +139,8 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
         (u,) = call(factorisations.completed, u, a, source="columns")
     elif full_matrices and m < n:
         vh = hermitian_transpose(*call(factorisations.completed, hermitian_transpose(vh), a, source="rows"))
+    if not hermitian:
+        u, vh = by_rule(as_stack, u, a), by_rule(as_stack, vh, a)
     return SVDResult(u, s, vh)
 
 

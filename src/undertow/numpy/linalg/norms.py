@@ -17,8 +17,10 @@ from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped
 from undertow.tracing.array import apply, as_array, unboxed
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_reduction, order_rule
 
 
+@order_rule(lambda shape, axes, x: as_reduction(shape, axes, False, x))
 def _sum_of_squares(axes: tuple[int, ...], x: Var) -> Var:
     squares = e.square(e.real(x)) + e.square(e.imag(x)) if x.dtype.kind == "c" else e.square(x)
     total = reduce_sum(squares, axes=tuple(sorted(axes))) if axes else squares

@@ -11,10 +11,12 @@ from numpy.linalg import LinAlgError
 from undertow.ir import Primitive, Var
 from undertow.tracing.array import Array, as_array, operand, wrap
 from undertow.tracing.batches import every_example, is_batched
+from undertow.tracing.order_rules import as_stack, order_rule
 from undertow.tracing.recorder import live_levels, read, record
 from undertow.tracing.transcripts import fails
 
 
+@order_rule(as_stack)
 def _node(primitive: Primitive, params: tuple[tuple[str, Any], ...], *operands: Var) -> tuple[Var, ...]:
     return primitive.apply(*operands, **dict(params))
 

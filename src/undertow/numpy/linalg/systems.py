@@ -10,6 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import SlogdetResult
 
+from undertow.numpy.layouts import by_rule
 from undertow.numpy.linalg.decompositions import thin_svd
 from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, known, matrices
 from undertow.primitives import solvers
@@ -17,6 +18,7 @@ from undertow.primitives.elementwise import stop_gradient
 from undertow.primitives.library import mirrored
 from undertow.tracing.array import Array, apply, as_array
 from undertow.tracing.dispatch import implements
+from undertow.tracing.order_rules import as_stack
 
 _UNSET: Any = object()
 
@@ -125,7 +127,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
         raise ValueError("pinv: rcond and rtol mean the same. Give one of them.")
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
-    return Truncation(apply((mirrored, True), a) if hermitian else a, rcond).inverse()
+    return by_rule(as_stack, Truncation(apply((mirrored, True), a) if hermitian else a, rcond).inverse(), a)
 
 
 @implements(np.linalg.lstsq)
