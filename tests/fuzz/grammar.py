@@ -131,6 +131,8 @@ VIEWS = _of(
     {x}.real
     {x}.imag
     {x}.copy()
+    {x}.copy('K')
+    {x}.ravel('K')
     {x}
     """,
 )
@@ -159,11 +161,12 @@ MOVES = _of(
 
 # `t` runs over the elements of `{x}` in `slope`, and over its rows in `mapped`. The functions close over values that
 # an outer transform is differentiating.
+# A derivative has no counterpart in NumPy whose memory order it could be held to, so it is copied.
 TRANSFORMS = _of(
     REAL,
     """
-    slope('{mode}', lambda t: np.sin(t * {real}) * {x}, {x})
-    slope('{mode}', lambda t: t ** 3 / (2 + np.cos({real})), {x})
+    slope('{mode}', lambda t: np.sin(t * {real}) * {x}, {x}).copy()
+    slope('{mode}', lambda t: t ** 3 / (2 + np.cos({real})), {x}).copy()
     mapped(lambda t: np.tanh(t) * np.sum(t * {twin}[0]), {x})
     mapped(lambda t: np.concatenate([t[::-1], t[rows]]) * np.mean({y}), {x})
     mapped(lambda t: slope('{mode}', lambda u: np.exp(-u * u) * t, t), {x})
@@ -213,7 +216,7 @@ BLOCKS = _of(
 CARRIES = _of(
     INEXACT,
     """
-    {x} = ({x} * 0.5 + np.broadcast_to({last}, {x}.shape)).astype({x}.dtype, order='C')
+    {x} = ({x} * 0.5 + np.broadcast_to({last}, {x}.shape)).astype({x}.dtype)
     {x} += {last} * 0.25
     {x}[{along}{position}] = np.mean({last})
     """,

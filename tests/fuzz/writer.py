@@ -178,9 +178,6 @@ class Writer:
             return ["with suppress(IndexError):", f"    {text}"] if gene.pick([0, 0, 0, 1]) and "[" in text else []
         if not all(map(_is_modest, results)):
             raise ValueError("too large")
-        # The memory order of a new array decides whether `reshape` aliases it, and in Undertow that is always C.
-        if not all(x.flags.c_contiguous for x in results) and not self.aliases(results[0]):
-            text, results = f"({text}).copy()", [x.copy() for x in results]
         return [f"{self.define(text, results)} = {text}"]
 
     def aliases(self, x):
@@ -247,8 +244,8 @@ class Writer:
     def checkpointed(self, gene, depth):
         count = len(self.names)
         lines, last = self.inner_lines(gene, depth), self.names[-1]
-        results = [scope[last].copy() for scope in self.scopes]
+        results = [scope[last].copy("K") for scope in self.scopes]
         self.leave(count)
         rebound = [name for name in self.names if any(re.match(rf" *{name} \S?= ", line) for line in lines)]
-        lines = [f"nonlocal {name}" for name in rebound] + lines + [f"return {last}.copy()"]
+        lines = [f"nonlocal {name}" for name in rebound] + lines + [f"return {last}.copy('K')"]
         return ["def inner():", *(f"    {line}" for line in lines), f"{self.define('', results)} = checkpoint(inner)()"]

@@ -119,6 +119,51 @@ def check_value(row: Row, sample: Call, only_first: bool = False, aliasing: bool
         _assert_results(row, sample, ours, theirs)
 
 
+def _in_order(array: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    """A copy whose axes lie in memory in this order, outermost first."""
+    return array.transpose(axes).copy().transpose(np.argsort(axes).tolist())
+
+
+def _arrangements(arrays: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """The arrays in C order, in Fortran order, with their first axis innermost, and disagreeing."""
+    yield [x.copy() for x in arrays]
+    if any(x.ndim > 1 for x in arrays):
+        yield [x.copy("F") for x in arrays]
+    if any(x.ndim > 2 for x in arrays):
+        yield [_in_order(x, np.roll(range(x.ndim), -1).tolist()) for x in arrays]
+    if sum(x.ndim > 1 for x in arrays) > 1:
+        for turn in 0, 1:
+            yield [x.copy("FC"[(position + turn) % 2]) for position, x in enumerate(arrays)]
+
+
+def _visible_strides(x: Any) -> list[int]:
+    """NumPy gives an axis of length 1 any stride, and an empty array any strides."""
+    return [stride for length, stride in zip(x.shape, x.strides) if length > 1 and x.size]
+
+
+def _is_dense(x: Any) -> bool:
+    return _visible_strides(x) == _visible_strides(x.copy("K"))
+
+
+def check_memory_order(row: Row, sample: Call) -> None:
+    """The strides of the results, and of the arguments afterwards, with the arguments in several memory orders."""
+    for theirs in _arrangements(arrays_of(sample)):
+        ours, given = list(map(ut.asarray, theirs)), [x.strides for x in theirs]
+        with _quietly():
+            try:
+                expected = _run(row, sample, theirs)
+            except _ERRORS:
+                continue
+            found = _run(row, sample, ours)
+        for mine, reference in zip(found + ours, expected + theirs, strict=True):
+            if not (isinstance(reference, np.ndarray) and isinstance(mine, ut.Array)):
+                continue
+            # Where NumPy gives part of a larger temporary, such as a column for `nonzero`, the gaps are not imitated.
+            if not any(np.may_share_memory(reference, x) for x in theirs):
+                reference = reference.copy("K") if _is_dense(mine) else reference
+            assert _visible_strides(mine) == _visible_strides(reference), f"The arguments' strides are {given}."
+
+
 def check_without_axes(row: Row, sample: Call) -> None:
     """The results for one element of each array, as a scalar and as a 0-d array, if NumPy accepts that.
 

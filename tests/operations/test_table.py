@@ -23,6 +23,15 @@ NEED_AXES = {
         "SciPy takes a scalar for a matrix, and Undertow raises",
     ),
 }
+# SciPy gives what LAPACK wrote in Fortran order, or a slice of a larger result; `dct` differs for complex input.
+OTHER_MEMORY_ORDER = {
+    f"scipy_linalg.{name}"
+    for names in (
+        ("solve_triangular", "cho_solve", "lu", "lu_solve", "solve_banded", "logm", "pinv", "qr", "svd", "eigh"),
+        ("lstsq", "lstsq_of_low_rank", "convolve", "correlate", "fftconvolve", "dct"),
+    )
+    for name in names
+}
 
 
 def on_each(check, entry, samples, **options):
@@ -51,6 +60,12 @@ def test_without_axes(name):
         on_each(checks.check_without_axes, ROWS[name], ROWS[name].calls)
 
 
+@pytest.mark.parametrize("name", [name for name in ROWS if name not in OTHER_MEMORY_ORDER])
+def test_memory_order(name):
+    with ut.config(compile="off"):
+        on_each(checks.check_memory_order, ROWS[name], ROWS[name].calls)
+
+
 @pytest.mark.parametrize("name", ROWS)
 def test_compiled(name):
     entry = ROWS[name]
@@ -73,6 +88,7 @@ def _differing(for_array):
         (checks.check_value, lambda x: x * x + 1e-8),
         (checks.check_value, lambda x: (x * x).astype(np.float32)),
         (checks.check_value, lambda x: np.multiply(x, x, out=x)),
+        (checks.check_memory_order, lambda x: (x * x)[::-1].copy()[::-1]),
         (checks.check_without_axes, lambda x: (x * x)[...]),
         (checks.check_gradient, lambda x: x * ut.stop_gradient(x)),
         (checks.check_second_derivative, lambda x: ut.stop_gradient(x) * (2 * x - ut.stop_gradient(x))),
