@@ -202,7 +202,6 @@ def test_any_layout_is_accepted(layout, mode):
     assert_allclose(ut.grad(lambda y: np.sum(y * y * x))(x), 2 * x * x)
 
 
-def test_computed_results_are_c_ordered():
+def test_computed_results_have_numpys_strides():
     result = ut.asarray(GRID).T * 2
-    assert result.strides == (24, 8)
-    assert np.asarray(result).flags.c_contiguous
+    assert result.strides == np.asarray(result).strides == (GRID.T * 2).strides

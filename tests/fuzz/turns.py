@@ -31,7 +31,7 @@ def _functions(code):
 def _noise_like(arrays, seed):
     def noise(x, start):
         values = _NOISE.take(np.arange(start, start + x.size), mode="wrap").reshape(x.shape)
-        return (values * (0.6 - 0.8j) if x.dtype.kind == "c" else values).astype(x.dtype)
+        return (values * (0.6 - 0.8j) if x.dtype.kind == "c" else values).astype(x.dtype, "F" if x.flags.fnc else "C")
 
     return [noise(x, 7919 * seed + 1009 * position) for position, x in enumerate(arrays)]
 
@@ -62,8 +62,10 @@ class Turn:
         self._tolerances = _SINGLE_TOLERANCES if is_single else _DOUBLE_TOLERANCES
         self._name = f"turn {number}"
         self.arrays = [_laid_out(x.copy(), number + position + x.size) for position, x in enumerate(self._point)]
+        # A program can tell its arguments' memory order, so NumPy gets the same.
+        self._point = [x.copy("F" if given.flags.fnc else "C") for x, given in zip(self._point, self.arrays)]
         self.direction = _noise_like(self._point, number)
-        self._expected = self._on_numpy(self._narrow, [x.copy() for x in self._point], dtype)
+        self._expected = self._on_numpy(self._narrow, [x.copy("K") for x in self._point], dtype)
         self.weights = _noise_like(self._expected, number + 5)
 
     def extras(self):

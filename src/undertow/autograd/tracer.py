@@ -10,7 +10,7 @@ import numpy as np
 
 from undertow import Array, BatchingError
 from undertow.autograd.wrap_util import get_name
-from undertow.tracing import levels
+from undertow.tracing import levels, orders
 from undertow.tracing.array import cell, wrap
 from undertow.tracing.batches import is_batched
 from undertow.tracing.recorder import THREAD, read
@@ -36,7 +36,7 @@ def isbox(thing: Any) -> bool:
 
 def _plain(leaf: Array) -> Any:
     data = read(leaf._value)
-    return data[()] if trees.is_scalar(leaf) else data.copy()
+    return data[()] if trees.is_scalar(leaf) else orders.arranged(data, leaf._value.signature.order)
 
 
 def _unboxed(tree: Any, chosen: Callable[[Any], bool]) -> Any:

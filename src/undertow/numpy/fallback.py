@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow import observing
 from undertow.dtypes import is_number
-from undertow.tracing import borrowing, levels, refusals
+from undertow.tracing import borrowing, levels, orders, refusals
 from undertow.tracing.array import Array, cell, value_of, wrap
 from undertow.tracing.batches import for_each_example, is_batched
 from undertow.tracing.callsites import described
@@ -55,7 +55,8 @@ def _replaced(wanted: Callable[[Any], bool], thing: Any, make: Callable[[Any, An
 
 
 def _snapshot(array: Array, data: np.ndarray) -> Any:
-    view = data.view()
+    order = array._value.signature.order
+    view = orders.arranged(data, order) if order else data.view()
     view.flags.writeable = False
     return view[()] if array._is_scalar else view
 

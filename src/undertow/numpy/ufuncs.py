@@ -11,7 +11,8 @@ from undertow.numpy.numbers import is_weak, weak_or_array
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.ufunc_methods import METHODS
-from undertow.tracing.array import Array, asarray, call_ufunc
+from undertow.tracing import orders
+from undertow.tracing.array import Array, asarray, call_ufunc, in_order
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.numbers import is_followed
 
@@ -41,7 +42,9 @@ def _in_loop_dtypes(ufunc: np.ufunc, inputs: tuple[Any, ...], signature: Any, ca
     kinds = (*(type(x) if is_weak(x) else x.dtype for x in given), *[None] * ufunc.nout)
     options = {} if signature is None else {"signature": signature}
     dtypes = ufunc.resolve_dtypes(kinds, casting=casting, **options)
-    return tuple(map(asarray, given, dtypes))
+    # A cast inside a ufunc leaves an operand its say in the memory order.
+    cast = map(asarray, given, dtypes)
+    return tuple(in_order(y, x._value.signature.order) if isinstance(x, Array) else y for x, y in zip(given, cast))
 
 
 def call(
@@ -58,6 +61,8 @@ def call(
 ) -> Any:
     name = ufunc.__name__
     outs = out or (None,) * ufunc.nout
+    if (order := orders.letter(order, "K")) == "A":
+        order = "F" if all(x.flags.f_contiguous for x in inputs if isinstance(x, Array | np.ndarray)) else "C"
     # A large operand would be put on loan, only to be recalled at once.
     plain = [target for target in outs if isinstance(target, np.ndarray)]
     inputs = tuple(asarray(x) if _overlaps(x, plain) else x for x in inputs) if plain else inputs
@@ -74,7 +79,8 @@ def call(
         if where is not True:
             kept = np.zeros_like(result) if target is None else asarray(target)
             result = np.where(as_mask(where, shape), result.astype(kept.dtype), kept)
-        return outputs.deliver(name, result if result.shape == shape else np.broadcast_to(result, shape), target)
+        result = result if result.shape == shape else np.broadcast_to(result, shape)
+        return outputs.deliver(name, result if order == "K" else result.copy(order), target)
 
     return finished(results, outs[0]) if ufunc.nout == 1 else tuple(map(finished, results, outs))
 
@@ -91,4 +97,4 @@ def _with_core_axes(ufunc: np.ufunc, inputs: tuple[Any, ...], core: dict[str, An
     moved = tuple(moveaxis(x, given, range(-len(given), 0)) for x, given in zip(inputs, axes))
     result: Any = TABLE.call(ufunc, moved, core) if core else call_ufunc(ufunc, moved)
     last = axes[ufunc.nin] if len(axes) > ufunc.nin else ()
-    return moveaxis(result, range(-len(last), 0), last).copy()
+    return moveaxis(result, range(-len(last), 0), last).copy("K")

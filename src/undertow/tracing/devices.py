@@ -47,9 +47,10 @@ def settled(new: Value, device: str | None) -> Value:
 
     Left to its first use, a parameter would be uploaded by every transform, since each tracks a copy of the value.
     """
+    order = new.signature.order
     if (device or new.signature.device) == HOST:
-        return new if new.signature.device == HOST else concrete(new.data)
-    return concrete(_device_array().uploaded(new.data), 0, GPU)
+        return new if new.signature.device == HOST else concrete(new.data, order=order)
+    return concrete(_device_array().uploaded(new.data), 0, GPU, order)
 
 
 def _resident(value: Value) -> DeviceArray:

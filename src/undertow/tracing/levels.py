@@ -140,7 +140,7 @@ def innermost(values: Iterable[Value]) -> Level | None:
 
 def _renamed(value: Value, levels: int) -> Value:
     """A new value with the data of `value`, that depends on these levels and on nothing before."""
-    renamed = loans.share(value, concrete(computed(value), levels, value.signature.device))
+    renamed = loans.share(value, concrete(computed(value), levels, value.signature.device, value.signature.order))
     if (transcript := THREAD.recorder.transcript) is not None:
         transcript.add_alias(renamed, value)
     return renamed

@@ -20,6 +20,7 @@ from undertow.runtime import queue
 from undertow.runtime.launches import UNWANTED
 from undertow.tracing import recorder, refusals
 from undertow.tracing.buffers import WRITING, owner_of
+from undertow.tracing.order_rules import order_rule
 from undertow.tracing.values import Value, concrete
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ def lent(array: np.ndarray) -> Value | None:
     return value if value is None or array.flags.c_contiguous else recorder.record1(_turned, value)
 
 
+@order_rule(lambda shape, x: x.miniature().T.strides)
 def _turned(x: Var) -> Var:
     return transposed(x, tuple(reversed(range(x.ndim))))
 

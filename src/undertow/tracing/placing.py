@@ -14,7 +14,7 @@ from undertow.tracing.lenses import Lens
 
 
 def in_ndarray(base: np.ndarray, chain: Sequence[Lens]) -> np.ndarray | None:
-    """NumPy's view through some lenses. None if one of them has a position that is not a plain number."""
+    """NumPy's view through some lenses. None if a position is not a plain number, or a reshape would copy."""
     for (kind, parameter), numbers in chain:
         if kind is lenses.index:
             base = base[strides.numpy_index(parameter, numbers)]
@@ -23,7 +23,10 @@ def in_ndarray(base: np.ndarray, chain: Sequence[Lens]) -> np.ndarray | None:
         elif numbers:
             return None
         else:
-            base = lenses.KINDS[kind].mimic(base, parameter)
+            try:
+                base = lenses.KINDS[kind].mimic(base, parameter)
+            except ValueError:
+                return None
     return base
 
 

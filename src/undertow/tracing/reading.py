@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.dtypes import is_bfloat16
-from undertow.tracing import devices, refusals
+from undertow.tracing import devices, orders, refusals
 from undertow.tracing.loans import is_on_loan
 from undertow.tracing.recorder import THREAD, live_levels, read
 from undertow.tracing.values import Value
@@ -46,11 +46,11 @@ class Readable:
         if live_levels(self._value) and _is_asked_by_sparse_product():
             return np.empty((), object)
         snapshot = self._constant("Converting to an ndarray")
-        if copy is not None:
-            return np.array(snapshot, dtype, copy=copy)
+        if copy is False:
+            return np.array(snapshot, dtype, copy=False)
         # `ufunc.at` writes even to a read-only array, so the data, which other values share, is not handed out.
-        own = np.array(snapshot, dtype)
-        own.flags.writeable = own.dtype != snapshot.dtype
+        own = np.asarray(orders.arranged(snapshot, self._value.signature.order), dtype)
+        own.flags.writeable = copy or own.dtype != snapshot.dtype
         return own
 
     def __dlpack__(
@@ -99,7 +99,7 @@ class Readable:
         return int(self)
 
     def tobytes(self, order: Any = "C") -> bytes:
-        return self._constant("tobytes()").tobytes(order)
+        return orders.arranged(self._constant("tobytes()"), self._value.signature.order).tobytes(order)
 
     def tofile(self, *arguments: Any, **keywords: Any) -> None:
         self._constant("tofile()").tofile(*arguments, **keywords)

@@ -144,7 +144,7 @@ class Recorder:
                     "A value that another thread is differentiating was used here, where its gradient would be lost. "
                     "Keep the work of one transform in one thread, or pass ut.stop_gradient(x)."
                 )
-            return signature_of(signature.shape, signature.dtype, levels, signature.device)
+            return signature_of(signature.shape, signature.dtype, levels, signature.device, signature.order)
         return signature
 
     def roll_back(self) -> None:

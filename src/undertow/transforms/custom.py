@@ -78,7 +78,7 @@ class Peeled:
 def frozen(tree: Any) -> Any:
     """`tree` with copies of its arrays, which later writes to the originals do not reach."""
     leaves, structure = trees.flatten(tree)
-    return structure.unflatten([leaf.copy() if isinstance(leaf, Array | np.ndarray) else leaf for leaf in leaves])
+    return structure.unflatten([leaf.copy("K") if isinstance(leaf, Array | np.ndarray) else leaf for leaf in leaves])
 
 
 def leaf_cotangents(name: str, structure: Any, tree: Any) -> list[Any]:

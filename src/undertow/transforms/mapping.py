@@ -9,10 +9,11 @@ from typing import Any
 import optree
 
 from undertow import frontend
-from undertow.tracing import lenses
+from undertow.tracing import lenses, orders
 from undertow.tracing.array import Array, cell, wrap
 from undertow.tracing.batches import Batching
 from undertow.tracing.recorder import record1
+from undertow.tracing.trie import ordered
 from undertow.tracing.values import Value
 from undertow.transforms import trees
 from undertow.transforms.reverse import check_function, settling
@@ -42,7 +43,9 @@ def _moved(what: str, value: Value, axis: int, to_front: bool) -> Value:
         return value
     rest = range(axis + 1, len(shape))
     order = (axis, *range(axis), *rest) if to_front else (*range(1, axis + 1), 0, *rest)
-    return record1((lenses.transpose, order), value)
+    op = lenses.transpose, order
+    # A result is a new array, as from `np.stack`, and not a transposed view.
+    return record1(op if to_front or value.signature.order else (ordered, orders.C, op), value)
 
 
 def _count(values: list[Value], axis_size: int | None) -> int:
@@ -122,7 +125,7 @@ def _shared(part: Any, leaves: list[Any], structure: optree.PyTreeSpec) -> Any:
     """An argument that is not mapped. Its `Array`s are copied, so that a write to one stays inside the function."""
     if not trees.has_array(leaves):
         return part
-    return structure.unflatten([leaf.copy() if isinstance(leaf, Array) else leaf for leaf in leaves])
+    return structure.unflatten([leaf.copy("K") if isinstance(leaf, Array) else leaf for leaf in leaves])
 
 
 def _result(level: Batching, axis: int | None, leaf: Any, value: Value) -> Array:

@@ -71,7 +71,7 @@ class Taped:
                 )
             result, aux = result
             leaves, self.aux_structure = trees.flatten(aux)
-            self.aux_leaves = [x.copy() if isinstance(x, Array) else x for x in map(frontend.result_leaf, leaves)]
+            self.aux_leaves = [x.copy("K") if isinstance(x, Array) else x for x in map(frontend.result_leaf, leaves)]
         # A view derives itself when it is used, which has to happen while the level is active.
         results, self.result_structure = trees.flatten(result)
         results = list(map(frontend.result_leaf, results))

@@ -432,7 +432,7 @@ def block_diag(*arrs: Any) -> Any:
     blocks: list[Any] = [np.atleast_2d(as_array(x)) for x in arrs]
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
     shape = (*batch, sum(x.shape[-2] for x in blocks), sum(x.shape[-1] for x in blocks))
-    result = np.zeros_like(blocks[0], np.result_type(*(x.dtype for x in blocks)), shape=shape)
+    result = np.zeros_like(blocks[0], np.result_type(*(x.dtype for x in blocks)), "C", shape=shape)
     row = column = 0
     for x in blocks:
         result[..., row : row + x.shape[-2], column : column + x.shape[-1]] = x

@@ -50,7 +50,7 @@ def multigammaln(a: Any, d: int) -> Any:
     if anywhere(a <= (d - 1) / 2):
         raise ValueError(f"multigammaln: in {d} dimensions, expected every element to be above {(d - 1) / 2}.")
     terms = scipy.special.gammaln(a[..., None] - np.arange(d, dtype=a.dtype) / 2)
-    return terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi)
+    return terms.sum(-1).copy() + d * (d - 1) / 4 * math.log(math.pi)
 
 
 def _lambertw(dtype: DType, k: Var, tol: Var, z: Var) -> Var:

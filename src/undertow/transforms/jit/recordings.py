@@ -139,7 +139,9 @@ class Recording(Transcript):
         THREAD.recorder.close()
         register, signature = self.register(value), value.signature
         if register >= 0:
-            self.signatures[register] = signature_of(signature.shape, signature.dtype, 0, signature.device)
+            self.signatures[register] = signature_of(
+                signature.shape, signature.dtype, 0, signature.device, signature.order
+            )
         else:
             self.passed.append(register)
         return register

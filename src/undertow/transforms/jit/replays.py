@@ -14,6 +14,7 @@ from undertow.runtime.programs import Block
 from undertow.runtime.scripts import Script
 from undertow.tracing import borrowing, recorder, tape
 from undertow.tracing.array import Array, View
+from undertow.tracing.ops import in_order
 from undertow.tracing.recorder import THREAD, peek, record
 from undertow.tracing.sharing import shared_value, underived
 from undertow.tracing.trie import Op
@@ -135,7 +136,8 @@ class Replay:
             THREAD.recorder.close("loop")
             op = _ops.get(block) or remember(_ops, block, tape.op_of(block), _MAX_OPS)
             values.update(zip(results, record(op, *map(values.__getitem__, inputs), *scalars)))
-        return {register: values[register] for register in (*self.recording.signatures, *self.recording.passed)}
+        ordered = {register: in_order(values[register], x.order) for register, x in self.recording.signatures.items()}
+        return ordered | {register: values[register] for register in self.recording.passed}
 
     def _made(self, arrays: Sequence[Array], values: dict[int, Value]) -> list[Array]:
         made: list[Any] = list(self.recording.made)
@@ -157,4 +159,4 @@ def _call_again(call: Call, survey: Survey, given: list[Any], results: Results) 
 
 
 def _types(signatures: list[Signature]) -> list[tuple[Any, ...]]:
-    return [(signature.shape, signature.dtype) for signature in signatures]
+    return [(signature.shape, signature.dtype, signature.order) for signature in signatures]

@@ -146,7 +146,8 @@ class Survey:
             return
         signature = array._value.signature
         if signature.levels:
-            signature = signature_of(signature.shape, signature.dtype, live_levels(array._value), signature.device)
+            levels = live_levels(array._value)
+            signature = signature_of(signature.shape, signature.dtype, levels, signature.device, signature.order)
             self.is_tracked |= bool(signature.levels)
         self.tokens += type(array), signature
 
