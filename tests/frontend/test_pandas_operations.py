@@ -105,6 +105,8 @@ NUMPY = [
     lambda p: np.column_stack([full(p), FULL]) @ p[:2],
     lambda p: np.dot(NUMBERS, p) + np.diff(full(p), prepend=0),
     lambda p: np.nansum(gaps(p)) + np.median(full(p)) + np.average(FULL, weights=full(p)),
+    lambda p: NUMBERS.values.T.dot(full(p)) + p.dot(NUMBERS.iloc[0]),
+    lambda p: np.polynomial.chebyshev.chebval(full(p), p),
     lambda p: np.linalg.norm(full(p) - FULL),
     lambda p: np.linalg.lstsq(NUMBERS, full(p), rcond=None)[0],
     lambda p: np.polyval(p, FULL),
@@ -248,7 +250,7 @@ APPLYING = [
     lambda p: sum(row.std() for _, row in frame(p).iterrows()),
     lambda p: sum(column.var() for _, column in frame(p).items()),
     lambda p: mixed(p).eval("a * x + n"),
-    lambda p, k=1: [k := p[0], MIXED.eval("x * @k + n")][1],
+    lambda p: MIXED.eval("x * @k + n", local_dict={"k": p[0]}),
 ]
 GROUPS = [
     *(

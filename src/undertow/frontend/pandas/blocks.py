@@ -126,13 +126,13 @@ def _on_shadow(table: Any, block: Any) -> list[Any] | None:
     ]
 
 
-def open_to_store(table: Any, positions: Iterable[int]) -> None:
+def open_to_store(table: Any, positions: Iterable[int], kinds: str = "iufc") -> None:
     """Make `Column`s of the numeric columns at these positions, which are about to get differentiated values."""
     wanted = set(positions) if table.ndim == 2 else None
 
     def opened(block: Any) -> list[Any] | None:
         values = block.values
-        if type(values) is not np.ndarray or values.dtype.kind not in "iufc":
+        if type(values) is not np.ndarray or values.dtype.kind not in kinds:
             return None
         if wanted is not None and wanted.isdisjoint(block.mgr_locs.as_array.tolist()):
             return None

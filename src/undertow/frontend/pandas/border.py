@@ -144,8 +144,21 @@ def plain(thing: Any) -> Any:
     return contents.mapped(_plain_leaf, thing)
 
 
-def callback(function: Any, buffers: list[np.ndarray]) -> Callable[..., Any]:
-    """A function of the program's, for pandas to call while it is reading `buffers`."""
+def plain_copy(leaf: Any) -> Any:
+    """As `plain`, but sharing no memory with the argument, which may also be an indexer, a grouping or a window."""
+    if isinstance(leaf, pd.core.indexing.NDFrameIndexerBase):
+        return getattr(plain_copy(leaf.obj), leaf.name)
+    if isinstance(leaf, TABLES) or not blocks.tables_in(leaf):
+        found = _plain_leaf(leaf)
+        return found.copy() if isinstance(found, (*TABLES, np.ndarray)) else found
+    new = object.__new__(type(leaf))
+    vars(new).update({key: plain_copy(x) if blocks.tables_in(x) else x for key, x in vars(leaf).items()})
+    vars(new).pop("_cache", None)
+    return new
+
+
+def callback(function: Any, buffers: list[np.ndarray], raised: list[Exception]) -> Callable[..., Any]:
+    """A function of the program's, for pandas to call while it is reading `buffers`. Its errors go in `raised`."""
     rewritten = TABLE.callee(function)
 
     @wraps(function, updated=())
@@ -156,6 +169,9 @@ def callback(function: Any, buffers: list[np.ndarray]) -> Callable[..., Any]:
         try:
             column.THREAD.function = None
             result = rewritten(*arguments, **keywords)
+        except Exception as error:
+            raised.append(error)
+            raise
         finally:
             column.THREAD.function = outer
         if SHADOWS and any(map(blocks.is_shadowed, buffers)):

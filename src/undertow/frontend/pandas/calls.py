@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.errors import BatchingError, GradientError
 from undertow.frontend import contents, numerical
 from undertow.frontend.classes import member, package_of
 from undertow.frontend.kinds import SCALARS
@@ -28,6 +29,8 @@ _APPLYING = frozenset(
     {"apply", "applymap", "map", "agg", "aggregate", "transform", "pipe", "assign", "combine", "filter"}
     | {"where", "mask", "getitem", "setitem", "sort_values", "pivot_table"}
 )
+# What pandas raises when it meets a type that it did not expect.
+_UNFORESEEN = (TypeError, ValueError, AttributeError, NotImplementedError, AssertionError)
 _WRITING = frozenset({"setitem", "setattr", "__setitem__", "update", *(each.__name__ for each in operators.IN_PLACE)})
 _WRITING |= {"iand", "ior", "ixor"}
 _LOOPS = frozenset({"iter", "__iter__", "items", "itertuples"})
@@ -59,7 +62,19 @@ def call(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
         is_differentiated = True
     if not is_differentiated and not (_is_numpys(function) and any(type(x) is FunctionType for x in leaves)):
         return function(*arguments, **keywords)
-    return border.serving(function, lambda: _differentiated(function, name, arguments, keywords))
+    try:
+        return border.serving(function, lambda: _differentiated(function, name, arguments, keywords))
+    except _UNFORESEEN as error:
+        if not isinstance(error, GradientError | BatchingError) and not any(type(x) is FunctionType for x in leaves):
+            _refuse_if_valid(function, arguments, keywords, error)
+        raise
+
+
+def _refuse_if_valid(function: Any, arguments: Arguments, keywords: Keywords, error: Exception) -> None:
+    """An error that pandas would not raise for plain values is a refusal, which the program must not catch."""
+    positional, named = contents.mapped(border.plain_copy, (arguments, keywords))
+    function(*positional, **named)
+    raise column.refusal(function) from error
 
 
 def _leaves(arguments: Arguments, keywords: Keywords) -> list[Any]:
@@ -79,7 +94,7 @@ def _has_callable(thing: Any) -> bool:
 def _is_numpys(function: Any) -> bool:
     if type(function) is np.ufunc or type(getattr(function, "__self__", None)) is np.ufunc:
         return True
-    return package_of(getattr(function, "__module__", None)) == "numpy"
+    return package_of(getattr(getattr(function, "__objclass__", function), "__module__", None)) == "numpy"
 
 
 def _recall(function: Any, name: str, arguments: Arguments, keywords: Keywords) -> None:
@@ -108,6 +123,8 @@ def _attribute(owner: Any, name: str) -> Any:
         return getattr(border.plain(owner), name)
     if isinstance(owner, TABLES) and name == "values":
         return border.serving(pd.DataFrame.to_numpy, lambda: functions.values(owner))
+    if isinstance(owner, pd.DataFrame) and name == "T":
+        return call(type(owner).transpose, (owner,), {})
     if isinstance(owner, pd.DataFrame) and name == "dtypes":
         return pd.Series(border.outward(list(owner.dtypes)), owner.columns, dtype=object)
     if isinstance(owner, windows.WINDOW) and windows.has_decay(owner) and name in owner.obj:
@@ -127,8 +144,16 @@ def _with_variables(arguments: Arguments, keywords: Keywords) -> Keywords:
     return keywords | {key: {name: scope[name] for name in names if name in scope} for key, scope in given.items()}
 
 
+def _as_term(frame: Any, variable: Any) -> Any:
+    given = border.inward(variable)
+    if isinstance(frame, pd.DataFrame) and type(given) in (column.Element, column.Column):
+        return methods.constructed(pd.Series, variable, frame.index)
+    return given
+
+
 def _applying(function: Any, name: str, arguments: Arguments, keywords: Keywords) -> Any:
     """The program's functions run rewritten, and may return differentiated values even if they are given none."""
+    raised: list[Exception] = []
     # `pipe` and `assign` read nothing while a function runs.
     buffers = [] if name in ("pipe", "assign") else blocks.buffers(arguments[0])
 
@@ -136,7 +161,7 @@ def _applying(function: Any, name: str, arguments: Arguments, keywords: Keywords
         is_known = type(leaf) is np.ufunc or (name != "map" and _is_known_to_pandas(leaf))
         if not callable(leaf) or isinstance(leaf, pd.core.indexing.NDFrameIndexerBase) or is_known:
             return leaf
-        return border.callback(leaf, buffers)
+        return border.callback(leaf, buffers, raised)
 
     if name == "pipe" and callable(arguments[1]):
         return TABLE.callee(arguments[1])(arguments[0], *arguments[2:], **keywords)
@@ -150,7 +175,13 @@ def _applying(function: Any, name: str, arguments: Arguments, keywords: Keywords
     if name in ("where", "mask"):
         arguments, keywords = contents.mapped(lambda x: x(arguments[0]) if callable(x) else x, (arguments, keywords))
         return call(function, border.outward(arguments), border.outward(keywords))
-    return border.serving(function, lambda: _differentiated(function, name, arguments, keywords))
+    try:
+        return border.serving(function, lambda: _differentiated(function, name, arguments, keywords))
+    except _UNFORESEEN as error:
+        # The program's functions cannot be run again to see whether plain values would have failed too.
+        if not raised and not isinstance(error, GradientError | BatchingError) and blocks.THREAD.tables:
+            raise column.refusal(function) from error
+        raise
 
 
 def _is_known_to_pandas(function: Any) -> bool:
@@ -174,6 +205,11 @@ def _differentiated(function: Any, name: str, arguments: Arguments, keywords: Ke
         return operators.product(*arguments)
     if _is_numpys(function):
         return functions.call(function, arguments, keywords)
+    if name in ("query", "eval"):
+        # The parser checks the types of its terms, and knows no `Element`.
+        for key in "local_dict", "global_dict":
+            keywords[key] = {label: _as_term(first, x) for label, x in keywords[key].items()}
+        keywords["engine"] = "python"
     if function in TABLES:
         return methods.constructed(function, *arguments, **keywords)
     if isinstance(first, windows.WINDOW):

@@ -40,16 +40,17 @@ class _PerThread(threading.local):
 THREAD = _PerThread()
 
 
-def refusal() -> Exception:
-    if THREAD.function is None:
+def refusal(function: Any = None) -> Exception:
+    if (function := function or THREAD.function) is None:
         return refusals.would_lose("Converting a column of pandas' to plain numbers")
-    return refusals.no_rule(f"pandas' {name_of(THREAD.function)}")
+    return refusals.no_rule(f"pandas' {name_of(function).replace('NDFrame.', '')}")
 
 
 class Element:
     """A differentiated scalar, while it is in pandas' hands. Pandas and NumPy take an `Array` for a sequence."""
 
     __slots__ = ("scalar",)
+    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, scalar: Array) -> None:
         self.scalar = scalar
@@ -58,9 +59,6 @@ class Element:
         if live_levels(self.scalar._value):
             raise refusal()
         return float(self.scalar)
-
-    def __hash__(self) -> int:
-        return hash(self.scalar)
 
     def __bool__(self) -> bool:
         return bool(self.scalar)
@@ -336,6 +334,14 @@ class Column(ExtensionArray):  # type: ignore[misc]
             objects[position] = _for_pandas(_as_python(self.array[position]))
         return objects
 
+    def to_numpy(self, dtype: Any = None, *arguments: Any, **keywords: Any) -> np.ndarray:
+        """Pandas asks for this when it takes the rows of a frame. Objects keep their gradients."""
+        wanted = object if dtype is None and THREAD.function is not None and contents.is_traced(self.array) else dtype
+        return super().to_numpy(wanted, *arguments, **keywords)
+
+    def value_counts(self, dropna: bool = True) -> Any:
+        return pd.Series(self.__array__()).value_counts(sort=False, dropna=dropna)
+
     def _values_for_factorize(self) -> tuple[np.ndarray, float]:
         return self.__array__(), np.nan
 
@@ -362,7 +368,10 @@ class Column(ExtensionArray):  # type: ignore[misc]
         return pd.Series(self.plain()).rank(**options).to_numpy()
 
     def _formatter(self, boxed: bool = False) -> Callable[[Any], str]:
-        return str
+        """Pandas chooses the digits for a column as a whole."""
+        plain = self.plain()
+        texts = dict(zip(plain.tolist(), pd.Series(plain).to_string(index=False).splitlines()))
+        return lambda scalar: texts.get(contents.plain(bare(scalar)), "NaN").strip()
 
     # Computing
 
@@ -392,9 +401,9 @@ class Column(ExtensionArray):  # type: ignore[misc]
         if name not in statistics.REDUCTIONS:
             if name not in ("any", "all", "argmin", "argmax"):
                 raise refusal()
-            found = getattr(pd.Series(self.plain()), name)(**_known(options))
+            found = getattr(pd.Series(self.plain()), name)(**reduction_options(options))
             return np.array([found]) if keepdims else found
-        result = statistics.reduced(name, self.array, **_known(options))
+        result = statistics.reduced(name, self.array, **reduction_options(options))
         return Column(result.reshape(1)) if keepdims else _for_pandas(unboxed(result))
 
     def _accumulate(self, name: str, *, skipna: bool = True, **options: Any) -> Column:
@@ -408,11 +417,12 @@ class Column(ExtensionArray):  # type: ignore[misc]
         if how in statistics.SCANS:
             return Column(statistics.of_groups(how, self.array, ids, ngroups, skipna=options.get("skipna", True)))
         if how in statistics.REDUCTIONS:
-            return Column(statistics.of_groups(how, self.array, ids, ngroups, **_known(options)))
+            return Column(statistics.of_groups(how, self.array, ids, ngroups, **reduction_options(options)))
         if how not in ("any", "all", "rank", "idxmin", "idxmax"):
             raise refusal()
-        plain = pd.core.groupby.ops.WrappedCythonOp
-        operation = plain(kind=plain.get_kind_from_how(how), how=how, has_dropped_na=has_dropped_na)
+        wrapper = pd.core.groupby.ops.WrappedCythonOp
+        kind = {"kind": wrapper.get_kind_from_how(how)} if hasattr(wrapper, "get_kind_from_how") else {}
+        operation = wrapper(how=how, has_dropped_na=has_dropped_na, **kind)
         return operation.cython_operation(values=self.plain(), axis=0, comp_ids=ids, ngroups=ngroups, **options)
 
     def interpolate(self, *, method: str, axis: int, index: Any, copy: bool = True, **options: Any) -> Column:
@@ -421,15 +431,15 @@ class Column(ExtensionArray):  # type: ignore[misc]
         plain = self.plain()
         wanted = pd.Series(plain, index).interpolate(method, **options).notna().to_numpy()
         places = np.arange(len(self)) if method == "linear" else np.asarray(getattr(index.array, "asi8", index))
-        known = np.flatnonzero(~np.isnan(plain))
-        known = known[np.argsort(places[known])]
+        present = np.flatnonzero(~np.isnan(plain))
+        present = present[np.argsort(places[present])]
         result = self.copy() if copy else self
         if len(gaps := np.flatnonzero(wanted & np.isnan(plain))):
-            result[gaps] = np.interp(places[gaps], places[known], self.array[known])
+            result[gaps] = np.interp(places[gaps], places[present], self.array[present])
         return result
 
 
-def _known(options: dict[str, Any]) -> dict[str, Any]:
+def reduction_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in _OPTIONS if name in options}
 
 

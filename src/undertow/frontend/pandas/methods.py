@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -99,11 +100,31 @@ def fillna(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> An
 
     given = tuple(map(converted, arguments)), {key: converted(x) for key, x in keywords.items()}
     if True in map(border.is_differentiated, contents.leaves(given)):
+        # An integer column of a frame may well get no new value. If it does, pandas makes objects of it.
+        kinds = "fc" if table.ndim == 2 or function.__name__ == "fillna" else "iufc"
         if keywords.get("inplace") or function.__name__ == "update":
-            blocks.open_to_store(table, range(table.shape[-1]))
+            blocks.open_to_store(table, range(table.shape[-1]), kinds)
         else:
-            table = blocks.lifted(table, "fc" if function.__name__ == "fillna" else "iufc")
+            table = blocks.lifted(table, kinds)
+    if function.__name__ in ("where", "mask") and table.ndim == 2:
+        (cond, *rest), named = given[0] or (given[1].pop("cond"),), given[1]
+        if isinstance(other := rest[0] if rest else named.get("other"), pd.DataFrame):
+            return _chosen_by_column(function, table, cond, other, named.get("inplace", False))
+        given = (cond, *rest), named
     return function(table, *given[0], **given[1])
+
+
+def _chosen_by_column(function: Any, frame: Any, cond: Any, other: Any, inplace: bool) -> Any:
+    """`where` or `mask` between two frames, of which pandas would ask the second for its `values`."""
+    is_kept = function(pd.DataFrame(0.0, frame.index, frame.columns), cond, 1.0).to_numpy() == 0
+    result, other = frame if inplace else frame.copy(), other.reindex_like(frame)
+    for position in range(frame.shape[1]):
+        new = frame.iloc[:, position].where(is_kept[:, position], other.iloc[:, position].array)
+        if inplace:
+            stores.set_item(frame.iloc, (slice(None), position), new.array)
+        else:
+            result.isetitem(position, new.array)
+    return None if inplace else result
 
 
 @rule("assign")
@@ -143,17 +164,31 @@ def sort_values(function: Any, /, table: Any, *arguments: Any, **keywords: Any) 
     return result.reset_index(drop=True) if is_renumbered else result
 
 
-@rule("sum", "prod", "mean", "min", "max", "var", "std", "median")
+@rule("sum", "prod", "mean", "min", "max", "var", "std", "sem", "median", "skew", "kurt")
 def reduction(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Over the whole of a frame, pandas asks for its `values`."""
-    axis = arguments[0] if arguments else keywords.get("axis", 0)
-    if table.ndim == 2 and axis is None and not np.ndim(function(pd.DataFrame([[1.0], [2.0]]), axis=None)):
-        chosen = table.select_dtypes("number") if keywords.pop("numeric_only", False) else table
-        flat = pd.Series(Column._from_sequence(as_array(border.values_of(chosen)).reshape(-1)))
-        return getattr(flat, function.__name__)(*arguments, **keywords)
-    if isinstance(table, pd.DataFrame) and axis in (1, "columns"):
-        table = blocks.lifted(table, "b")
-    return border.converting(function, (table, *arguments), keywords)
+    """Along the rows of a frame, or over all of it, this works on a matrix."""
+    given = inspect.signature(function).bind(table, *arguments, **keywords).arguments
+    if table.ndim == 1 or (axis := given.get("axis", 0)) in (0, "index"):
+        return function(table, *arguments, **keywords)
+    # Pandas checks the arguments, and its versions differ in what `axis=None` means.
+    shape = np.shape(function(pd.DataFrame(np.ones((2, 1))), *arguments, **keywords))
+    if axis is None and shape:
+        return function(table, *arguments, **keywords)
+    matrix = border.array(table.select_dtypes(["number", "bool"]) if given.get("numeric_only") else table)
+    if not isinstance(matrix, Array):
+        return function(table, *arguments, **keywords)
+    if axis is None:
+        return unboxed(statistics.reduced(function.__name__, matrix.reshape(-1), **column.reduction_options(given)))
+    return pd.Series(
+        Column(statistics.reduced(function.__name__, matrix, **column.reduction_options(given))), table.index
+    )
+
+
+@rule("transpose")
+def transpose(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    if table.ndim == 1 or not all(dtype.kind in "iufc" for dtype in table.dtypes):
+        return function(table, *arguments, **keywords)
+    return border.framed(as_array(functions.values(table)).T, table.columns, table.index)
 
 
 def _comoment(x: Any, y: Any, is_scaled: bool, ddof: int, fewest: int | None) -> Any:
@@ -185,6 +220,11 @@ def comoment(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> 
     if not is_scaled and ddof != 1 and np.isnan(x).any():
         ddof = 1  # as in pandas
     return border.framed(_comoment(x[:, None], x[None], is_scaled, ddof, fewest), chosen.columns, chosen.columns)
+
+
+@rule("autocorr")
+def autocorr(function: Any, series: Any, lag: int = 1) -> Any:
+    return comoment(pd.Series.corr, series, series.shift(lag))
 
 
 def constructed(kind: Any, /, data: Any = None, *arguments: Any, **keywords: Any) -> Any:

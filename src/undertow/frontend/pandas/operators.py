@@ -115,4 +115,5 @@ def product(left: Any, right: Any) -> Any:
         return result
     if result.ndim == 2:
         return border.framed(result, rows, columns)
-    return pd.Series(border.inward(result), columns if rows is None else rows, copy=False)
+    name = left.name if isinstance(left, pd.Series) else None
+    return pd.Series(border.inward(result), columns if rows is None else rows, name=name, copy=False)

@@ -73,7 +73,12 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         blocks.open_to_store(table, ())
     elif owner is not table:
         _add_column(owner, key)
-        blocks.open_to_store(table, _positions(owner, key))
+        positions = _positions(owner, key)
+        is_row = pd.api.types.is_scalar(key[0] if type(key) is tuple else key)
+        if is_row and type(value) in (list, tuple) and len(value) == len(positions):  # each keeps its own type
+            given = border.inward_elements(value)
+            positions = [position for position, item in zip(positions, given) if _is_followed(item)]
+        blocks.open_to_store(table, positions)
         if is_matrix:
             return _by_columns(owner, key, matrix)
     elif type(key) is slice or pd.core.common.is_bool_indexer(key) or isinstance(key, pd.DataFrame):
