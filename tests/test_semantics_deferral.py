@@ -49,7 +49,10 @@ def test_a_mistake_raises_at_its_line_and_can_be_caught(name, mode):
         for _ in range(2):  # the second time, the recorder has seen it before
             with pytest.raises(error, match=message) as caught:
                 mistake(x)
-            assert mistake.__code__ in [frame.f_code for frame, _ in traceback.walk_tb(caught.tb)]
+            places = [
+                (frame.f_code.co_filename, frame.f_code.co_firstlineno) for frame, _ in traceback.walk_tb(caught.tb)
+            ]
+        assert (__file__, mistake.__code__.co_firstlineno) in places
         return np.sum(x * w)
 
     assert_allclose(ut.grad(loss)(GRID), 2 * GRID)

@@ -1,9 +1,14 @@
 """Rule 3: an operation sees a plain ndarray as it was at the call."""
 
+import ctypes
+import inspect
+import io
+import operator
 import threading
 
 import numpy as np
 import pytest
+import scipy.linalg
 from numpy.testing import assert_array_equal
 
 import undertow as ut
@@ -21,7 +26,7 @@ def refilled(w, buffer):
     return total
 
 
-@pytest.mark.parametrize("shape", [(), (3,), (MEBIBYTE,)])
+@pytest.mark.parametrize("shape", [(), (3,), (MEBIBYTE,), (LARGE,)])
 def test_a_buffer_may_be_refilled(shape, mode):
     assert ut.value_and_grad(refilled)(2.0, np.empty(shape)) == pytest.approx((242, 121))
 
@@ -57,34 +62,58 @@ def test_indices_masks_and_lists_are_seen_as_they_were(mode):
     assert_array_equal(ut.grad(loss)(np.ones(3)), [2, 1, 5])
 
 
-@pytest.mark.parametrize("written", ["the operand", "its base", "a new view"])
-def test_a_write_to_a_locked_array_raises_with_a_note(written, mode):
+def _in_a_with_block(base, row):
+    with np.nditer(row, op_flags=["writeonly"], flags=["external_loop"]) as chunks:
+        for chunk in chunks:
+            chunk[...] = 7
+
+
+def _through_a_memoryview(base, row):
+    memory = memoryview(row)
+    memory[0] = 7.0
+
+
+WRITES = {
+    "the operand": lambda base, row: operator.setitem(row, ..., 7),
+    "its base": lambda base, row: base.fill(7),
+    "a new view": lambda base, row: operator.imul(base[:, :5], 7),
+    "out": lambda base, row: np.add(row, 6, row),
+    "out of a function": lambda base, row: np.cumsum(np.ones(LARGE), out=row),
+    "at": lambda base, row: np.add.at(row, [0], 6),
+    "copyto": lambda base, row: np.copyto(dst=row, src=7),
+    "flat": lambda base, row: operator.setitem(base.flat, 0, 7),
+    "a generator": lambda base, row: np.random.default_rng(0).random(out=row),
+    "overwrite": lambda base, row: scipy.linalg.solve_triangular([[7.0]], row[None, :1], overwrite_b=True),
+    "BLAS": lambda base, row: scipy.linalg.blas.dscal(7.0, row),
+    "a file": lambda base, row: io.BytesIO(bytes(8)).readinto(row),
+    "a pointer": lambda base, row: ctypes.memset(row.ctypes.data, 0, 8),
+    "undertow.numpy": lambda base, row: ut.numpy.multiply(row, 7, out=row),
+    "no source": eval("lambda base, row: row.fill(7)"),
+    "nditer": _in_a_with_block,
+    "a memoryview": _through_a_memoryview,
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_large_operand_may_be_written_to_afterwards(name):
     base = np.ones((2, LARGE))
     row = base[0]
 
     def loss(w):
-        total = np.sum(w * row)
-        {"the operand": row, "its base": base, "a new view": base[:, :5]}[written][...] = 7
-        return total
+        total = np.sum(w * w * row)
+        assert base.flags.writeable and row.flags.writeable
+        WRITES[name](base, row)
+        return total + w * np.sum(row)
 
-    with pytest.raises(ValueError, match="read-only") as caught:
-        ut.grad(loss)(1.0)
-    assert "copy" in " ".join(caught.value.__notes__)
-    assert base.flags.writeable and row.flags.writeable
-    assert_array_equal(base, 1)
+    value, gradient = ut.value_and_grad(loss)(1.0)
+    assert np.sum(row) != LARGE
+    assert (value, gradient) == pytest.approx((LARGE + np.sum(row), 2 * LARGE + np.sum(row)), rel=1e-12)
 
 
-def test_the_lock_ends_with_the_outermost_call(mode):
-    data = np.ones(LARGE)
-
-    def outer(w):
-        first = np.sum(w * data)
-        inner = ut.grad(lambda v: np.sum(v * w * data))(1.0)
-        assert not data.flags.writeable
-        return first + inner
-
-    assert ut.grad(outer)(1.0) == 2 * LARGE
-    assert data.flags.writeable
+def test_a_function_with_no_source_may_refill_a_large_buffer():
+    namespace = {"np": np}
+    exec(inspect.getsource(refilled), namespace)
+    assert ut.value_and_grad(namespace["refilled"])(2.0, np.empty(LARGE)) == pytest.approx((242, 121))
 
 
 def test_an_array_that_was_read_only_stays_so():
@@ -117,7 +146,7 @@ def test_a_large_array_may_change_between_calls(mode):
 
 
 @pytest.mark.parametrize("first_uses_a_view", [False, True])
-def test_the_lock_is_counted_between_threads(first_uses_a_view):
+def test_two_threads_may_use_one_large_array(first_uses_a_view):
     data = np.ones(LARGE + 1)
     view = data[1:]
     used, finish, gradients = threading.Event(), threading.Event(), []
@@ -133,7 +162,6 @@ def test_the_lock_is_counted_between_threads(first_uses_a_view):
     try:
         assert used.wait(60)
         gradients.append(ut.grad(lambda w: np.sum(w * (data if first_uses_a_view else view)))(1.0))
-        assert not data.flags.writeable
     finally:
         finish.set()
         thread.join()

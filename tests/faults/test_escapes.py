@@ -64,11 +64,11 @@ def test_a_scalar_stays_a_scalar_and_an_array_without_axes_an_array(clone):
 
 def test_a_copy_inside_a_transform_keeps_its_gradient_and_a_pickle_is_refused(mode):
     def total(layer):
-        with pytest.raises(ut.GradientError, match="Pickling"):
-            pickle.dumps(layer)
         return np.sum(copy.deepcopy(layer)(WEIGHTS)) + np.sum(copy.copy(layer.weight))
 
     assert_allclose(ut.grad(total)(nn.Linear(3, 2, rng=nn.Generator(0))).weight, [WEIGHTS + 1] * 2)
+    with pytest.raises(ut.GradientError, match="Pickling"):
+        ut.grad(lambda layer: len(pickle.dumps(layer)))(nn.Linear(3, 2, rng=nn.Generator(0)))
 
 
 @pytest.mark.parametrize("clone", CLONES.values(), ids=CLONES)

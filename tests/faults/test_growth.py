@@ -70,10 +70,10 @@ def changing_uses(rng):
 
     def function(x):
         parts, total = [x * 1.0 for _ in range(6)] + [-x for _ in range(5)] + [x + 1.0 for _ in range(5)], x
-        parts[0].item()
+        int(parts[0])
         for k in chosen:
             total = total + parts[k]
-            total.item()
+            int(total)
         return total
 
     assert ut.grad(function)(1.0) == 1 + sum(-1 if 6 <= k < 11 else 1 for k in chosen)

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 
 import numpy as np
+import numpy.random  # Cython swallows an interrupt while it is being imported
 import pytest
 from numpy.testing import assert_allclose
 

@@ -18,7 +18,6 @@ def test_an_array_on_loan_may_be_the_target_of_an_in_place_operator(mode):
         total = np.full(LARGE, 3.0)
         first = np.mean(w * w * total * other)
         total += w
-        assert not other.flags.writeable
         return first + np.mean(total * total)
 
     assert ut.value_and_grad(loss)(2.0) == pytest.approx((3 * 4 + 25, 6 * 2 + 10))
@@ -39,15 +38,14 @@ def test_a_constant_may_be_added_to_an_array_on_loan(mode):
     assert data.flags.writeable
 
 
-def test_an_array_on_loan_that_has_two_names_still_refuses_a_gradient():
+def test_an_array_on_loan_that_has_two_names_may_be_added_to():
     def loss(w):
         total = alias = np.ones(LARGE)
         first = np.sum(w * total)
         total += w
         return first + np.sum(alias)
 
-    with pytest.raises(ut.GradientError, match="lose its gradient"):
-        ut.grad(loss)(1.0)
+    assert ut.value_and_grad(loss)(1.0) == (3 * LARGE, 2 * LARGE)
 
 
 @pytest.mark.parametrize("turn", [np.transpose, np.asfortranarray])
@@ -71,9 +69,9 @@ def test_an_array_in_fortran_order_is_seen_as_it_was(mode):
 
     def loss(x):
         kept.extend([x, x[0, 0, 0] * data])
-        with pytest.raises(ValueError, match="read-only"):
-            data[0] = 1
-        return np.sum(x * data)
+        total = np.sum(x * data)
+        data[0] = 1
+        return total
 
     gradient = ut.grad(loss)(data)
     data[...] = -1

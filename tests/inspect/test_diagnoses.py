@@ -48,7 +48,7 @@ def test_a_value_read_in_a_hot_loop():
 @pytest.mark.parametrize(
     ("read", "cause"),
     [
-        (lambda x: x.sum().item(), ("number", ".item()")),
+        (lambda x: x.argmax().item(), ("number", ".item()")),
         (lambda x: f"{x.sum():.2f}", ("number", "printing")),
         (lambda x: x[x > 0], ("index", "")),
         (lambda x: x[np.argmax(x)], ("index", "")),

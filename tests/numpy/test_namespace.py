@@ -183,8 +183,8 @@ def test_dlpack_shares_nothing_that_can_be_written():
     numpy.testing.assert_array_equal(exported, X[::-1])
     shared = numpy.from_dlpack(x, copy=False)
     assert not shared.flags.writeable
-    assert numpy.shares_memory(shared, numpy.asarray(x))
-    assert not numpy.shares_memory(numpy.from_dlpack(x), numpy.asarray(x))
+    assert numpy.shares_memory(shared, numpy.asarray(x, copy=False))
+    assert not numpy.shares_memory(numpy.from_dlpack(x), numpy.asarray(x, copy=False))
     x += 1
     numpy.testing.assert_array_equal(numpy.asarray(x), X + 1)
     numpy.testing.assert_array_equal(shared, X)

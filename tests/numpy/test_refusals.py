@@ -126,7 +126,6 @@ def test_an_in_place_operator_on_an_ndarray_that_something_else_sees(source):
         ("unp.array([x], ndmax=1)", ValueError, "ndmax"),
         ("x * np.ma.ones(3)", TypeError, "filled"),
         ("x * np.ones((1, 3)).view(np.matrix)", TypeError, r"np\.asarray"),
-        ("np.asarray(x).flags.writeable = True", ValueError, "WRITEABLE"),
     ],
 )
 def test_what_is_not_supported_names_a_way_round(source, error, remedy):

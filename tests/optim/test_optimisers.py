@@ -34,7 +34,7 @@ def tree(seed):
 
 
 def settle(optimiser):
-    return np.asarray(optimiser.locate(optree.tree_leaves(optimiser.params)[0])[0])
+    return np.asarray(optimiser.locate(optree.tree_leaves(optimiser.params)[0])[0], copy=False)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def computed(size=6):
 
 
 def address(x):
-    return np.asarray(x).ctypes.data
+    return np.asarray(x, copy=False).ctypes.data
 
 
 def test_an_array_that_nothing_else_sees_is_updated_where_it_lies():

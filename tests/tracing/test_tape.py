@@ -76,7 +76,7 @@ def test_a_saved_value_is_freed_after_its_last_reader(mode):
         return np.sum(h)
 
     def step(weights):
-        return [np.asarray(gradient) for gradient in ut.grad(loss)(weights)]
+        return [np.asarray(gradient, copy=False) for gradient in ut.grad(loss)(weights)]
 
     peak = peak_bytes(step, [ut.asarray(np.ones(size)) for _ in range(layers)])
     assert peak < 1.4 * layers * size * 8

@@ -50,7 +50,10 @@ def test_containers_keywords_and_fixed_arguments():
 
 
 def test_rules_may_leave_undertow():
-    root = ruled(np.sqrt, lambda x: (np.sqrt(np.asarray(x)),) * 2, lambda y, g: (np.asarray(g) / (2 * y),))
+    def forward(x):
+        return (np.sqrt(np.frombuffer(np.float64(x).tobytes())[0]),) * 2
+
+    root = ruled(np.sqrt, forward, lambda y, g: (np.asarray(g) / (2 * y),))
     assert ut.value_and_grad(root)(4.0) == (2.0, 0.25)
     with pytest.raises(ut.GradientError):
         ut.grad(ut.grad(root))(4.0)

@@ -167,13 +167,11 @@ def test_the_border():
 
 READS = {
     "if": lambda x: x if x[0] > 0 else -x,
-    "item": lambda x: x[0].item(),
-    "float": lambda x: float(x[0]),
+    "int": lambda x: int(x[0]),
     "mask": lambda x: x[x > 0],
-    "asarray": np.asarray,
     "format": lambda x: f"{x[0]:.1f}",
-    "assignment": lambda x: np.zeros(2).__setitem__(0, x[0]),
-    "inner_gradient": lambda x: np.asarray(ut.grad(lambda y: y * x[0])(1.0)),
+    "integer store": lambda x: np.zeros(2, int).__setitem__(0, x[0]),
+    "inner_gradient": lambda x: bool(ut.grad(lambda y: y * x[0])(1.0)),
 }
 
 

@@ -93,8 +93,8 @@ def attribute(owner: Any, name: str) -> Any:
         return _of_array(owner, name)
     if kind is super:
         return _through_super(owner, name)
-    if name in _MEMORY and issubclass(kind, np.ndarray):
-        if (array := contents.current(owner)) is not owner:
+    if name in _MEMORY and issubclass(kind, np.ndarray) and not _getter(member(kind, name)):
+        if (array := contents.bare(owner)) is not owner:
             return _of_array(array, name)
         loans.recall(owner)
         return getattr(owner, name)
@@ -137,7 +137,7 @@ def store_attribute(value: Any, owner: Any, name: str) -> None:
     if kind in SETTERS[name]:
         setattr(owner, name, value)
         escapes.note(owner, name, value)
-    elif name in _ELEMENTS and (kind is np.ndarray or issubclass(kind, Array)):
+    elif name in _ELEMENTS and issubclass(kind, np.ndarray | Array) and not _setter(member(kind, name)):
         items.store(value, getattr(owner, name), slice(None) if name == "flat" else ...)
     elif kind is Flags and name == "writeable":
         pass  # an `Array` has no such flag, and a program that sets it does not go on to write

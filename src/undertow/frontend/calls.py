@@ -49,6 +49,7 @@ _LEFT_ALONE = frozenset(
     {"abc", "ast", "enum", "importlib", "inspect", "linecache", "os", "pathlib", "pickle", "posixpath", "re"}
     | {"threading", "traceback", "typing", "warnings", "weakref", "_py_warnings", "_frozen_importlib"}
 )
+_NDARRAY_METHODS = {name for name in vars(np.ndarray) if name[0] != "_"} | {"__copy__", "__deepcopy__"}
 # Foreign functions reach Python's callers through these.
 _FOREIGN = frozenset({"ctypes", "_ctypes"})
 
@@ -147,7 +148,7 @@ def _of_function(function: Any) -> Callable[..., Any]:
     if adapter := adapters.of_package(package):
         return partial(_adapted, adapter, function)
     new, key = twin(function), id(function)
-    vars(new)["original"] = weakref.ref(function, lambda _: _KNOWN.pop(key, None))
+    vars(new)["original"] = weakref.ref(function, partial(_KNOWN.pop, key))
     return new
 
 
@@ -161,7 +162,7 @@ def _of_engine(function: Any) -> Callable[..., Any]:
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         if is_mirror and (SHADOWS or CHECKING.causes or not _is_simple(original, arguments, keywords)):
-            if any(True for _ in contents.arrays_in(contents.resolved((arguments, keywords)))):
+            if contents.has_arrays((arguments, keywords)):
                 return numerical.carefully(original, arguments, keywords)
             numerical.recall(original, arguments, keywords)
         elif SHADOWS:
@@ -211,16 +212,16 @@ def _of_compiled_method(method: Any) -> Callable[..., Any]:
     if found := _by_name(method, owner):
         return found
     kind = type(owner)
-    if kind is np.ndarray:
+    if kind is np.ndarray or (issubclass(kind, np.ndarray) and method.__name__ in _NDARRAY_METHODS):
         return partial(numerical.ndarray_method, method.__name__, owner)
     if kind is list or kind is dict or kind is str or isinstance(owner, type):
         return method
-    if isinstance(owner, np.ndarray | np.flatiter):
-        contents.current(owner)  # refuses a subclass that shows a shadowed buffer
-    elif found := _recognised(method):
+    if (array := contents.current(owner)) is not owner:
+        return getattr(array, method.__name__)
+    if found := _recognised(method):
         return found
     defining = next((base for base in kind.__mro__ if method.__name__ in vars(base)), kind)
-    return _of_compiled(method, defining.__module__)
+    return _of_compiled(method, getattr(method, "__module__", None) or defining.__module__)
 
 
 def _of_compiled(function: Any, module: Any) -> Callable[..., Any]:
@@ -230,7 +231,8 @@ def _of_compiled(function: Any, module: Any) -> Callable[..., Any]:
         return _numerical(function) if is_lasting else numerical.calling(function)
     if adapter := adapters.of_package(package):
         return partial(_adapted, adapter, function)
-    if package in sys.stdlib_module_names and package not in _FOREIGN:
+    # optree, which takes the arguments of a transform apart, handles any object too.
+    if (package in sys.stdlib_module_names and package not in _FOREIGN) or package == "optree":
         return partial(_standard, function)
     return partial(foreign, function)
 
@@ -285,7 +287,8 @@ def _of_library_class(kind: type, /, *arguments: Any, **keywords: Any) -> Any:
 
 def constructed(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """What `type.__call__` does."""
-    instance = callee(kind.__new__)(kind, *arguments, **keywords)
+    new = kind.__new__
+    instance = (new if new is object.__new__ else callee(new))(kind, *arguments, **keywords)
     if kind in type(instance).__mro__:
         result = callee(bound(member(type(instance), "__init__"), instance))(*arguments, **keywords)
         if result is not None:

@@ -46,7 +46,7 @@ def _named(function: Any, call: Callable[[], Any]) -> Any:
 def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], has_callbacks: bool = True) -> Any:
     if has_callbacks:
         arguments, keywords = tuple(map(_callback, arguments)), {key: _callback(x) for key, x in keywords.items()}
-    given = contents.resolved((arguments, keywords))
+    given = contents.mapped(contents.bare, (arguments, keywords))
     found = contents.leaves(given)
     ndarrays = [leaf for leaf in found if isinstance(leaf, np.ndarray)]
     for ndarray in ndarrays:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend.kinds import SCALARS
-from undertow.tracing import refusals
+from undertow.tracing import refusals, shadows
 from undertow.tracing.array import Array
-from undertow.tracing.buffers import SHADOWS, shadowed
+from undertow.tracing.buffers import SHADOWS, owner_of, shadowed
 from undertow.tracing.methods import Flat
 from undertow.tracing.numbers import Number
 from undertow.tracing.recorder import live_levels, read
@@ -59,14 +59,30 @@ def current(thing: Any) -> Any:
             return shadowed(thing)
         if kind is np.flatiter and (base := shadowed(thing.base)) is not thing.base:
             return base.flat
-        if (kind is memoryview or issubclass(kind, np.ndarray)) and shadowed(view := np.asarray(thing)) is not view:
-            raise refusals.would_lose(f"Using a {kind.__name__} on the memory of differentiated values")
+        if kind is memoryview and id(owner_of(thing)) in SHADOWS:
+            raise refusals.would_lose("Using a memoryview of differentiated values")
     return thing
+
+
+def is_subclass_instance(thing: Any) -> bool:
+    return type(thing) is not np.ndarray and issubclass(type(thing), np.ndarray)
+
+
+def bare(thing: Any) -> Any:
+    """As `current`, for a use that takes an instance of a subclass of ndarray for a plain one."""
+    if SHADOWS and is_subclass_instance(thing):
+        return shadowed(np.ndarray.view(thing, np.ndarray)) if id(owner_of(thing)) in SHADOWS else thing
+    return current(thing)
 
 
 def resolved(thing: Any) -> Any:
     """`current`, at any depth."""
     return mapped(current, thing) if SHADOWS else thing
+
+
+def has_arrays(thing: Any) -> bool:
+    """Whether `thing` holds an `Array`, or anything that stands for one."""
+    return any(isinstance(bare(leaf), Array | Flat) for leaf in leaves(thing))
 
 
 def is_traced(thing: Any) -> bool:
@@ -87,6 +103,9 @@ def in_numpy(array: Array, data: np.ndarray) -> Any:
 
 
 def _plain_leaf(leaf: Any) -> Any:
+    if is_subclass_instance(leaf) and bare(leaf) is not leaf:
+        with shadows.showing([leaf]):
+            return leaf.copy()
     leaf = current(leaf)
     if type(leaf) is Flat:
         return _plain_leaf(leaf.base).flat

@@ -97,7 +97,7 @@ class Escapes:
 
     def _of_array(self, array: Array) -> Any:
         base = array._base
-        memory = next((each.dense() for each in shadows.THREAD.shadows.values() if each.array is base), None)
+        memory = shadows.memory_of(base)
         if memory is None:
             if (self._numbers_only and type(array) is not Number) or base._value.run < self._start:
                 return array

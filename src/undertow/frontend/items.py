@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents, escapes, numerical
+from undertow.frontend import adapters, contents, escapes, numerical, subclasses
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import python_method
@@ -42,7 +42,16 @@ def item(owner: Any, index: Any) -> Any:
         return adapter.call(operator.getitem, (owner, index), {})
     if method := python_method(kind, "__getitem__"):
         return callee(method)(owner, index)
-    return contents.current(owner)[index]
+    return item_directly(owner, index)
+
+
+def item_directly(owner: Any, index: Any) -> Any:
+    """Index through compiled code."""
+    if not contents.is_subclass_instance(owner):
+        return contents.current(owner)[index]
+    if contents.bare(owner) is owner:
+        return np.ndarray.__getitem__(owner, index)
+    return subclasses.inherited("Indexing", np.ndarray.__getitem__, item, (owner, index), {}, [])
 
 
 def _store_in_ndarray(value: Any, owner: np.ndarray, index: Any) -> None:
@@ -80,6 +89,8 @@ def store(value: Any, owner: Any, index: Any) -> None:
 
 def store_directly(value: Any, owner: Any, index: Any, put: Any = operator.setitem) -> None:
     """Store through compiled code."""
+    if contents.is_subclass_instance(owner) and contents.has_arrays([owner, value]):
+        return _store_in_ndarray(value, np.ndarray.view(owner, np.ndarray), index)
     if isinstance(owner, dict):
         escapes.note(owner, index, value)
     elif isinstance(owner, list | deque):

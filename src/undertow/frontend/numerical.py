@@ -6,6 +6,7 @@ could meet an `Array` on its way, its own Python is rewritten like the user's.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
@@ -13,19 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, checking, compiled, contents, effects, reach
+from undertow.frontend import adapters, checking, compiled, contents, effects, reach, subclasses
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import ARGUMENTS, CHECKING, INERT, RULED
 from undertow.frontend.twins import twin
+from undertow.numpy.fallback import name_of
 from undertow.tracing import loans, shadows
-from undertow.tracing.array import Array, as_array, holds_array
+from undertow.tracing.array import Array, as_array, boxed, holds_array
 from undertow.tracing.buffers import SHADOWS, WRITING
 from undertow.tracing.dispatch import TABLE
+from undertow.tracing.numbers import ARRAY_TYPES
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-_ORDINARY = (Array, np.ndarray, np.generic, dict)
+_ORDINARY = ARRAY_TYPES | {np.ndarray}
+_POLYMORPHIC = ("numpy._core", "numpy.lib", "numpy.ma", "numpy.testing", "numpy.polynomial")
 _METHOD = type(np.ndarray.sum)
 
 
@@ -83,20 +87,15 @@ def recall(function: Any, arguments: Arguments, keywords: Keywords, reached: Any
 def exposed(thing: Any) -> Any:
     """The `Array` that an object gives NumPy through `__array__`, or the object itself if it gives none."""
     kind = type(thing)
-    method = None if isinstance(thing, _ORDINARY) else python_method(kind, "__array__")
-    if method is None:
-        return thing
+    method = None if kind in _ORDINARY else python_method(kind, "__array__")
+    if method is None or issubclass(kind, Array):
+        return contents.bare(thing)
     if adapter := adapters.of_type(kind):
         return adapter.array(thing)
-    held = contents.resolved(getattr(thing, "__dict__", None))
-    if hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_function__") or not any(_arrays(held)):
+    if not contents.has_arrays(gc.get_referents(thing)):
         return thing
-    found = contents.current(TABLE.callee(method)(thing))
+    found = contents.bare(TABLE.callee(method)(thing))
     return found if isinstance(found, Array) else thing
-
-
-def _arrays(thing: Any) -> Any:
-    return (True for _ in contents.arrays_in(thing))
 
 
 def _from_objects(thing: Any) -> Any:
@@ -106,47 +105,64 @@ def _from_objects(thing: Any) -> Any:
     return thing
 
 
-def _override(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
-    """Do NumPy's dispatch to a class that is written in Python, such as a quantity with units."""
-    is_ufunc = type(function) is np.ufunc
-    if (not is_ufunc and type(function) is not effects.DISPATCHER) or "out" in keywords or "like" in keywords:
-        return NotImplemented
-    candidates = arguments if is_ufunc else contents.leaves(arguments[:1])
-    name = "__array_ufunc__" if is_ufunc else "__array_function__"
-    owners = {type(x): x for x in reversed(candidates) if not isinstance(x, Array) and python_method(type(x), name)}
-    if len(owners) != 1 or (is_ufunc and len(arguments) != function.nin):
-        return NotImplemented
-    ((kind, owner),) = owners.items()
-    method = TABLE.callee(python_method(kind, name))
-    if is_ufunc:
-        return method(owner, function, "__call__", *arguments, **keywords)
-    return method(owner, function, (kind,), arguments, keywords)
+def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any = None, may_defer: bool = True) -> Any:
+    """Make a call that has anything but plain values among its arguments.
 
-
-def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any = None) -> Any:
-    """Make a call that has anything but plain values among its arguments. `rule` overrides the table's."""
+    Args:
+        rule: It takes the place of the table's.
+        may_defer: The class of an argument may take the call over.
+    """
     originals = (*arguments, *keywords.values())
     given = arguments, keywords
     if SHADOWS:
         given = contents.resolved(given)
     found = contents.leaves(given)
-    if others := [leaf for leaf in found if type(leaf) not in ARGUMENTS and not isinstance(leaf, _ORDINARY)]:
+    if others := [leaf for leaf in found if type(leaf) not in _ORDINARY and type(leaf) not in ARGUMENTS]:
         adapter = next(filter(None, (adapters.of_type(type(leaf)) for leaf in others)), None)
         if adapter is not None and _declares_writes(function):
             return adapter.call(function, *given)
-        if (result := _override(function, *given)) is not NotImplemented:
-            return result
+        if may_defer and _is_dispatched(function) and "like" not in keywords:
+            result = subclasses.overridden(function, *given)
+            if result is not NotImplemented:
+                return result
+        if subclasses.are_concerned(found):
+            return _with_subclasses(function, *given, rule)
         given = contents.mapped(exposed, given)
         found = contents.leaves(given)
     if holds_array(found):
         result = _with_arrays(function, *given, rule)
         if result is not NotImplemented:
             return _as_given(result, originals)
-    elif (reached := reach.of_library(found)) is not None:
+    elif may_defer and (reached := reach.of_library(found)) is not None:
         if WRITING.causes:
             recall(function, *given, reached)
         return function(*given[0], **given[1])
-    return _without_rule(function, *given)
+    return _without_rule(function, *given, may_defer)
+
+
+def _is_dispatched(function: Any) -> bool:
+    return type(function) in (np.ufunc, effects.DISPATCHER) or type(getattr(function, "__self__", 0)) is np.ufunc
+
+
+def _implementation(function: Any) -> Any:
+    return function._implementation if type(function) is effects.DISPATCHER else function
+
+
+def _is_polymorphic(implementation: Any, function: Any) -> bool:
+    return implementation.__globals__["__name__"].startswith(_POLYMORPHIC) or TABLE.find(function) is None
+
+
+def _with_subclasses(function: Any, arguments: Arguments, keywords: Keywords, rule: Any) -> Any:
+    implementation = _implementation(function)
+    # NumPy's own Python knows how to treat a subclass. The rest converts to a plain ndarray first, or wraps its result.
+    if type(implementation) is FunctionType and rule is None and _is_polymorphic(implementation, function):
+        return twin(implementation)(*arguments, **keywords)
+
+    def on_ndarrays(*positional: Any, **named: Any) -> Any:
+        return carefully(function, positional, named, rule)
+
+    targets = _targets(function, arguments, keywords)
+    return subclasses.inherited(name_of(function), implementation, on_ndarrays, arguments, keywords, targets)
 
 
 def _as_given(result: Any, originals: Arguments) -> Any:
@@ -165,7 +181,7 @@ def _with_arrays(function: Any, arguments: Arguments, keywords: Keywords, rule: 
             if target.dtype.kind in "fc" and target.flags.writeable:
                 shadows.of(target)
         arguments, keywords = contents.resolved((arguments, keywords))
-    rule = rule or TABLE.find(function)
+    rule = function if isinstance(keywords.get("like"), Array) else rule or TABLE.find(function)
     if rule is None and type(function) is FunctionType and arguments:
         method = TABLE.find(MethodType(function, arguments[0])) if arguments[0] is not None else None
         rule = method and (lambda _, *others, **named: method(*others, **named))
@@ -181,21 +197,42 @@ def _at_once(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return TABLE.without_rule(function, arguments, keywords)
 
 
-def _without_rule(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
-    python = getattr(function, "_implementation", None) if type(function) is effects.DISPATCHER else function
-    overridden = python is not function and any(
-        python_method(type(leaf), "__array_function__") for leaf in contents.leaves((arguments, keywords))
-    )
-    if type(python) is FunctionType and not overridden:
-        return twin(python)(*arguments, **keywords)
+def _without_rule(function: Any, arguments: Arguments, keywords: Keywords, may_defer: bool) -> Any:
+    implementation = _implementation(function)
+    is_claimed = may_defer and implementation is not function and any(map(_dispatches, contents.leaves(arguments)))
+    if type(implementation) is FunctionType and not is_claimed:
+        return twin(implementation)(*arguments, **keywords)
     if _declares_writes(function) and not holds_array([*arguments, *keywords.values()]):
         recall(function, arguments, keywords)
-        return function(*arguments, **keywords)
+        return (function if may_defer else implementation)(*arguments, **keywords)
     return compiled.call(function, arguments, keywords)
+
+
+def _dispatches(thing: Any) -> bool:
+    own = np.ndarray.__array_function__
+    return getattr(type(thing), "__array_function__", own) is not own and not isinstance(thing, Array)
+
+
+def real_ndarray(array: Any) -> Any:
+    """An ndarray that stands for an `Array`, for NumPy to build another on."""
+    if not isinstance(array, Array):
+        return array
+    is_traced = array.dtype.kind in "fc" and contents.is_traced(array)
+    return shadows.ndarray_for(boxed(array)) if is_traced else np.asarray(contents.plain(array))
+
+
+def _viewed_for_real(array: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """The view of a real ndarray stands for the shadow's, and only a real one can have another class."""
+    is_wanted = any(isinstance(x, type) and np.ndarray in x.__mro__[1:] for x in (*arguments, *keywords.values()))
+    if is_wanted or not isinstance(array, Array):
+        return np.ndarray.view(real_ndarray(array), *arguments, **keywords)
+    return None
 
 
 def ndarray_method(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     """Call a method of an ndarray or of an `Array`, which is the first argument."""
+    if name == "view" and (result := _viewed_for_real(*arguments, **keywords)) is not None:
+        return result
     kinds = {*map(type, arguments), *map(type, keywords.values())}
     if kinds <= RULED or (kinds <= ARGUMENTS and not WRITING.causes):
         return getattr(arguments[0], name)(*arguments[1:], **keywords)

@@ -14,10 +14,11 @@ from undertow.frontend import adapters, checking, contents, escapes, numerical
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
+from undertow.frontend.contents import current
 from undertow.frontend.kinds import CHECKING, INERT, PLAIN, SCALARS
 from undertow.tracing import loans, shadows
 from undertow.tracing.array import Array, as_array, holds_array
-from undertow.tracing.buffers import shadowed
+from undertow.tracing.buffers import SHADOWS, shadowed
 from undertow.tracing.numbers import Number
 from undertow.tracing.recorder import THREAD
 
@@ -41,10 +42,16 @@ _METHODS = BINARY | COMPARISONS | {divmod: ("divmod()", "__divmod__", "__rdivmod
 IN_PLACE = {_function(f"i{name}"): (f"__i{name}__", _function(name)) for name in _SYMBOLS}
 UNARY = {_function(name): f"__{name}__" for name in ("neg", "pos", "invert", "abs")}
 
+_NUMPY_NAMES = {"sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide", "eq": "equal"}
+_NUMPY_NAMES |= {"and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor", "pos": "positive", "neg": "negative"}
+_NUMPY_NAMES |= {"lshift": "left_shift", "rshift": "right_shift", "ne": "not_equal", "lt": "less", "gt": "greater"}
+_NUMPY_NAMES |= {"le": "less_equal", "ge": "greater_equal"}
+_UFUNCS = {f: getattr(np, _NUMPY_NAMES.get(f.__name__, f.__name__)) for f in (*_METHODS, *UNARY)}
+
 _SEQUENCES = (list, tuple, str, bytes)
 _NUMERICAL = (Array, np.ndarray, np.generic)
 
-current = hook(contents.current)
+hook(contents.bare)
 
 
 def _own_method(kind: type, name: str) -> Any:
@@ -52,8 +59,21 @@ def _own_method(kind: type, name: str) -> Any:
     return None if issubclass(kind, Array) else python_method(kind, name)
 
 
+def _takes_ufuncs_over(thing: Any) -> bool:
+    return contents.is_subclass_instance(thing) or bool(_own_method(type(thing), "__array_ufunc__"))
+
+
+def as_ufunc(function: Any, *operands: Any) -> Any:
+    """What an operator of ndarray does."""
+    if function in IN_PLACE:
+        return callee(_UFUNCS[IN_PLACE[function][1]])(*operands, out=operands[:1])
+    return callee(_UFUNCS[function])(*operands)
+
+
 def _directly(function: Callable[..., Any], *operands: Any) -> Any:
-    """Apply an operator that runs no Python code of the user's."""
+    """Apply an operator for which no operand has a method that is written in Python."""
+    if any(map(_takes_ufuncs_over, operands)) and contents.has_arrays(operands):
+        return as_ufunc(function, *operands)
     if any(isinstance(x, _NUMERICAL) and type(x) is not Number for x in operands):
         given = (contents.mapped(numerical.exposed, contents.resolved(x)) for x in operands)
         operands = tuple(as_array(x) if isinstance(x, list | tuple) and holds_array(x) else x for x in given)
@@ -87,6 +107,8 @@ def _tried(owner: Any, name: str, other: Any) -> Any:
         return NotImplemented
     if type(method) is FunctionType and not isinstance(owner, Array):
         return callee(method)(owner, other)
+    if contents.is_subclass_instance(owner):
+        return callee(bound(method, owner))(other)
     return bound(method, owner)(numerical.exposed(other) if isinstance(owner, _NUMERICAL) else other)
 
 
@@ -136,7 +158,7 @@ class Operand:
         for name in names:
             if member(type(self.thing), name) is not vars(object)[name]:
                 method = _own_method(type(self.thing), name)
-                return callee(method)(self.thing) if method else function(contents.resolved(self.thing))
+                return callee(method)(self.thing) if method else function(contents.plain(self.thing))
         return function(self.thing)
 
     def __repr__(self) -> str:
@@ -149,7 +171,11 @@ class Operand:
         if method := _own_method(type(self.thing), "__format__"):
             return callee(method)(self.thing, specification)
         is_default = not specification and member(type(self.thing), "__format__") is object.__format__
-        return str(self) if is_default else format(self.thing, specification)
+        return str(self) if is_default else format(contents.plain(self.thing), specification)
+
+
+class _Link(Operand):
+    __slots__ = ()
 
 
 class Updated:
@@ -163,11 +189,13 @@ class Updated:
 
 def _give_operators() -> None:
     def unwrapped(thing: Any) -> Any:
-        return thing.thing if type(thing) is Operand else thing
+        return thing.thing if isinstance(thing, Operand) else thing
 
     for function, (_, forward, reflected) in BINARY.items():
         setattr(Operand, forward, lambda self, other, f=function: binary(f, self.thing, unwrapped(other)))
         setattr(Operand, reflected, lambda self, other, f=function: binary(f, other, self.thing))
+    for function, (_, forward, _) in COMPARISONS.items():
+        setattr(_Link, forward, lambda self, other, f=function: binary(f, self.thing, unwrapped(other)))
     for function, name in UNARY.items():
         setattr(Operand, name, lambda self, f=function: unary(f, self.thing))
     for function, (name, _) in IN_PLACE.items():
@@ -183,6 +211,9 @@ def operand(thing: Any) -> Any:
     if kind in INERT:
         return thing
     if kind is np.ndarray:
+        if not SHADOWS:
+            shadows.relax()
+            return thing
         found = shadowed(thing)
         return found if found is thing or type(found) in INERT else Operand(found)
     if (kind is tuple or kind is list) and SCALARS.issuperset(map(type, thing)):
@@ -195,6 +226,12 @@ def compared(function: Operator, left: Any, right: Any) -> Any:
     if type(left) in INERT and type(right) in INERT:
         return function(left, right)
     return binary(function, left, right)
+
+
+@hook
+def link(thing: Any) -> Any:
+    """An operand in a chain such as `a < b < c`."""
+    return _Link(thing) if _takes_ufuncs_over(thing) else current(thing)
 
 
 @hook
@@ -231,7 +268,7 @@ def _into_ndarray(function: Operator, target: np.ndarray, value: Any) -> Any:
 @hook
 def in_place(function: Operator, target: Any, value: Any) -> Any:
     kind = type(target)
-    if kind is np.ndarray:
+    if kind is np.ndarray and (type(value) in INERT or not _own_method(type(value), "__array_ufunc__")):
         return _into_ndarray(function, target, value)
     if kind in INERT and type(value) in INERT and kind is not str:
         return function(target, value)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents
+from undertow.frontend import adapters, contents, items
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
@@ -65,6 +65,8 @@ def iterated(thing: Any) -> Any:
     if method := python_method(kind, "__iter__"):
         iterator = callee(method)(thing)
         return _Stepping(iterator) if python_method(type(iterator), "__next__") else iterator
+    if contents.is_subclass_instance(thing) and thing.ndim and contents.bare(thing) is not thing:
+        return map(partial(items.item, thing), range(len(thing)))
     if member(kind, "__iter__") is MISSING and python_method(kind, "__getitem__"):
         return _by_position(callee(thing.__getitem__))
     return contents.current(thing)

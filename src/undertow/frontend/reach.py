@@ -12,7 +12,7 @@ import numpy as np
 from undertow.frontend.classes import package_of
 from undertow.frontend.kinds import DESCRIPTORS, SCALARS
 from undertow.tracing.array import Array
-from undertow.tracing.buffers import shadowed
+from undertow.tracing.buffers import SHADOWS, owner_of
 
 LIBRARIES = ("numpy", "scipy")
 
@@ -34,7 +34,7 @@ def of_library(things: Iterable[Any]) -> list[np.ndarray] | None:
             continue
         seen.add(id(thing))
         if isinstance(thing, np.ndarray):
-            if shadowed(thing) is not thing or thing.dtype.hasobject:
+            if id(owner_of(thing)) in SHADOWS or thing.dtype.hasobject or package_of(kind.__module__) not in LIBRARIES:
                 return None
             found.append(thing)
         elif kind in _CONTAINERS:

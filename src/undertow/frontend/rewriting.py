@@ -169,7 +169,7 @@ class _Rewriter:
         return self._expression(node, lambda: _changed(node, operand=self._through("operand", node.operand)))
 
     def _tested(self, node: ast.expr) -> ast.expr:
-        return self._through("current", node) if isinstance(node, ast.Name | ast.Attribute) else self.visit(node)
+        return self._through("bare", node) if isinstance(node, ast.Name | ast.Attribute) else self.visit(node)
 
     def _If(self, node: ast.If | ast.While | ast.IfExp) -> ast.AST:
         return self._children(node, test=self._tested(node.test))
@@ -181,7 +181,7 @@ class _Rewriter:
 
         def hooked() -> ast.expr:
             if len(node.ops) > 1:
-                chain = [self._through("current", operand) for operand in (left, *node.comparators)]
+                chain = [self._through("link", operand) for operand in (left, *node.comparators)]
                 return _changed(node, left=chain[0], comparators=chain[1:])
             if kind in _COMPARISONS:
                 return build.call("compared", build.constant(_COMPARISONS[kind]), self.visit(left), self.visit(right))

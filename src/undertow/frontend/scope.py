@@ -35,7 +35,7 @@ def inside(function: Callable[..., T]) -> Callable[..., T]:
 def result_leaf(leaf: Any) -> Any:
     """A leaf of what the user's function has returned, as the transform needs it."""
     if shadows.THREAD.has_had_one:
-        leaf = contents.current(leaf)
+        leaf = contents.bare(leaf)
         if isinstance(leaf, Array) and leaf._value.signature.inexact and THREAD.recorder.transcript is None:
             shadows.check_unmarked(every_example(leaf._value))
         elif isinstance(leaf, float | complex | np.inexact) or (type(leaf) is np.ndarray and leaf.dtype.kind in "fc"):

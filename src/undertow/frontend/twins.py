@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import ast
+import dis
 from collections.abc import Callable
+from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from undertow.bounded import remember
 from undertow.frontend import contents, escapes, reach
+from undertow.frontend.classes import python_method
 from undertow.frontend.rewriting import rewritten
 from undertow.frontend.sources import source_of
 from undertow.tracing import loans, refusals
-from undertow.tracing.buffers import WRITING, shadowed
+from undertow.tracing.buffers import WRITING
+from undertow.tracing.dispatch import TABLE
 
 MAX_CODES = 8192
+_IDENTITY = ("__builtins__", "__name__", "__file__", "__spec__", "__package__")
 
 
 class Rewritten(NamedTuple):
@@ -57,14 +62,52 @@ def twin(function: Any) -> Callable[..., Any]:
             escapes.note_place(function.__closure__[code.co_freevars.index(name)], "cell_contents")
         else:
             escapes.note_place(namespace, name)
+    return _copy(function, code, namespace)
+
+
+def _copy(function: Any, code: CodeType, namespace: dict[str, Any]) -> FunctionType:
     new = FunctionType(code, namespace, function.__name__, function.__defaults__, function.__closure__)
     new.__kwdefaults__, new.__qualname__ = function.__kwdefaults__, function.__qualname__
     return new
 
 
+class _HookedGlobals(dict[str, Any]):
+    """A module's variables, with twins in place of its Python functions."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        super().__init__({name: namespace[name] for name in _IDENTITY if name in namespace})
+        self._namespace = namespace
+
+    def __missing__(self, name: str) -> Any:
+        found = self._namespace[name]
+        is_object = not isinstance(found, type) and python_method(type(found), "__call__")
+        return TABLE.callee(found) if type(found) is FunctionType or is_object else found
+
+
+def _with_hooked_globals(function: FunctionType) -> FunctionType:
+    return _copy(function, function.__code__, _HookedGlobals(function.__globals__))
+
+
+@lru_cache(maxsize=256)
+def _opcodes(code: CodeType) -> frozenset[int]:
+    return frozenset(step.opcode for step in dis.get_instructions(code))
+
+
+def _only_forwards(function: FunctionType) -> bool:
+    """Whether a function is of the kind that decorators generate from text, to keep a signature.
+
+    Such a function takes no branch on what it gets back, so the one that it calls may make shadows.
+    """
+    opcodes = _opcodes(function.__code__)
+    is_straight = "__wrapped__" in vars(function) or opcodes.isdisjoint([*dis.hasjrel, *dis.hasjabs])
+    return is_straight and dis.opmap["STORE_GLOBAL"] not in opcodes and "globals" not in function.__code__.co_names
+
+
 def _unread(function: FunctionType, reason: str) -> Callable[..., Any]:
     """A function that runs as it was written, and so reaches Undertow by NumPy's dispatch alone."""
     explanation = f"Undertow could not read {function.__qualname__}, because {reason}. Define it in a file or a cell."
+
+    runnable = _with_hooked_globals(function) if _only_forwards(function) else function
 
     def unread(*arguments: Any, **keywords: Any) -> Any:
         state = refusals.THREAD
@@ -74,7 +117,7 @@ def _unread(function: FunctionType, reason: str) -> Callable[..., Any]:
             if WRITING.causes:
                 arguments, keywords = contents.resolved((arguments, keywords))
                 _protect(function, [*arguments, *keywords.values()])
-            return function(*arguments, **keywords)
+            return runnable(*arguments, **keywords)
         finally:
             state.unread = outer
 
@@ -87,7 +130,7 @@ def _protect(function: FunctionType, arguments: list[Any]) -> None:
         loans.recall_all()
     for array in found or ():
         loans.recall(array)
-        if shadowed(array) is not array:
+        if contents.bare(array) is not array:
             raise refusals.would_lose(
                 f"Letting {function.__qualname__} see an ndarray that holds differentiated values"
             )

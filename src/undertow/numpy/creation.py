@@ -13,6 +13,7 @@ import numpy as np
 
 from undertow.dtypes import is_inexact, is_number
 from undertow.ir import DType, Var
+from undertow.numpy.fallback import anywhere
 from undertow.numpy.shapes import as_shape
 from undertow.primitives import views
 from undertow.tracing import array as arrays
@@ -234,7 +235,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     """As `numpy.asarray_chkfinite`."""
     x = asarray(a, dtype, order)
-    if is_inexact(x.dtype) and not np.isfinite(x).all():
+    if is_inexact(x.dtype) and anywhere(~np.isfinite(x)):
         raise ValueError("array must not contain infs or NaNs")
     return x
 

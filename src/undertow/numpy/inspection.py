@@ -54,10 +54,16 @@ def _places(x: Array) -> np.ndarray:
     return read(value).ravel().view(np.float64)
 
 
-@implements(np.shares_memory, np.may_share_memory)
+@implements(np.shares_memory)
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     if isinstance(a, Array) and isinstance(b, Array):
         return a._base is b._base and bool(np.isin(_places(a), _places(b)).any())
-    # An ndarray may be a snapshot. NumPy asks this before it shuffles one.
     memories = [x._value.data if isinstance(x, Array) else x for x in (a, b)]
     return all(isinstance(x, np.ndarray) for x in memories) and np.may_share_memory(*memories)
+
+
+@implements(np.may_share_memory)
+def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    """A read-only snapshot counts too. NumPy asks this to learn whether it may shuffle one in place."""
+    is_snapshot = type(a) is np.ndarray and not a.flags.writeable and a.shape == np.shape(b)
+    return is_snapshot or shares_memory(a, b)

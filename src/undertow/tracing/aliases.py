@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def tie(array: Array, source: np.ndarray) -> None:
     if not (source.flags.writeable and isinstance(owner, np.ndarray) and owner.flags.forc):
         return
     layout = source.shape, source.dtype, source.ctypes.data - owner.ctypes.data, source.strides
-    references = [weakref.ref(each, lambda _: ALIASES.pop(key, None)) for each in (owner, array)]
+    references = [weakref.ref(each, partial(ALIASES.pop, key)) for each in (owner, array)]
 
     def pass_on(array: Array, chain: Sequence[Lens]) -> None:
         memory = references[0]()

@@ -49,7 +49,9 @@ def described() -> str:
     while frame is not None:
         code = frame.f_code
         if not code.co_filename.startswith(_LIBRARIES[0]):
-            if not code.co_filename.startswith((*installed_folders(), "<frozen")):
+            # A function that a package has generated has no file of its own.
+            file = (frame.f_globals.get("__file__") if code.co_filename[0] == "<" else None) or code.co_filename
+            if not file.startswith((*installed_folders(), "<frozen")):
                 return f"{entered}called at {Source(code.co_filename, frame.f_lineno)}"
             modules = [name for name in frame.f_globals.get("__name__", "").split(".") if not name.startswith("_")]
             entered = f"reached from {'.'.join([*modules, code.co_qualname])}, which was "

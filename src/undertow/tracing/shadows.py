@@ -12,6 +12,9 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +23,7 @@ from undertow.tracing import borrowing, loans, placing, refusals
 from undertow.tracing.array import Array, cell
 from undertow.tracing.batches import every_example
 from undertow.tracing.buffers import READING, SHADOWS, WRITING, owner_of, shadowed
+from undertow.tracing.recorder import read
 
 _MARK = 0x7FC5EED5
 _MARKED_NAN = np.array(_MARK, np.uint32).view(np.float32)
@@ -27,9 +31,7 @@ _MAX_VIEWS = 1024
 
 
 class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.shadows: dict[int, Shadow] = {}
-        self.has_had_one = False
+    has_had_one = False
 
 
 THREAD = _PerThread()
@@ -51,24 +53,26 @@ def _dense(owner: Any, dtype: np.dtype[Any]) -> np.ndarray:
 class Shadow:
     """It must not keep the buffer alive, so it refers to ndarrays weakly."""
 
-    def __init__(self, array: np.ndarray) -> None:
+    def __init__(self, array: np.ndarray, contents: Array | None = None) -> None:
         owner = owner_of(array)
-        self._key, self._dtype, self._siblings = id(owner), array.dtype, THREAD.shadows
+        self._key, self._dtype, self.thread = id(owner), array.dtype, threading.get_ident()
         try:
-            self.owner: Any = weakref.ref(owner, self._forget)
+            # A callback that runs no Python cannot swallow an interrupt.
+            self.owner: Any = weakref.ref(owner, partial(SHADOWS.pop, self._key))
         except TypeError:  # a bytearray
             self.owner = lambda: owner
         dense = _dense(owner, array.dtype)
         loans.recall(array)
         self._before = dense.copy()  # for when a computation fails, and there is nothing newer to write back
-        self.array = cell(borrowing.adopt(self._before))
+        self.array = cell(borrowing.adopt(self._before)) if contents is None else contents
         self._views: dict[int, tuple[weakref.ref[np.ndarray], Array]] = {}
         if isinstance(owner, np.ndarray) and (owner.shape, owner.strides) == (dense.shape, dense.strides):
             self._views[id(owner)] = weakref.ref(owner), self.array
-        self._siblings[self._key], THREAD.has_had_one = self, True
+        THREAD.has_had_one = True
         SHADOWS[self._key] = self.array_for
-        READING.begin(self._key)
-        WRITING.begin(self._key)
+        if self.thread not in READING.causes:
+            WRITING.begin(self.thread)
+            READING.begin(self.thread)
         dense[...] = _MARKED_NAN
 
     def dense(self) -> np.ndarray:
@@ -83,17 +87,8 @@ class Shadow:
         except (TypeError, ValueError) as error:
             raise refusals.would_lose(f"Viewing an ndarray as {view.dtype} ({error})") from None
         if len(self._views) < _MAX_VIEWS:
-            views, key = self._views, id(view)
-            views[key] = weakref.ref(view, lambda _: views.pop(key, None)), found
+            self._views[id(view)] = weakref.ref(view, partial(self._views.pop, id(view))), found
         return found
-
-    def _forget(self, _: Any = None) -> None:
-        SHADOWS.pop(self._key, None)
-        READING.end(self._key)
-        WRITING.end(self._key)
-        self._views.clear()
-        self._siblings.pop(self._key, None)
-        self.owner = lambda: None
 
     def write_back(self) -> None:
         """Of the examples of a `vmap` it is the last that stays, as after a loop."""
@@ -106,7 +101,7 @@ class Shadow:
         finally:
             untouched = np.isnan(dense)
             np.copyto(dense, values, where=untouched)
-            self._forget()
+            SHADOWS.pop(self._key, None)
         if not untouched.all():
             refusals.noted(_UNSEEN.format("wrote to"))
 
@@ -128,6 +123,49 @@ def of(array: np.ndarray) -> Any:
     return shadowed(array)
 
 
+def own() -> list[Shadow]:
+    """This thread's."""
+    every: list[Shadow] = [method.__self__ for method in list(SHADOWS.values())]  # type: ignore[attr-defined]
+    return [shadow for shadow in every if shadow.thread == threading.get_ident()]
+
+
+def relax() -> None:
+    """This thread has no shadow left, so plain ndarrays need no hooks for its sake."""
+    READING.end(threading.get_ident())
+    WRITING.end(threading.get_ident())
+
+
+def memory_of(base: Array) -> np.ndarray | None:
+    """The buffer whose shadow an `Array` is, if any."""
+    return next((shadow.dense() for shadow in own() if shadow.array is base), None)
+
+
+def ndarray_for(array: Array) -> np.ndarray:
+    """A real ndarray that stands for an `Array` of floating numbers. They share elements, if its layout allows."""
+    base = array._base
+    if (memory := memory_of(base)) is None and base.ndim and base.flags.c_contiguous:
+        Shadow(memory := np.zeros(base.shape, base.dtype), base)
+    view = None if memory is None else placing.in_ndarray(memory, array._lenses)
+    if view is None:
+        view = np.zeros_like(array._skeleton())
+        of(view)[...] = array
+    return view
+
+
+@contextmanager
+def showing(arrays: list[np.ndarray]) -> Iterator[None]:
+    """A context in which the buffers of some ndarrays hold their values, for code that is known only to read them."""
+    keys = {id(owner_of(array)) for array in arrays}
+    shown = [(shadow.dense(), read(shadow.array._value)) for shadow in own() if id(shadow.owner()) in keys]
+    try:
+        for dense, values in shown:
+            dense[...] = values
+        yield
+    finally:
+        for dense, _ in shown:
+            dense[...] = _MARKED_NAN
+
+
 def _has_mark(data: np.ndarray) -> bool:
     nans = data.real[np.isnan(data.real)].astype(np.float32)
     return bool((nans.view(np.uint32) & 0x7FFFFFFF == _MARK).any())
@@ -141,12 +179,15 @@ def check_unmarked(data: np.ndarray) -> None:
 
 def write_back() -> None:
     """End this thread's shadows. This can be done again after an interrupt."""
+    if not THREAD.has_had_one:
+        return
     failure = None
-    for shadow in list(THREAD.shadows.values()):
+    for shadow in own():
         try:
             shadow.write_back()
         except BaseException as error:  # the other buffers must not be left with the mark
             failure = failure or error
-    THREAD.has_had_one = False
+    relax()
+    THREAD.has_had_one = bool(own())
     if failure is not None:
         raise failure

@@ -17,6 +17,7 @@ from undertow.frontend.calls import RECOGNISERS, callee, replaces, replaces_meth
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import INERT, PLAIN
 from undertow.frontend.protocols import consumed, iterated
+from undertow.tracing import loans
 from undertow.tracing.array import Array
 
 Rule = Callable[..., Any]
@@ -206,12 +207,19 @@ def _of_ndarray(function: Rule, is_reflected: bool = False) -> Rule:
 
     def call(method: Any, *others: Any) -> Any:
         operands = (method.__self__, *others)
-        if type(operands[0]) is not np.ndarray or not any(
-            True for _ in contents.arrays_in(contents.resolved(operands))
-        ):
-            contents.current(operands[0])
+        ordered = operands[:: -1 if is_reflected else 1]
+        if not contents.has_arrays(operands):
+            if function in operators.IN_PLACE:
+                loans.recall(operands[0])
             return method(*others)
-        return callee(function)(*operands[:: -1 if is_reflected else 1])
+        if type(operands[0]) is np.ndarray:
+            return callee(function)(*ordered)
+        if function is iter:
+            return map(partial(items.item, *operands), range(len(*operands)))
+        if function is operator.getitem:
+            return items.item_directly(*operands)
+        is_declined = others and getattr(type(others[0]), "__array_ufunc__", True) is None
+        return NotImplemented if is_declined else operators.as_ufunc(function, *ordered)
 
     return call
 

@@ -21,12 +21,9 @@ from undertow.tracing.numbers import as_number, is_followed
 
 def _scalar(kind: type, thing: Any) -> Any:
     """`thing`, or the number that it converts itself to, as an `Array` if it has a gradient."""
-    thing = contents.current(thing)
     if not isinstance(thing, Array):
         method = python_method(type(thing), f"__{kind.__name__}__") or python_method(type(thing), "__float__")
-        if method is None:
-            return thing
-        thing = callee(method)(thing)
+        thing = callee(method)(thing) if method else contents.bare(thing)
     if not isinstance(thing, Array):
         return thing
     if not is_followed(thing._value):
@@ -64,7 +61,7 @@ def _from_parts(real: Any = 0.0, imag: Any = 0.0) -> Any:
 
 
 def _discrete(function: Callable[..., Any]) -> None:
-    replaces(function)(lambda *arguments, **keywords: function(*map(contents.current, arguments), **keywords))
+    replaces(function)(lambda *arguments, **keywords: function(*map(contents.bare, arguments), **keywords))
 
 
 for _function in int, bool, hash:
@@ -168,26 +165,53 @@ def fromiter(iter: Any, dtype: Any, count: int = -1, **keywords: Any) -> Any:
 @replaces_method((Array, np.ndarray), "__array__")
 def own_array(method: Any, *arguments: Any, **keywords: Any) -> Any:
     owner = method.__self__
-    if isinstance(contents.current(owner), Array):
+    if isinstance(contents.bare(owner), Array):
         return callee(np.asarray)(owner, *arguments, **keywords)
     return method(*arguments, **keywords)
 
 
 @replaces_method(getattr(np._core._multiarray_umath, "_array_converter", ()), "wrap")  # type: ignore[attr-defined]
-def wrapped(method: Any, array: Any, /, **keywords: Any) -> Any:
-    """How NumPy's own Python gives a result the class of an argument."""
-    return array if isinstance(contents.current(array), Array) else method(array, **keywords)
+@replaces_method(np.ndarray, "__array_wrap__")
+def wrapped(method: Any, array: Any, /, *others: Any, **keywords: Any) -> Any:
+    """Giving a result the class of an argument."""
+    result = method(numerical.real_ndarray(array), *others, **keywords)
+    return result if isinstance(result, np.ndarray) or not contents.has_arrays(array) else contents.bare(array)[()]
 
 
 @replaces_method(np.ndarray, "astype")
 def astype(method: Any, *arguments: Any, **keywords: Any) -> Any:
     owner = method.__self__
-    if type(owner) is not np.ndarray:
-        contents.current(owner)  # refuses a subclass that shows a shadowed buffer
-        return method(*arguments, **keywords)
     if owner.dtype == object and holds_array(nest := owner.tolist()):
         owner = as_array(nest)
     return numerical.ndarray_method("astype", owner, *arguments, **keywords)
+
+
+@replaces_method(np.ndarray, "__array_ufunc__")
+def plain_ufunc(method: Any, ufunc: np.ufunc, way: str, /, *inputs: Any, **keywords: Any) -> Any:
+    """What a subclass's own `__array_ufunc__` hands on to."""
+    operands = (*inputs, *keywords.get("out", ()))
+    if any(python_method(type(x), "__array_ufunc__") and not isinstance(x, Array) for x in operands):
+        return NotImplemented
+    return callee(ufunc if way == "__call__" else getattr(ufunc, way))(*inputs, **keywords)
+
+
+@replaces_method(np.ndarray, "__array_function__")
+def plain_function(method: Any, function: Any, kinds: Any, arguments: Any, keywords: Any, /) -> Any:
+    if not all(issubclass(kind, np.ndarray) for kind in kinds):
+        return NotImplemented
+    return numerical.carefully(function, tuple(arguments), dict(keywords), may_defer=False)
+
+
+@replaces_method(np.ndarray, "__array_finalize__", "__len__", "__sizeof__", "__init__")
+def without_elements(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return method(*arguments, **keywords)
+
+
+@replaces_method(type, "__new__")
+def new(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if method.__self__ is np.ndarray and "buffer" in keywords:
+        keywords["buffer"] = numerical.real_ndarray(keywords["buffer"])
+    return method(*arguments, **keywords)
 
 
 @replaces_method(Array, "setflags")
@@ -195,5 +219,5 @@ def setflags(method: Any, *arguments: Any, **keywords: Any) -> None:
     """An `Array` has no flags to set. A program that makes one read-only does not go on to write to it."""
 
 
-replaces_method((Array, np.ndarray), "__float__")(lambda method: as_float(method.__self__))
-replaces_method((Array, np.ndarray), "__complex__")(lambda method: as_complex(method.__self__))
+replaces_method((Array, np.ndarray), "__float__")(lambda method: as_float(contents.bare(method.__self__)))
+replaces_method((Array, np.ndarray), "__complex__")(lambda method: as_complex(contents.bare(method.__self__)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,6 @@ def _of_partial(wrapper: Any) -> Rule | None:
     return callee(wrapper.__func__) if type(wrapper) is staticmethod else None
 
 
-def _holds_arrays(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    return any(True for _ in contents.arrays_in(contents.resolved((arguments, keywords))))
-
-
 def _of_cache(wrapper: Any) -> Rule | None:
     """What may depend on a differentiated value is cached for one transform only, since its gradient ends with that."""
     if type(wrapper) is not _CACHED:
@@ -42,7 +38,7 @@ def _of_cache(wrapper: Any) -> Rule | None:
     is_new = bool(sees_more) and not wrapper.cache_info().currsize
 
     def cached(*arguments: Any, **keywords: Any) -> Any:
-        if not is_new and not _holds_arrays(arguments, keywords):
+        if not is_new and not contents.has_arrays((arguments, keywords)):
             return wrapper(*arguments, **keywords)
         given = (arguments, tuple(keywords.items()))
         key = contents.mapped(lambda x: (Array, *tape.origin(x._value)) if isinstance(x, Array) else x, given)
@@ -57,14 +53,14 @@ def _of_accelerated(wrapper: Any) -> Rule | None:
     """A function that Numba or the like has compiled. It keeps the original as `py_func`."""
     if type(wrapper) is MethodType or isinstance(wrapper, type):
         return None
-    held = getattr(wrapper, "__dict__", {})
-    elementwise = getattr(held.get("_dispatcher"), "py_func", None)
-    function = held.get("py_func") or elementwise
+    is_ufunc = type(member(type(wrapper), "_dispatcher")) is MemberDescriptorType
+    elementwise = getattr(getattr(wrapper, "_dispatcher", None), "py_func", None) if is_ufunc else None
+    function = elementwise or (type(wrapper).__dictoffset__ and vars(wrapper).get("py_func"))
     if type(function) is not FunctionType:
         return None
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if not _holds_arrays(arguments, keywords):
+        if not contents.has_arrays((arguments, keywords)):
             return compiled.call(wrapper, arguments, keywords, has_callbacks=False)
         return callee(np.vectorize(function) if elementwise else function)(*arguments, **keywords)
 
