@@ -1,7 +1,6 @@
 """What the front end cannot follow is refused, loudly. What the program asked NumPy to raise is raised."""
 
 import ctypes
-import ctypes.util
 import fractions
 import math
 import pickle
@@ -52,8 +51,7 @@ def test_a_refusal_names_the_function_the_line_and_the_remedy(name, is_caught):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_the_same_calls_are_allowed_on_a_constant(name):
-    if name != "memoryview":  # only a real ndarray has a buffer
-        assert_array_equal(ut.grad(lambda x: (REFUSED[name](ut.stop_gradient(x)), x.sum())[1])(X), 1)
+    assert_array_equal(ut.grad(lambda x: (REFUSED[name](ut.stop_gradient(x)), x.sum())[1])(X), 1)
 
 
 def test_a_refusal_is_not_buried_under_another_error():
@@ -81,6 +79,18 @@ def test_compiled_code_that_only_inspects_gets_the_values():
         return x[scipy.linalg.blas.idamax(x)] ** 2 * (count + labels[1]) if is_special else 0.0
 
     check(loss)
+
+
+def test_a_custom_rule_may_hand_pointers_to_a_library():
+    def copied(x):
+        source, target = np.ascontiguousarray(x), np.empty_like(x)
+        ctypes.memmove(target.ctypes.data, source.ctypes.data, source.nbytes)
+        return target
+
+    function = ut.custom_vjp(copied)
+    function.defvjp(lambda x: (copied(x * x), x), lambda x, g: (2 * copied(x) * copied(g),))
+    value, gradient = ut.value_and_grad(lambda x: np.sum(function(x)))(X)
+    assert_allclose([value, *gradient], [X @ X, *(2 * X)])
 
 
 def test_a_result_with_no_rule_may_steer_the_program():

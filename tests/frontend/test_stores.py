@@ -189,6 +189,23 @@ def through_asarray(x):
     return np.prod(u)
 
 
+def asarray_of_a_constant(x):
+    u = np.zeros_like(x)
+    view = np.asarray(u[1:])
+    view += 2
+    u *= WEIGHTS
+    view[0] *= x[0]
+    u[2] *= x[1]
+    return u @ x + view.sum()
+
+
+def by_nditer(x):
+    u = np.zeros(4)
+    for source, target in np.nditer([x, u], op_flags=[["readonly"], ["writeonly"]]):
+        target[...] = source**2
+    return u @ WEIGHTS + np.sum(as_strided(x * x, (3, 2), (8, 8)).prod(1))
+
+
 def integers_have_no_gradient(x):
     counts = np.zeros(4, int)
     counts[:] = x * 3

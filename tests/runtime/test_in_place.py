@@ -122,10 +122,10 @@ def test_a_loop_over_rows_does_not_copy_the_table(loss):
 def test_views_of_one_buffer_enter_a_transform_without_a_copy_and_leave_it_writable():
     flat = computed(30_000)
     parts = [flat[:20_000].reshape(100, 200), flat[20_000:], flat.reshape(300, 100)[7], flat[::-1][::-1][3:9]]
-    places = []
+    places, start = [], address(flat)
 
     def loss(parts):
-        places.extend(recorder.read(part._value).ctypes.data - address(flat) for part in parts)
+        places.extend(recorder.read(part._value).ctypes.data - start for part in parts)
         return sum(np.sum(part**2) for part in parts)
 
     gradients = [np.asarray(gradient) for gradient in ut.grad(loss)(parts)]

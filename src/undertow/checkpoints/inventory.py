@@ -57,7 +57,7 @@ class Tensor:
         return self.place.shape if self.place else self.array.shape
 
     def snapshot(self) -> np.ndarray:
-        whole = np.asarray(self.array)
+        whole = np.asarray(self.array, copy=False if isinstance(self.array, ut.Array) else None)
         return self.place.within(whole) if self.place else whole
 
 

@@ -14,7 +14,7 @@ from undertow.frontend.calls import callee, forget
 from undertow.frontend.classes import MISSING, member, package_of, python_method
 from undertow.frontend.kinds import HOLDERS, SETTERS, Kinds
 from undertow.frontend.operators import Updated
-from undertow.tracing import loans, refusals
+from undertow.tracing import loans, pinning, refusals
 from undertow.tracing.array import Array
 from undertow.tracing.methods import Flags
 
@@ -36,6 +36,9 @@ def _of_array(array: Array, name: str) -> Any:
         return contents.apparent_type(array)
     if name in _WITHOUT_GRADIENT and array._is_scalar:
         return getattr(contents.plain(array), name)
+    if name in _MEMORY and not contents.is_traced(array):
+        loans.recall(memory := pinning.ndarray_for(array))
+        return getattr(memory, name)
     if hasattr(type(array), name):
         if name not in _MEMORY:
             _learn(HOLDERS, name, type(array))

@@ -243,6 +243,8 @@ def _standard(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
             loans.recall(argument)  # it may be written to as a buffer
     if SHADOWS:
         arguments = tuple(map(contents.current, arguments))
+    if function is memoryview and arguments and not contents.is_traced(arguments[0]):
+        arguments = (numerical.real_ndarray(arguments[0]), *arguments[1:])
     try:
         return function(*arguments, **keywords)
     except TypeError as error:

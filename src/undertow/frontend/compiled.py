@@ -15,7 +15,7 @@ import numpy as np
 from undertow import observing
 from undertow.frontend import contents
 from undertow.numpy.fallback import name_of, refuser
-from undertow.tracing import borrowing, levels, loans, refusals, shadows
+from undertow.tracing import borrowing, levels, loans, pinning, refusals, shadows
 from undertow.tracing.array import Array, cell, wrap
 from undertow.tracing.batches import is_batched
 from undertow.tracing.dispatch import TABLE
@@ -28,6 +28,14 @@ _DISCRETE = (int, str, np.integer, np.bool, np.dtype, type, slice, type(None))
 
 def _callback(thing: Any) -> Any:
     return TABLE.callee(thing) if type(thing) is FunctionType or type(thing) is MethodType else thing
+
+
+def _with_memory(leaf: Any) -> Any:
+    """The function may keep a pointer to a constant, and write through it later."""
+    leaf = contents.bare(leaf)
+    is_constant = isinstance(leaf, Array) and not contents.is_traced(leaf) and leaf.ndim
+    # The shadow of a buffer has no memory but that buffer, which does not show its values.
+    return pinning.ndarray_for(leaf) if is_constant and shadows.memory_of(leaf._base) is None else leaf
 
 
 def _named(function: Any, call: Callable[[], Any]) -> Any:
@@ -46,7 +54,7 @@ def _named(function: Any, call: Callable[[], Any]) -> Any:
 def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], has_callbacks: bool = True) -> Any:
     if has_callbacks:
         arguments, keywords = tuple(map(_callback, arguments)), {key: _callback(x) for key, x in keywords.items()}
-    given = contents.mapped(contents.bare, (arguments, keywords))
+    given = contents.mapped(_with_memory, (arguments, keywords))
     found = contents.leaves(given)
     ndarrays = [leaf for leaf in found if isinstance(leaf, np.ndarray)]
     for ndarray in ndarrays:

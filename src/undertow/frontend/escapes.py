@@ -18,7 +18,7 @@ import numpy as np
 
 from undertow.frontend import contents
 from undertow.runtime.launches import UNWANTED
-from undertow.tracing import placing, recorder, shadows
+from undertow.tracing import pinning, placing, recorder, shadows
 from undertow.tracing.array import Array
 from undertow.tracing.numbers import Number
 from undertow.tracing.recorder import computed, read
@@ -96,6 +96,8 @@ class Escapes:
         return items if is_same else tuple.__new__(type(items), new)
 
     def _of_array(self, array: Array) -> Any:
+        if type(array._base) is pinning.Pinned and not self._numbers_only:
+            return pinning.ndarray_for(array)
         base = array._base
         memory = shadows.memory_of(base)
         if memory is None:

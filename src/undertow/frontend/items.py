@@ -12,13 +12,12 @@ from undertow.frontend import adapters, contents, escapes, numerical, subclasses
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import python_method
-from undertow.frontend.kinds import CONTAINERS, INERT, PLAIN, SCALARS, STORES
+from undertow.frontend.kinds import ARRAY_TYPES, CONTAINERS, INERT, PLAIN, SCALARS, STORES
 from undertow.frontend.operators import Updated
 from undertow.tracing import loans, shadows
 from undertow.tracing.array import as_array
 from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
 from undertow.tracing.methods import Flat
-from undertow.tracing.numbers import ARRAY_TYPES
 from undertow.tracing.transcripts import is_unknown
 
 

@@ -11,8 +11,10 @@ from types import EllipsisType, NoneType
 
 import numpy as np
 
+from undertow.tracing.array import Array, View, ZeroDimensional
 from undertow.tracing.buffers import READING, WRITING, Alert
-from undertow.tracing.numbers import ARRAY_TYPES
+from undertow.tracing.numbers import Number
+from undertow.tracing.pinning import Pinned
 
 
 class Kinds(set[type]):
@@ -25,6 +27,7 @@ SCALARS = frozenset(
     {bool, int, float, complex, str, bytes, NoneType, EllipsisType, slice, range}
     | {np.dtype(code).type for code in np.typecodes["All"] if code not in "OV"}
 )
+ARRAY_TYPES = frozenset({Array, View, ZeroDimensional, Number, Pinned})
 DESCRIPTORS = frozenset({type, *(type(np.dtype(code)) for code in np.typecodes["All"])})
 
 # Floating-point errors are to be raised, so operations on an `Array` need checking.

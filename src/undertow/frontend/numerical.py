@@ -16,14 +16,13 @@ import numpy as np
 
 from undertow.frontend import adapters, checking, compiled, contents, effects, reach, subclasses
 from undertow.frontend.classes import python_method
-from undertow.frontend.kinds import ARGUMENTS, CHECKING, INERT, RULED
+from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, CHECKING, INERT, RULED
 from undertow.frontend.twins import twin
 from undertow.numpy.fallback import name_of
-from undertow.tracing import loans, shadows
+from undertow.tracing import loans, pinning, shadows
 from undertow.tracing.array import Array, as_array, boxed, holds_array
 from undertow.tracing.buffers import SHADOWS, WRITING
 from undertow.tracing.dispatch import TABLE
-from undertow.tracing.numbers import ARRAY_TYPES
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -217,8 +216,9 @@ def real_ndarray(array: Any) -> Any:
     """An ndarray that stands for an `Array`, for NumPy to build another on."""
     if not isinstance(array, Array):
         return array
-    is_traced = array.dtype.kind in "fc" and contents.is_traced(array)
-    return shadows.ndarray_for(boxed(array)) if is_traced else np.asarray(contents.plain(array))
+    if not contents.is_traced(array):
+        return pinning.ndarray_for(array)
+    return shadows.ndarray_for(boxed(array)) if array.dtype.kind in "fc" else np.asarray(contents.plain(array))
 
 
 def _viewed_for_real(array: Any, /, *arguments: Any, **keywords: Any) -> Any:

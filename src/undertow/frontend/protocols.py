@@ -14,8 +14,8 @@ from undertow.frontend import adapters, contents, items
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
+from undertow.frontend.kinds import ARRAY_TYPES
 from undertow.tracing.buffers import SHADOWS, shadowed
-from undertow.tracing.numbers import ARRAY_TYPES
 
 _COMPILED = frozenset({range, list, tuple, dict, set, str, zip, enumerate, map, GeneratorType, *ARRAY_TYPES})
 _APPARENT = (float, complex, np.ndarray, *(np.dtype(code).type for code in "?bhilBHILefdFD"))

@@ -11,7 +11,7 @@ import numpy as np
 from undertow.errors import BatchingError
 from undertow.frontend import adapters, calls, checking, contents, escapes
 from undertow.numpy import rebinding
-from undertow.tracing import refusals, shadows
+from undertow.tracing import pinning, refusals, shadows
 from undertow.tracing.array import Array
 from undertow.tracing.batches import every_example
 from undertow.tracing.recorder import THREAD
@@ -98,4 +98,7 @@ def _close(kept: escapes.Escapes | None) -> None:
         if kept is not None and kept.owners:
             kept.settle()
     finally:
-        shadows.write_back()
+        try:
+            shadows.write_back()
+        finally:
+            pinning.release()

@@ -20,6 +20,7 @@ from undertow.tracing import intercepting
 from undertow.transforms import trees
 
 _TRANSFORMS, _ENGINE, _NUMPY = (os.path.dirname(module.__file__ or "") + os.sep for module in (trees, settings, np))
+_FRONT_END = os.path.join(_ENGINE, "frontend", "")
 _NOT_THE_USERS = (_ENGINE, _NUMPY, contextlib.__file__)
 
 # By the method of `Array` that the user called.
@@ -68,7 +69,7 @@ def of_read() -> tuple[str, str] | None:
         name = frame.f_code.co_name
         if frame.f_code.co_filename.startswith(_TRANSFORMS):
             return None
-        if name in _READS:
+        if name in _READS and not frame.f_code.co_filename.startswith(_FRONT_END):
             return _READS[name]
         if name in _DISPATCHERS:
             return "function", name_of(frame.f_locals.get(_DISPATCHERS[name]))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.array import Array, View, ZeroDimensional, as_array, given_way, wrap
+from undertow.tracing.array import Array, as_array, given_way, wrap
 from undertow.tracing.batches import every_example, is_batched
 from undertow.tracing.dispatch import implements
 from undertow.tracing.recorder import live_levels, read
@@ -158,9 +158,6 @@ class Number(Array):
 
     def astype(self, *arguments: Any, **keywords: Any) -> Any:
         return as_array(self).astype(*arguments, **keywords)
-
-
-ARRAY_TYPES = frozenset({Array, View, ZeroDimensional, Number})
 
 
 def number(value: Value) -> Array:

@@ -15,6 +15,7 @@ from undertow.frontend.calls import callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import ARGUMENTS, PLAIN
 from undertow.frontend.protocols import consumed
+from undertow.tracing import loans, refusals
 from undertow.tracing.array import Array, as_array, holds_array, unboxed
 from undertow.tracing.numbers import as_number, is_followed
 
@@ -139,10 +140,10 @@ def _array_maker(function: Any) -> None:
         if holds_array(thing):
             if dtype is not None and np.dtype(dtype) == object:
                 return _of_objects(thing)
-            # A copy of constants is NumPy's own. `asarray` of an `Array` is that very array.
-            is_copy = function is np.array or not isinstance(thing, Array) or thing._is_scalar
-            if is_copy and not contents.is_traced(thing):
-                thing = contents.plain(thing)
+            # What has no gradient is NumPy's own.
+            if not contents.is_traced(thing):
+                is_shared = function is not np.array and isinstance(thing, Array)
+                thing = numerical.real_ndarray(thing) if is_shared else contents.plain(thing)
         return usual(thing, *arguments[1:], **keywords)
 
 
@@ -205,6 +206,24 @@ def plain_function(method: Any, function: Any, kinds: Any, arguments: Any, keywo
 @replaces_method(np.ndarray, "__array_finalize__", "__len__", "__sizeof__", "__init__")
 def without_elements(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return method(*arguments, **keywords)
+
+
+def _on_real_memory(function: Any) -> None:
+    """These make views of what they are given, and a view of a real ndarray stands for the shadow's."""
+
+    @replaces(function)
+    def viewing(*arguments: Any, **keywords: Any) -> Any:
+        given = contents.mapped(numerical.real_ndarray, (arguments, keywords))
+        if function is np.nditer and contents.has_arrays(given) and "buffered" in str(given[0][1:]) + str(keywords):
+            raise refusals.no_rule("nditer with a buffer")
+        for leaf in contents.leaves(given):
+            if isinstance(leaf, np.ndarray):
+                loans.recall(leaf)
+        return function(*given[0], **given[1])
+
+
+_on_real_memory(np.nditer)
+_on_real_memory(np.lib.stride_tricks.as_strided)
 
 
 @replaces_method(type, "__new__")
