@@ -14,7 +14,7 @@ from undertow.frontend.calls import callee, forget
 from undertow.frontend.classes import MISSING, member, package_of, python_method
 from undertow.frontend.kinds import HOLDERS, SETTERS, Kinds
 from undertow.frontend.operators import Updated
-from undertow.tracing import loans, refusals
+from undertow.tracing import loans, pinning, refusals
 from undertow.tracing.array import Array
 from undertow.tracing.methods import Flags
 
@@ -36,6 +36,9 @@ def _of_array(array: Array, name: str) -> Any:
         return contents.apparent_type(array)
     if name in _WITHOUT_GRADIENT and array._is_scalar:
         return getattr(contents.plain(array), name)
+    if name in _MEMORY and not contents.is_traced(array):
+        loans.recall(memory := pinning.ndarray_for(array))
+        return getattr(memory, name)
     if hasattr(type(array), name):
         if name not in _MEMORY:
             _learn(HOLDERS, name, type(array))
@@ -93,8 +96,8 @@ def attribute(owner: Any, name: str) -> Any:
         return _of_array(owner, name)
     if kind is super:
         return _through_super(owner, name)
-    if name in _MEMORY and issubclass(kind, np.ndarray):
-        if (array := contents.current(owner)) is not owner:
+    if name in _MEMORY and issubclass(kind, np.ndarray) and not _getter(member(kind, name)):
+        if (array := contents.bare(owner)) is not owner:
             return _of_array(array, name)
         loans.recall(owner)
         return getattr(owner, name)
@@ -137,7 +140,7 @@ def store_attribute(value: Any, owner: Any, name: str) -> None:
     if kind in SETTERS[name]:
         setattr(owner, name, value)
         escapes.note(owner, name, value)
-    elif name in _ELEMENTS and (kind is np.ndarray or issubclass(kind, Array)):
+    elif name in _ELEMENTS and issubclass(kind, np.ndarray | Array) and not _setter(member(kind, name)):
         items.store(value, getattr(owner, name), slice(None) if name == "flat" else ...)
     elif kind is Flags and name == "writeable":
         pass  # an `Array` has no such flag, and a program that sets it does not go on to write

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents
+from undertow.frontend import adapters, contents, items
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
+from undertow.frontend.kinds import ARRAY_TYPES
 from undertow.tracing.buffers import SHADOWS, shadowed
-from undertow.tracing.numbers import ARRAY_TYPES
 
 _COMPILED = frozenset({range, list, tuple, dict, set, str, zip, enumerate, map, GeneratorType, *ARRAY_TYPES})
 _APPARENT = (float, complex, np.ndarray, *(np.dtype(code).type for code in "?bhilBHILefdFD"))
@@ -65,6 +65,8 @@ def iterated(thing: Any) -> Any:
     if method := python_method(kind, "__iter__"):
         iterator = callee(method)(thing)
         return _Stepping(iterator) if python_method(type(iterator), "__next__") else iterator
+    if contents.is_subclass_instance(thing) and thing.ndim and contents.bare(thing) is not thing:
+        return map(partial(items.item, thing), range(len(thing)))
     if member(kind, "__iter__") is MISSING and python_method(kind, "__getitem__"):
         return _by_position(callee(thing.__getitem__))
     return contents.current(thing)

@@ -11,7 +11,7 @@ import numpy as np
 from undertow.errors import BatchingError
 from undertow.frontend import adapters, calls, checking, contents, escapes
 from undertow.numpy import rebinding
-from undertow.tracing import refusals, shadows
+from undertow.tracing import pinning, refusals, shadows
 from undertow.tracing.array import Array
 from undertow.tracing.batches import every_example
 from undertow.tracing.recorder import THREAD
@@ -35,7 +35,7 @@ def inside(function: Callable[..., T]) -> Callable[..., T]:
 def result_leaf(leaf: Any) -> Any:
     """A leaf of what the user's function has returned, as the transform needs it."""
     if shadows.THREAD.has_had_one:
-        leaf = contents.current(leaf)
+        leaf = contents.bare(leaf)
         if isinstance(leaf, Array) and leaf._value.signature.inexact and THREAD.recorder.transcript is None:
             shadows.check_unmarked(every_example(leaf._value))
         elif isinstance(leaf, float | complex | np.inexact) or (type(leaf) is np.ndarray and leaf.dtype.kind in "fc"):
@@ -98,4 +98,7 @@ def _close(kept: escapes.Escapes | None) -> None:
         if kept is not None and kept.owners:
             kept.settle()
     finally:
-        shadows.write_back()
+        try:
+            shadows.write_back()
+        finally:
+            pinning.release()
