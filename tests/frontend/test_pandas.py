@@ -213,6 +213,18 @@ def test_an_array_that_a_series_is_added_to_becomes_a_series():
     check(function)
 
 
+def test_a_store_into_one_column_leaves_the_others_constant():
+    def function(p):
+        df = floats()
+        df["a"] *= p[0]
+        df.loc[1, "b"] = p[1]
+        means = df.groupby("c").a.mean() * df.c.mode().sum()
+        df.loc[2, "c"] = p[0]
+        return means.sum() * score(df)
+
+    check(function)
+
+
 def test_views_and_copies():
     def function(p):
         df = table()

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -117,6 +118,7 @@ NUMPY = [
     lambda p: np.zeros_like(full(p)) + np.shape(full(p))[0] * p[0],
     lambda p: np.apply_along_axis(lambda row: row @ p, 1, NUMBERS),
     lambda p: special.expit(gaps(p)) + special.gammaln(full(p)) + special.xlogy(FULL, p[0]),
+    lambda p: np.vectorize(lambda x: math.sin(x))(full(p)),
     lambda p: special.logsumexp(full(p)),
     lambda p: stats.norm.logpdf(FULL, p[0], p[1]),
     lambda p: stats.norm.logpdf(FULL[::-1], loc=full(p), scale=NUMBERS.x),
@@ -138,6 +140,8 @@ MAKING = [
     lambda p: pd.DataFrame([p, 2 * p]),
     lambda p: pd.DataFrame([{"n": n, "v": x, "s": "a"} for n, x in enumerate(p)]),
     lambda p: pd.DataFrame([("a", p[0]), ("b", p[1])], columns=["k", "v"]),
+    lambda p: pd.DataFrame(OrderedDict(a=p, b=[p[0], 1.0, 2.0])),
+    lambda p: pd.concat({"a": full(p), "b": OTHER}.values()),
     lambda p: pd.DataFrame(p[0], [1, 2], ["u", "v"]),
     lambda p: pd.DataFrame.from_dict({"a": [p[0], p[1]], "b": [1.0, p[2]]}, orient="index"),
     lambda p: MIXED.assign(a=p[0], b=lambda d: d.a * d.y, c=np.repeat(p[1:], 4)),
@@ -180,6 +184,7 @@ SELECTING = [
     lambda p: mixed(p).query("a > 2 and n < @POINT.size + 4"),
     lambda p: MIXED.g.map({"u": p[0], "v": p[1]}),
     lambda p: MIXED.g.map(pd.Series(p, list("wvu"))),
+    lambda p: MIXED.g.astype("category").map(dict(zip("uvw", p))).astype(float),
     lambda p: p[MIXED.n % 3] * FULL,
     lambda p: pd.Series(p, list("uvw")).loc[MIXED.g].values,
     lambda p: FULL.groupby(pd.cut(full(p), [0, 2, 9]), observed=True).sum().values * p[0],
@@ -203,6 +208,9 @@ STATISTICS = [
     lambda p: gaps(p).agg(["mean", "std"]),
     lambda p: gaps(p).corr(FULL) + FULL.cov(gaps(p)) + full(p).autocorr(),
     lambda p: holed(p).cov(),
+    lambda p: NUMBERS.corrwith(gaps(p)),
+    lambda p: mixed(p).describe(),
+    lambda p: gaps(p).describe([0.1, 0.123]),
     lambda p: holed(p).corr(),
     lambda p: (gaps(p) - 2).abs().clip(0.3, 1.0),
     lambda p: GAPS.clip(lower=p[0], upper=p[1]),
@@ -279,6 +287,11 @@ GROUPS = [
     lambda p: (DATED ** p[0]).rolling("3D").mean(),
     lambda p: mixed(p).groupby("g").a.rolling(2).sum(),
     lambda p: gaps(p).ewm(span=3).mean(),
+    lambda p: gaps(p).ewm(span=3).std(),
+    lambda p: GAPS.ewm(com=p[0]).var(bias=True),
+    lambda p: FULL.rolling(3).apply(lambda window: window @ p, raw=True),
+    lambda p: gaps(p).rolling(3, min_periods=2).apply(lambda window: window.std()),
+    lambda p: FULL.rolling(2).apply(np.sum) * p[0],
     lambda p: holed(p).ewm(alpha=p[0], ignore_na=True, adjust=False, min_periods=2).mean(),
     lambda p: FULL.ewm(halflife=p[1], adjust=False).mean(),
 ]

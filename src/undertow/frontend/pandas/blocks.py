@@ -19,7 +19,8 @@ import numpy as np
 import pandas as pd
 
 from undertow.frontend import adapters, contents
-from undertow.frontend.pandas.column import Column, Element, Origin, bare, is_missing, stacked
+from undertow.frontend.pandas import column
+from undertow.frontend.pandas.column import Column, Element, Origin, Stores, bare, is_missing, stacked
 from undertow.tracing import loans, refusals, shadows
 from undertow.tracing.array import Array
 from undertow.tracing.batches import every_example
@@ -106,9 +107,9 @@ def awake(table: Any) -> bool:
             raise refusals.would_lose("Using an index whose ndarray has been given differentiated values")
     found = False
     for block in of(table):
-        if type(column := block.values) is Column:
+        if type(values := block.values) is Column:
             found = True
-            if column.is_outdated is not None and column.is_outdated():
+            if values.is_outdated is not None and values.is_outdated():
                 raise refusals.no_rule("Using a DataFrame after a store into its .values")
     if found:
         watch(table)
@@ -140,7 +141,9 @@ def open_to_store(table: Any, positions: Iterable[int], kinds: str = "iufc") -> 
         if values.dtype.kind in "fc" and not is_copied:
             if not values.flags.writeable:
                 raise ValueError("assignment destination is read-only")
-            shadows.of(values)  # so that whatever shares the buffer sees the store
+            if not is_shadowed(values):
+                shadow = shadows.of(values)._base  # so that whatever shares the buffer sees the store
+                column.THREAD.stores[id(shadow)] = Stores(shadow)
             return _on_shadow(table, block)
         return [
             _block(table, Column._from_sequence(values if row is None else values[row]), at)
@@ -289,5 +292,6 @@ def _settle_all() -> None:
     """Give each table that the program has kept the ordinary columns that it would have without a transform."""
     tables = list(THREAD.tables.values())
     THREAD.tables.clear()
+    column.THREAD.stores.clear()
     for table in tables:
         _settle(table)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, ValuesView
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -34,7 +35,7 @@ _UNFORESEEN = (TypeError, ValueError, AttributeError, NotImplementedError, Asser
 _WRITING = frozenset({"setitem", "setattr", "__setitem__", "update", *(each.__name__ for each in operators.IN_PLACE)})
 _WRITING |= {"iand", "ior", "ixor"}
 _LOOPS = frozenset({"iter", "__iter__", "items", "itertuples"})
-_COLLECTING = frozenset({"Series", "DataFrame", "concat", "from_records"})
+_COLLECTING = frozenset({"Series", "DataFrame", "concat", "from_records", "from_dict"})
 _PLAIN_ATTRIBUTES = frozenset({"plot", "style", "is_unique", "is_monotonic_increasing", "is_monotonic_decreasing"})
 
 
@@ -42,8 +43,8 @@ def call(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
     if function is getattr:
         return _attribute(*arguments)
     name = getattr(function, "__name__", "")
-    if name in _COLLECTING:  # pandas would run a generator unseen
-        arguments = tuple(list(x) if isinstance(x, Iterator) else x for x in arguments)
+    if name in _COLLECTING:
+        arguments, keywords = tuple(map(_collected, arguments)), {key: _collected(x) for key, x in keywords.items()}
     elif name in ("query", "eval"):
         keywords = _with_variables(arguments, keywords)
     leaves = _leaves(arguments, keywords)
@@ -75,6 +76,13 @@ def _refuse_if_valid(function: Any, arguments: Arguments, keywords: Keywords, er
     positional, named = contents.mapped(border.plain_copy, (arguments, keywords))
     function(*positional, **named)
     raise column.refusal(function) from error
+
+
+def _collected(data: Any) -> Any:
+    """Data in a list or a dict, which are the containers that can be searched for differentiated values."""
+    if isinstance(data, Iterator | ValuesView | deque):
+        return list(data)
+    return dict(data) if isinstance(data, dict) and type(data) is not dict else data
 
 
 def _leaves(arguments: Arguments, keywords: Keywords) -> list[Any]:
@@ -192,6 +200,8 @@ def _is_known_to_pandas(function: Any) -> bool:
 def _differentiated(function: Any, name: str, arguments: Arguments, keywords: Keywords) -> Any:
     first = arguments[0] if arguments else None
     if function is operator.getitem:
+        if isinstance(first, windows.WINDOW) and windows.has_decay(first):
+            raise column.refusal()  # the new window would have the plain rate
         return first[border.plain(arguments[1])]  # type: ignore[index]
     if function is operator.setitem:
         return stores.set_item(*arguments)

@@ -36,6 +36,9 @@ class _PerThread(threading.local):
     # The function of pandas' that the adapter is calling. None if pandas was entered by code that was not rewritten.
     function: Any = None
 
+    def __init__(self) -> None:
+        self.stores: dict[int, Stores] = {}  # by the id of a shadow
+
 
 THREAD = _PerThread()
 
@@ -194,6 +197,27 @@ class ColumnDtype(ExtensionDtype):  # type: ignore[misc]
 _dtype_for = cache(ColumnDtype)
 
 
+class Stores:
+    """The stores into a shadow that was made for one column of a block. The block's other columns are still constants.
+
+    That can be told only for as long as each store has come through a `Column`.
+    """
+
+    def __init__(self, shadow: Array) -> None:
+        self._shadow, self._value = shadow, shadow._value
+        self._written: dict[tuple[Any, ...], np.ndarray] = {}
+
+    def are_known(self) -> bool:
+        return self._shadow._value is self._value
+
+    def note(self, vector: np.ndarray) -> None:
+        self._value = self._shadow._value
+        self._written[vector.ctypes.data, vector.shape, vector.strides] = vector
+
+    def have_missed(self, vector: np.ndarray) -> bool:
+        return self.are_known() and not any(np.shares_memory(vector, each) for each in self._written.values())
+
+
 class Origin(NamedTuple):
     """The ndarray whose shadow a `Column` shows. It takes the column's place again when the transform ends.
 
@@ -206,11 +230,15 @@ class Origin(NamedTuple):
     row: int | None = None
     sharers: Any = None
 
+    @property
+    def vector(self) -> np.ndarray:
+        return self.values if self.row is None else self.values[self.row]
+
 
 class Column(ExtensionArray):  # type: ignore[misc]
     """
     Attributes:
-        array: A vector of floating numbers.
+        memory: A vector of floating numbers. Stores go to it, and views are taken of it.
         is_outdated: Tells whether the program has written to a matrix that pandas might have shared with this column.
     """
 
@@ -219,19 +247,29 @@ class Column(ExtensionArray):  # type: ignore[misc]
     is_outdated: Callable[[], bool] | None = None
 
     def __init__(self, array: Array, origin: Origin | None = None) -> None:
-        self.array: Any = array
+        self.memory: Any = array
         self.origin = origin
 
     @property
+    def array(self) -> Any:
+        """The values, for reading."""
+        if self.origin is not None and (stores := self._stores()) and stores.have_missed(self.origin.vector):
+            return _stopped(self.memory)
+        return self.memory
+
+    def _stores(self) -> Stores | None:
+        return THREAD.stores.get(id(self.memory._base))
+
+    @property
     def dtype(self) -> ColumnDtype:
-        return _dtype_for(self.array.dtype)
+        return _dtype_for(self.memory.dtype)
 
     @property
     def nbytes(self) -> int:
-        return self.array.nbytes
+        return self.memory.nbytes
 
     def __len__(self) -> int:
-        return self.array.shape[0]
+        return self.memory.shape[0]
 
     # Making
 
@@ -264,7 +302,7 @@ class Column(ExtensionArray):  # type: ignore[misc]
     def view(self, dtype: Any = None) -> Column:
         if dtype is not None:
             raise refusal()
-        return Column(self.array, self.origin)
+        return Column(self.memory, self.origin)
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         dtype = dtype.numpy_dtype if type(dtype) is ColumnDtype else pd.api.types.pandas_dtype(dtype)
@@ -280,7 +318,7 @@ class Column(ExtensionArray):  # type: ignore[misc]
         index = self._checked(index)
         if type(index) is slice and index == slice(None):
             return self.view()
-        found = self.array[index]
+        found = (self.memory if type(index) is slice else self.array)[index]
         if found.ndim > 1:
             raise refusal()
         return Column(found) if found.ndim else _for_pandas(found)
@@ -288,7 +326,11 @@ class Column(ExtensionArray):  # type: ignore[misc]
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(value, str | bytes):
             raise TypeError(f"Invalid value {value!r} for a column of differentiated values")
-        self.array[self._checked(index)] = operand(value.array if isinstance(value, pd.Series | pd.Index) else value)
+        new, stores = operand(value.array if isinstance(value, pd.Series | pd.Index) else value), self._stores()
+        were_known = stores is not None and stores.are_known()
+        self.memory[self._checked(index)] = new
+        if stores is not None and were_known and self.origin is not None:
+            stores.note(self.origin.vector)
 
     def _checked(self, index: Any) -> Any:
         if type(index) is tuple:
@@ -297,7 +339,7 @@ class Column(ExtensionArray):  # type: ignore[misc]
         return int(index) if isinstance(index, np.integer) else check_array_indexer(self, index)
 
     def __iter__(self) -> Iterator[Any]:
-        return (_for_pandas(_as_python(scalar)) for scalar in self.array)
+        return (_for_pandas(_as_python(self.array[position])) for position in range(len(self)))
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None, axis: int = 0) -> Column:
         positions = pd.api.extensions.take(np.arange(len(self)), indices, allow_fill=allow_fill, fill_value=-1)

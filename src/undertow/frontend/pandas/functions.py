@@ -104,7 +104,7 @@ def values(table: Any, is_copied: bool = False) -> Any:
     """`table.values`."""
     if table.ndim == 2 and not all(dtype.kind in "iufc" for dtype in table.dtypes):
         return border.outward(table.to_numpy(object))
-    found = border.array(table)
+    found = border.array(table) if table.ndim == 2 else getattr(table._values, "memory", None)
     if not isinstance(found, Array):
         return border.outward(table.to_numpy())
     if isinstance(table, pd.DataFrame) and not is_copied and not blocks.copies_on_write():
@@ -118,5 +118,5 @@ def _watch_for_stores(frame: Any, matrix: Array) -> None:
     base, before = matrix._base, matrix._base._value
     if len({each.name for each in frame.dtypes}) == 1:
         for each in columns:
-            if each.array._base is not base:
+            if each.memory._base is not base:
                 each.is_outdated = lambda: base._value is not before

@@ -222,6 +222,50 @@ def comoment(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> 
     return border.framed(_comoment(x[:, None], x[None], is_scaled, ddof, fewest), chosen.columns, chosen.columns)
 
 
+@rule("corrwith")
+def corrwith(function: Any, /, frame: Any, other: Any, *arguments: Any, **keywords: Any) -> Any:
+    if arguments or keywords or other.ndim != 1:
+        raise column.refusal()
+    return constructed(pd.Series, [comoment(pd.Series.corr, each, other) for _, each in frame.items()], frame.columns)
+
+
+@rule("describe")
+def describe(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Pandas makes the table for plain values. Its rows say which statistics to put in their place."""
+    if any(blocks.holds_elements(block.values) for block in blocks.of(table)):
+        raise column.refusal()
+    result = without_gradient(function, table, *arguments, **keywords)
+
+    def described(values: Any) -> Any:
+        def statistic(label: str) -> Any:
+            if label.endswith("%"):
+                return statistics.reduced("quantile", values.array, q=next(shares))
+            return statistics.reduced(label, values.array) if label in statistics.REDUCTIONS else np.nan
+
+        chosen = arguments[0] if arguments else keywords.get("percentiles")
+        wanted = sorted({0.25, 0.5, 0.75} if chosen is None else set(chosen))
+        is_complete = len(wanted) == sum(label.endswith("%") for label in result.index)
+        shares = iter(wanted if is_complete else sorted([*wanted, 0.5]))
+        count = np.count_nonzero(~values.isna())
+        return Column._from_sequence([count if label == "count" else statistic(label) for label in result.index])
+
+    if table.ndim == 1:
+        return pd.Series(described(table.array), result.index, name=result.name)
+    for label in result.columns:
+        if type(values := table[label].array) is Column:
+            result[label] = described(values)
+    return result
+
+
+@rule("map")
+def map_values(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Categories cannot be differentiated, so a categorical column gives an ordinary one."""
+    if table.ndim == 1 and isinstance(table.dtype, pd.CategoricalDtype):
+        mapping = [x for x in (*arguments, *keywords.values()) if isinstance(x, dict | pd.Series)]
+        table = table.astype(object) if mapping else table
+    return border.converting(function, (table, *arguments), keywords)
+
+
 @rule("autocorr")
 def autocorr(function: Any, series: Any, lag: int = 1) -> Any:
     return comoment(pd.Series.corr, series, series.shift(lag))
@@ -243,6 +287,8 @@ def constructed(kind: Any, /, data: Any = None, *arguments: Any, **keywords: Any
         else:
             result = border.framed(matrix.copy() if is_copied else matrix, given.get("index"), given.get("columns"))
     else:
+        if not is_frame and type(data) is list and any(np.ndim(x) for x in data if isinstance(x, Array)):
+            raise column.refusal()  # its elements would be arrays
         data = border.inward(data)
         if type(data) is Column and is_frame:
             data = pd.DataFrame({0: data})

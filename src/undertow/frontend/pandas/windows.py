@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from undertow.tracing.array import Array, as_array
 WINDOW = pd.core.window.rolling.BaseWindow
 DECAYS = ("com", "span", "halflife", "alpha")
 
+_REDUCTIONS = ("sum", "mean", "min", "max", "var", "std", "median", "quantile")
 _OPTIONS = ("ddof", "q", "interpolation")
 
 
@@ -76,10 +78,13 @@ def _decayed(x: Any, factors: Any) -> Any:
     return x
 
 
+def _alpha(window: Any) -> Any:
+    return as_array(vars(window).get("_differentiated_alpha", 1 / (1 + window._com)))
+
+
 def _smoothed(window: Any, x: Any) -> Any:
     """`ewm(...).mean()`."""
-    alpha = as_array(vars(window).get("_differentiated_alpha", 1 / (1 + window._com)))
-    present = ~np.isnan(x)
+    alpha, present = _alpha(window), ~np.isnan(x)
     counts, values = present.cumsum(), np.where(present, x, 0)
     factors = np.where(present | (not window.ignore_na), 1 - alpha, 1)
     if window.adjust:
@@ -90,6 +95,35 @@ def _smoothed(window: Any, x: Any) -> Any:
             raise column.refusal()
         result = _decayed(np.where(counts == 1, 1, alpha) * values, np.where(present, 1 - alpha, 1))
     return np.where(counts >= max(window.min_periods, 1), result, np.nan)
+
+
+def _smoothed_variance(window: Any, x: Any, bias: bool) -> Any:
+    """`ewm(...).var()`, with `adjust=True`."""
+    present = ~np.isnan(x)
+    counts, factors = present.cumsum(), np.where(present | (not window.ignore_na), 1 - _alpha(window), 1)
+    # Sums of squares lose digits unless the values are near 0.
+    values, ones = statistics.deviations(x, present), present.astype(float)
+    weights = np.where(counts > 0, _decayed(ones, factors), 1)
+    variance = _decayed(values**2, factors) / weights - (_decayed(values, factors) / weights) ** 2
+    if not bias:
+        variance = variance / np.where(counts > 1, 1 - _decayed(ones, factors**2) / weights**2, 1)
+    variance = np.where((counts > 1) & (variance > 0), variance, 0)
+    return np.where(counts >= max(window.min_periods, 1 if bias else 2), variance, np.nan)
+
+
+def _applied(window: Any, given: dict[str, Any], x: Any) -> Any:
+    """`rolling(...).apply(function)`. The function has been through `border.callback`."""
+    results = []
+    starts, lengths, fewest = _bounds(window, len(x))
+    is_present = ~Column(x).isna()
+    for start, end in zip(starts.tolist(), (starts + lengths).tolist()):
+        if is_present[start:end].sum() < fewest:
+            results.append(np.nan)
+        else:
+            part = border.inward(x[start:end])
+            part = part if given.get("raw") else pd.Series(part, window._on[start:end])
+            results.append(given["func"](part, *given.get("args") or (), **given.get("kwargs") or {}))
+    return column.stacked(results).astype(float)
 
 
 def has_decay(window: Any) -> bool:
@@ -107,16 +141,28 @@ def exponential(function: Any, /, table: Any, *arguments: Any, **keywords: Any) 
     return window
 
 
+def _computation(name: str, window: Any, given: dict[str, Any]) -> Callable[[Any], Any] | None:
+    """What a method gives for one column. None if it is not covered."""
+    if type(window) is pd.core.window.ExponentialMovingWindow and window.times is None:
+        if name == "mean":
+            return partial(_smoothed, window)
+        if name == "var" and window.adjust:
+            return lambda x: _smoothed_variance(window, x, given.get("bias", False))
+    elif isinstance(window, pd.core.window.rolling.RollingAndExpandingMixin) and window.method == "single":
+        if name in _REDUCTIONS:
+            return partial(_reduced, window, name, {key: given[key] for key in _OPTIONS if key in given})
+        if name == "apply" and not hasattr(window, "_grouper"):
+            return partial(_applied, window, given)
+    return None
+
+
 def method(function: Any, window: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    name, kind = function.__name__, type(window)
-    if kind is pd.core.window.ExponentialMovingWindow and name == "mean" and window.times is None:
-        return _with_columns(window, function, (arguments, keywords), lambda x: _smoothed(window, x), has_decay(window))
+    name = function.__name__
+    if name == "std" and type(window) is pd.core.window.ExponentialMovingWindow:
+        return np.sqrt(method(type(window).var, window, arguments, keywords))
+    compute = _computation(name, window, inspect.signature(function).bind(window, *arguments, **keywords).arguments)
+    if compute is not None:
+        return _with_columns(window, function, (arguments, keywords), compute, has_decay(window) or name == "apply")
     if has_decay(window):
         raise column.refusal()
-    is_plain = isinstance(window, pd.core.window.rolling.RollingAndExpandingMixin) and window.method == "single"
-    # Pandas has formulas of its own for the others in a window.
-    if not is_plain or name not in ("sum", "mean", "min", "max", "var", "std", "median", "quantile"):
-        return border.converting(function, (window, *arguments), keywords)
-    given = inspect.signature(function).bind(window, *arguments, **keywords).arguments
-    options = {key: given[key] for key in _OPTIONS if key in given}
-    return _with_columns(window, function, (arguments, keywords), lambda x: _reduced(window, name, options, x), False)
+    return border.converting(function, (window, *arguments), keywords)
