@@ -270,7 +270,7 @@ def test_a_store_into_the_values_of_a_computed_frame_is_refused_if_the_frame_is_
         return df.sum().sum() if is_used else values.sum()
 
     check(lambda p: function(p, False))
-    with pytest.raises(ut.GradientError, match="store into its .values"):
+    with pytest.raises(ut.GradientError, match=r"store into its \.values"):
         ut.grad(function)(POINT, True)
 
 
@@ -415,6 +415,28 @@ def test_jacobian_of_a_series():
     assert ut.jacobian(lambda p: floats() * p[0])(POINT).shape == (4, 3, 2)
 
 
+def test_stop_gradient():
+    def function(p, weights=None):
+        weights = ut.stop_gradient(residuals(p)) if weights is None else weights
+        return (weights * residuals(p)).sum()
+
+    expected = numeric_gradient(lambda p: function(p, residuals(POINT)), POINT)
+    assert_allclose(ut.grad(function)(POINT), expected, rtol=1e-6)
+    assert_allclose(ut.vmap(ut.grad(function))(POINT[None])[0], expected, rtol=1e-6)
+
+
+def test_a_custom_rule_is_not_passed_over():
+    halved = ut.custom_vjp(lambda x: x.sum())
+    halved.defvjp(lambda x: (x.sum(), len(x)), lambda size, g: (np.ones(size) * g / 2,))
+    assert_allclose(ut.grad(lambda k: halved((k * table().x).to_numpy()))(2.0), table().x.sum() / 2)
+    with pytest.raises(ut.GradientError, match="to_numpy"):
+        ut.grad(lambda k: halved(k * table().x))(2.0)
+
+
+def test_checkpoint():
+    check(lambda p: ut.checkpoint(lambda s, k: np.sin(s * k).std())(residuals(p), p[0]))
+
+
 def test_vmap():
     points = np.stack([POINT, 2 * POINT, 0.5 * POINT])
     assert_allclose(ut.vmap(loss)(points), list(map(loss, points)))
@@ -487,9 +509,9 @@ def test_what_is_not_covered_is_refused_by_name(name, use):
 def test_an_error_that_pandas_raises_anyway_can_be_caught():
     def function(p):
         s = table().x * p[0]
-        for mistake in (lambda: s["absent"], lambda: s + np.ones(2), lambda: s.sum(axis=3), lambda: bool(s)):
+        for mistake in (lambda s: s["absent"], lambda s: s + np.ones(2), lambda s: s.sum(axis=3), bool):
             try:
-                mistake()
+                mistake(s)
             except (KeyError, ValueError):
                 s = s * p[1]
         return s.sum()

@@ -44,6 +44,7 @@ def holed(p):
     return mixed(p)[["a", "b", "y", "n"]]
 
 
+COMMON = ("sum", "prod", "mean", "min", "max", "var", "std", "median", "cumsum", "cumprod", "cummax")
 ARITHMETIC = [
     lambda p: p[0] * FULL - FULL / p[1] + p[2] ** FULL,
     lambda p: float(p[0]) * MIXED["n"] + MIXED.flag * p[1],
@@ -58,7 +59,7 @@ ARITHMETIC = [
     lambda p: +full(p),
     lambda p: divmod(full(p), 0.77)[1],
     lambda p: FULL.astype("float32") * p[0] > 1,
-    lambda p: (full(p) > 2) & (p[1] >= GAPS) | (FULL == p[0]),
+    lambda p: (full(p) > 2) & (p[1] >= GAPS) | (p[0] == FULL),
     lambda p: NUMBERS * p[0] + p[1] / NUMBERS,
     lambda p: p * NUMBERS - NUMBERS / [p[0], 2.0, p[1]],
     lambda p: NUMBERS * np.outer(FULL, p) + p[None],
@@ -66,7 +67,7 @@ ARITHMETIC = [
     lambda p: pd.Series(p, list("zxy")) - NUMBERS,
     lambda p: frame(p) * NUMBERS[["z", "x"]].iloc[::-2],
     lambda p: (frame(p) - frame(p).mean()) / frame(p).std(),
-    lambda p: NUMBERS > p,
+    lambda p: p < NUMBERS,
     lambda p: NUMBERS.mul(gaps(p), axis=0).rsub(p[0]).div(p, axis=1),
     lambda p: gaps(p).add(OTHER, fill_value=1.0).pow(p[0]),
     lambda p: GAPS.mul(OTHER, fill_value=p[0]),
@@ -74,6 +75,7 @@ ARITHMETIC = [
     lambda p: NUMBERS @ p,
     lambda p: NUMBERS.dot(pd.Series(p, list("zxy"))),
     lambda p: full(p) @ NUMBERS,
+    lambda p: NUMBERS.pct_change() @ p,
     lambda p: FULL.dot(full(p)[::-1]),
     lambda p: frame(p).T @ NUMBERS,
     lambda p: p @ NUMBERS.T,
@@ -175,6 +177,8 @@ SELECTING = [
     lambda p: mixed(p).sort_values(["g", "a"], ascending=False),
     lambda p: gaps(p).sort_values().sort_index(),
     lambda p: gaps(p).nlargest(3),
+    lambda p: gaps(p).asof("d"),
+    lambda p: full(p).groupby(MIXED.g).apply(lambda s: s.values)["u"],
     lambda p: full(p)[full(p).idxmax()] * full(p).argmin() * full(p).rank(),
     lambda p: full(p).reindex(OTHER.index, fill_value=p[0]),
     lambda p: frame(p).stack().unstack(0),
@@ -192,8 +196,7 @@ SELECTING = [
 STATISTICS = [
     *(
         lambda p, name=name, make=make, axis=axis: getattr(make(p), name)(axis=axis)
-        for name in ("sum", "prod", "mean", "min", "max", "var", "std", "sem", "median", "skew", "kurt")
-        + ("cumsum", "cumprod", "cummax", "cummin")
+        for name in (*COMMON, "sem", "skew", "kurt", "cummin")
         for make, axis in ((gaps, 0), (holed, 0), (holed, 1))
     ),
     lambda p: gaps(p).std(ddof=0) * gaps(p).count() * len(gaps(p)),
@@ -263,8 +266,7 @@ APPLYING = [
 GROUPS = [
     *(
         lambda p, name=name: getattr(mixed(p).groupby("g")["b"], name)()
-        for name in ("sum", "prod", "mean", "min", "max", "var", "std", "median", "first", "last", "count", "size")
-        + ("cumsum", "cumprod", "cummax", "shift", "diff", "idxmax", "rank")
+        for name in (*COMMON, "first", "last", "count", "size", "shift", "diff", "idxmax", "rank")
     ),
     lambda p: mixed(p).groupby(["g", "flag"], as_index=False).mean(),
     lambda p: full(p).groupby(GAPS.round()).sum(),

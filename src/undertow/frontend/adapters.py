@@ -8,7 +8,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol
 
+from undertow.frontend import contents
 from undertow.frontend.classes import package_of
+from undertow.tracing import callsites, refusals
 from undertow.tracing.dispatch import TABLE
 
 # By package, the module that is its adapter. It is imported when the program first uses the package.
@@ -24,6 +26,9 @@ class Adapter(Protocol):
 
     def array(self, container: Any) -> Any:
         """The `Array` that a container holds, or the container itself if it holds none."""
+
+    def stopped(self, container: Any) -> Any:
+        """A container with the same values, as constants."""
 
     def buffers(self, container: Any) -> list[Any]:
         """The ndarrays that the package's code reads and writes when it is given a container."""
@@ -42,9 +47,28 @@ def of_package(package: str) -> Adapter | None:
     return importlib.import_module(PACKAGES[package]) if package in PACKAGES else None
 
 
-@lru_cache(maxsize=256)
-def of_type(kind: type) -> Adapter | None:
+def _of_type(kind: type) -> Adapter | None:
+    if issubclass(kind, tuple):  # a named tuple, such as a row, holds ordinary values
+        return None
     return next(filter(None, (of_package(package_of(base.__module__)) for base in kind.__mro__)), None)
+
+
+of_type: Callable[[type], Adapter | None] = lru_cache(maxsize=256)(_of_type)
+
+
+def stopped(thing: Any) -> Any:
+    """`thing` without its gradient if it is a container, and otherwise as it is."""
+    adapter = of_type(type(thing))
+    return thing if adapter is None else adapter.stopped(thing)
+
+
+def check_argument_of_rule(thing: Any) -> None:
+    """A rule of the user's gives cotangents for arrays alone, so it would be passed over for a container."""
+    if (adapter := of_type(type(thing))) is not None and contents.is_traced(adapter.array(thing)):
+        raise refusals.noted(
+            f"A function with a gradient rule of its own, {callsites.described()}, expected arrays and got a "
+            f"differentiated {type(thing).__name__}. Pass its .to_numpy()."
+        )
 
 
 def end() -> None:

@@ -10,7 +10,7 @@ takes them out, and `border` converts arguments and results. `calls` is the entr
 """
 
 from undertow.frontend.pandas.blocks import buffers
-from undertow.frontend.pandas.border import array
+from undertow.frontend.pandas.border import array, stopped
 from undertow.frontend.pandas.calls import call
 
-__all__ = ["array", "buffers", "call"]
+__all__ = ["array", "buffers", "call", "stopped"]

@@ -13,6 +13,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from undertow.tracing.buffers import SHADOWS, shadowed
 from undertow.tracing.transcripts import is_unknown
 
 TABLES = (pd.Series, pd.DataFrame)
+INDEXER = pd.core.indexing.NDFrameIndexerBase  # of `loc` and its kin
 
 IS_RECENT = int(pd.__version__.partition(".")[0]) >= 3
 _PLACEMENT = pd._libs.internals.BlockPlacement
@@ -37,7 +39,7 @@ _NUMBERS = (Element, Array, float, int, complex, np.number)
 class _PerThread(threading.local):
     def __init__(self) -> None:
         # By id, the Series and frames that hold differentiated values.
-        self.tables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.tables: dict[int, weakref.ref[Any]] = {}
 
 
 THREAD = _PerThread()
@@ -56,7 +58,7 @@ def tables_in(thing: Any) -> list[Any]:
     """The Series and frames that one of pandas' objects works on: itself, or those of an indexer or a grouping."""
     if isinstance(thing, TABLES):
         return [thing]
-    if isinstance(thing, pd.core.indexing.NDFrameIndexerBase):
+    if isinstance(thing, INDEXER):
         return [thing.obj]
     own = getattr(thing, "__dict__", None)
     if not own or isinstance(thing, type) or adapters.of_type(type(thing)) is None:
@@ -183,7 +185,7 @@ def recall(table: Any) -> None:
 def holds_elements(values: Any) -> bool:
     if type(values) is not np.ndarray or values.dtype != object:
         return False
-    return any(issubclass(kind, Element | Array) for kind in set(map(type, values.ravel("K"))))
+    return any(issubclass(kind, Element | Array | Column) for kind in set(map(type, values.ravel("K"))))
 
 
 def _is_nan(item: Any) -> bool:
@@ -192,7 +194,7 @@ def _is_nan(item: Any) -> bool:
 
 
 def _of_objects(objects: np.ndarray) -> Any:
-    """A `Column`, if the objects are all numbers. A NaN among them becomes a constant, which pandas knows as missing."""
+    """A `Column`, if the objects are all numbers. Each NaN becomes a constant, which pandas knows as missing."""
     if not holds_elements(objects):
         return objects
     items = objects.tolist()
@@ -225,7 +227,7 @@ def tidy(table: Any) -> None:
 
 def watch(table: Any) -> None:
     if id(table) not in THREAD.tables and refusals.THREAD.refusals is not None:
-        THREAD.tables[id(table)] = table
+        THREAD.tables[id(table)] = weakref.ref(table, partial(THREAD.tables.pop, id(table)))
         if _settle_all not in adapters.THREAD.endings:
             adapters.THREAD.endings.append(_settle_all)
 
@@ -290,8 +292,9 @@ def _settle(table: Any) -> None:
 
 def _settle_all() -> None:
     """Give each table that the program has kept the ordinary columns that it would have without a transform."""
-    tables = list(THREAD.tables.values())
+    tables = [reference() for reference in list(THREAD.tables.values())]
     THREAD.tables.clear()
     column.THREAD.stores.clear()
     for table in tables:
-        _settle(table)
+        if table is not None:
+            _settle(table)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import wraps
+from functools import partial, wraps
 from types import GeneratorType
 from typing import Any
 
@@ -19,6 +19,7 @@ from undertow.tracing import refusals
 from undertow.tracing.array import Array, as_array, unboxed
 from undertow.tracing.buffers import SHADOWS
 from undertow.tracing.dispatch import TABLE
+from undertow.tracing.transcripts import is_unknown
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -112,7 +113,8 @@ def _leaf_outward(leaf: Any) -> Any:
 
 
 def _stepped(function: Any, iterator: Iterator[Any]) -> Iterator[Any]:
-    while (item := serving(function, lambda: next(iterator, _END))) is not _END:
+    step = partial(next, iterator, _END)
+    while (item := serving(function, step)) is not _END:
         yield item
 
 
@@ -144,9 +146,27 @@ def plain(thing: Any) -> Any:
     return contents.mapped(_plain_leaf, thing)
 
 
+def stopped(container: Any) -> Any:
+    if not is_differentiated(container):
+        return container
+    if not isinstance(container, column.LABELLED):
+        raise refusals.no_rule(f"ut.stop_gradient of a {type(container).__name__}")
+    if isinstance(container, TABLES):
+        new = container.copy()
+        columns = [block.values for block in blocks.of(new) if type(block.values) is Column]
+        if any(is_unknown(each.array._value) for each in columns):  # under `vmap` or `jit` there are no plain values
+            if any(blocks.holds_elements(block.values) for block in blocks.of(new)):
+                raise refusals.no_rule("ut.stop_gradient of a column of objects")
+            for each in columns:
+                each.memory = column.constant(each.array)
+            blocks.watch(new)
+            return new
+    return plain_copy(container)
+
+
 def plain_copy(leaf: Any) -> Any:
     """As `plain`, but sharing no memory with the argument, which may also be an indexer, a grouping or a window."""
-    if isinstance(leaf, pd.core.indexing.NDFrameIndexerBase):
+    if isinstance(leaf, blocks.INDEXER):
         return getattr(plain_copy(leaf.obj), leaf.name)
     if isinstance(leaf, TABLES) or not blocks.tables_in(leaf):
         found = _plain_leaf(leaf)
@@ -176,7 +196,7 @@ def callback(function: Any, buffers: list[np.ndarray], raised: list[Exception]) 
             column.THREAD.function = outer
         if SHADOWS and any(map(blocks.is_shadowed, buffers)):
             raise refusals.no_rule("Storing differentiated values in a table from a function that is applied to it")
-        return inward_elements(result)
+        return result if type(result) in SCALARS else inward_elements(result)
 
     return called
 

@@ -35,6 +35,7 @@ _UNFORESEEN = (TypeError, ValueError, AttributeError, NotImplementedError, Asser
 _WRITING = frozenset({"setitem", "setattr", "__setitem__", "update", *(each.__name__ for each in operators.IN_PLACE)})
 _WRITING |= {"iand", "ior", "ixor"}
 _LOOPS = frozenset({"iter", "__iter__", "items", "itertuples"})
+_INDEXERS = frozenset({"loc", "iloc", "at", "iat"})
 _COLLECTING = frozenset({"Series", "DataFrame", "concat", "from_records", "from_dict"})
 _PLAIN_ATTRIBUTES = frozenset({"plot", "style", "is_unique", "is_monotonic_increasing", "is_monotonic_decreasing"})
 
@@ -42,6 +43,8 @@ _PLAIN_ATTRIBUTES = frozenset({"plot", "style", "is_unique", "is_monotonic_incre
 def call(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
     if function is getattr:
         return _attribute(*arguments)
+    if function is operator.getitem and _is_simple(arguments[1]) and _is_plain(arguments[0]):
+        return function(*arguments)
     name = getattr(function, "__name__", "")
     if name in _COLLECTING:
         arguments, keywords = tuple(map(_collected, arguments)), {key: _collected(x) for key, x in keywords.items()}
@@ -52,13 +55,13 @@ def call(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
     first = arguments[0] if arguments else None
     if WRITING.causes:
         _recall(function, name, arguments, keywords)
-    if name in _APPLYING and any(map(callable, leaves)) and (name != "setitem" or _has_callable(arguments[1])):
+    if name in _APPLYING and any(map(callable, leaves)) and _calls_back(name, arguments, keywords):
         return _applying(function, name, arguments, keywords)
     if name == "iterrows":
         return loops.rows(first, function)
-    if name in _LOOPS and isinstance(first, pd.DataFrame if name == "itertuples" else pd.Series):
-        if any(values.dtype.kind in "fc" for values in blocks.buffers(first)):
-            return loops.guarded(partial(_started, function, arguments, keywords), first)
+    is_loop = name in _LOOPS and isinstance(first, pd.DataFrame if name == "itertuples" else pd.Series)
+    if is_loop and any(values.dtype.kind in "fc" for values in blocks.buffers(first)):
+        return loops.guarded(partial(_started, function, arguments, keywords), first)
     if isinstance(first, windows.WINDOW) and windows.has_decay(first):
         is_differentiated = True
     if not is_differentiated and not (_is_numpys(function) and any(type(x) is FunctionType for x in leaves)):
@@ -78,6 +81,16 @@ def _refuse_if_valid(function: Any, arguments: Arguments, keywords: Keywords, er
     raise column.refusal(function) from error
 
 
+def _is_simple(key: Any) -> bool:
+    return type(key) in SCALARS or (type(key) is tuple and SCALARS.issuperset(map(type, key)))
+
+
+def _is_plain(owner: Any) -> bool:
+    """A short way to tell, for the lookups that a loop makes again and again."""
+    table = owner.obj if isinstance(owner, blocks.INDEXER) else owner
+    return isinstance(table, TABLES) and not blocks.awake(table)
+
+
 def _collected(data: Any) -> Any:
     """Data in a list or a dict, which are the containers that can be searched for differentiated values."""
     if isinstance(data, Iterator | ValuesView | deque):
@@ -95,8 +108,10 @@ def _leaves(arguments: Arguments, keywords: Keywords) -> list[Any]:
     return found
 
 
-def _has_callable(thing: Any) -> bool:
-    return any(map(callable, contents.leaves(thing)))
+def _calls_back(name: str, arguments: Arguments, keywords: Keywords) -> bool:
+    if name == "setitem":  # a function that is stored is data
+        return any(map(callable, contents.leaves(arguments[1])))
+    return keywords.get("engine") in (None, "python", "cython")  # Numba must see a function as its author wrote it
 
 
 def _is_numpys(function: Any) -> bool:
@@ -120,6 +135,8 @@ def _started(function: Any, arguments: Arguments, keywords: Keywords) -> Iterato
 
 
 def _attribute(owner: Any, name: str) -> Any:
+    if name in _INDEXERS and isinstance(owner, TABLES):  # getting one reads nothing
+        return getattr(owner, name)
     descriptor = member(type(owner), name)
     if type(descriptor) is FunctionType:
         return getattr(owner, name)
@@ -167,7 +184,7 @@ def _applying(function: Any, name: str, arguments: Arguments, keywords: Keywords
 
     def wrapped(leaf: Any) -> Any:
         is_known = type(leaf) is np.ufunc or (name != "map" and _is_known_to_pandas(leaf))
-        if not callable(leaf) or isinstance(leaf, pd.core.indexing.NDFrameIndexerBase) or is_known:
+        if not callable(leaf) or isinstance(leaf, blocks.INDEXER) or is_known:
             return leaf
         return border.callback(leaf, buffers, raised)
 

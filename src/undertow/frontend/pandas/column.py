@@ -22,6 +22,7 @@ from undertow.tracing import borrowing, refusals
 from undertow.tracing.array import Array, as_array, given_way, unboxed, wrap
 from undertow.tracing.numbers import number
 from undertow.tracing.recorder import live_levels, read, record1
+from undertow.tracing.transcripts import is_unknown
 
 LABELLED = (pd.Series, pd.DataFrame, pd.Index)
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
@@ -115,7 +116,7 @@ def stacked(items: Sequence[Any]) -> Array:
         return values
     places = {key: place for place, key in enumerate(arrays)}
     positions = np.array([places.get(id(item), -1) for item in items])
-    return np.where(positions >= 0, values[positions], constants)
+    return as_array(np.where(positions >= 0, values[positions], constants))
 
 
 def operand(thing: Any) -> Any:
@@ -131,7 +132,7 @@ def operand(thing: Any) -> Any:
     return np.nan if is_missing(thing) else thing
 
 
-def _stopped(x: Any) -> Any:
+def constant(x: Any) -> Any:
     return wrap(record1(stop_gradient, x._value)) if isinstance(x, Array) else x
 
 
@@ -144,7 +145,7 @@ def elementwise(function: Callable[..., Any], *operands: Any, **keywords: Any) -
     followed = [isinstance(x, Array) and live_levels(x._value) for x in given]
     if function in _LINEAR or not any(followed):
         return function(*given, **keywords)
-    constants = list(map(_stopped, given))
+    constants = list(map(constant, given))
     result = function(*constants, **keywords)
     first = result[0] if type(result) is tuple else result
     if first.dtype.kind not in "fc":
@@ -254,7 +255,7 @@ class Column(ExtensionArray):  # type: ignore[misc]
     def array(self) -> Any:
         """The values, for reading."""
         if self.origin is not None and (stores := self._stores()) and stores.have_missed(self.origin.vector):
-            return _stopped(self.memory)
+            return constant(self.memory)
         return self.memory
 
     def _stores(self) -> Stores | None:
@@ -321,7 +322,13 @@ class Column(ExtensionArray):  # type: ignore[misc]
         found = (self.memory if type(index) is slice else self.array)[index]
         if found.ndim > 1:
             raise refusal()
-        return Column(found) if found.ndim else _for_pandas(found)
+        if found.ndim:
+            return Column(found)
+        # Pandas knows a missing scalar by its type. A lookup by the program need not wait for the value to tell.
+        is_inspected = THREAD.function not in (None, operator.getitem) and not is_unknown(self.memory._value)
+        if is_inspected and np.isnan(known := read(self.memory._value)[index]):
+            return known
+        return _for_pandas(found)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(value, str | bytes):
@@ -347,7 +354,7 @@ class Column(ExtensionArray):  # type: ignore[misc]
         return Column(taken)._where(positions >= 0, fill_value) if (positions < 0).any() else Column(taken)
 
     def _where(self, mask: Any, value: Any) -> Column:
-        return Column(np.where(mask, *given_way([self.array, operand(value)])))  # type: ignore[arg-type]
+        return Column(np.where(mask, *given_way([self.array, operand(value)])))
 
     def shift(self, periods: int = 1, fill_value: Any = None) -> Column:
         positions = np.arange(len(self)) - periods

@@ -19,7 +19,7 @@ from undertow.tracing.array import Array
 from undertow.tracing.dispatch import TABLE
 
 # Pandas treats these ufuncs as its operators, which matters when a frame meets a Series.
-_OPERATORS = {
+_OPERATORS: dict[Any, Any] = {
     **{np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul, np.divide: operator.truediv},
     **{np.floor_divide: operator.floordiv, np.remainder: operator.mod, np.power: operator.pow, np.divmod: divmod},
     **{np.equal: operator.eq, np.not_equal: operator.ne, np.less: operator.lt, np.less_equal: operator.le},

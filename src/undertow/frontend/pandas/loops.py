@@ -16,13 +16,12 @@ from undertow.tracing.buffers import SHADOWS
 
 def guarded(start: Callable[[], Iterator[Any]], table: Any) -> Iterator[Any]:
     """Pandas' iterators read a buffer as they go. Once that has a shadow, a new one takes over at the same place."""
-    iterator, buffers, position = start(), blocks.buffers(table), 0
-    for _ in range(len(table)):
+    iterator, buffers = start(), blocks.buffers(table)
+    for position in range(len(table)):
         if SHADOWS and any(map(blocks.is_shadowed, buffers)):
             blocks.awake(table)
             iterator, buffers = islice(start(), position, None), blocks.buffers(table)
-        position += 1
-        yield from islice(iterator, 1)
+        yield next(iterator)
 
 
 def rows(frame: Any, function: Any) -> Iterator[tuple[Any, Any]]:

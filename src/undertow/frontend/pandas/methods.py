@@ -51,7 +51,7 @@ def without_gradient(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 def cut(function: Any, /, x: Any, *arguments: Any, **keywords: Any) -> Any:
     """Which bin a value is in has no gradient. The edges have, and they are in the result unless it has labels."""
     given = {**dict(zip(("bins", "right", "labels") if function is pd.cut else ("q", "labels"), arguments)), **keywords}
-    edges = given.get("bins")
+    edges = given.get("bins", 0)
     is_fixed = np.ndim(edges) and True not in map(border.is_differentiated, contents.leaves(edges))
     if not is_fixed and (given.get("labels") is None or given.get("retbins")):
         raise column.refusal()
@@ -188,7 +188,8 @@ def reduction(function: Any, /, table: Any, *arguments: Any, **keywords: Any) ->
 def transpose(function: Any, /, table: Any, *arguments: Any, **keywords: Any) -> Any:
     if table.ndim == 1 or not all(dtype.kind in "iufc" for dtype in table.dtypes):
         return function(table, *arguments, **keywords)
-    return border.framed(as_array(functions.values(table)).T, table.columns, table.index)
+    matrix = as_array(functions.values(table)).T
+    return border.framed(matrix.copy() if blocks.copies_on_write() else matrix, table.columns, table.index)
 
 
 def _comoment(x: Any, y: Any, is_scaled: bool, ddof: int, fewest: int | None) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from undertow.frontend import contents
-from undertow.frontend.pandas import blocks, border
+from undertow.frontend.pandas import blocks, border, column
 from undertow.frontend.pandas.blocks import TABLES
 from undertow.frontend.pandas.column import ARITHMETIC, COMPARISONS, LABELLED, Column, Element
-from undertow.tracing.array import Array, as_array, holds_array
+from undertow.tracing.array import Array, as_array, holds_array, unboxed
 from undertow.tracing.dispatch import TABLE
 
 _SYNONYMS = ("div", "divide", "multiply", "subtract", "rdiv", "divmod", "rdivmod")
@@ -108,11 +108,14 @@ def product(left: Any, right: Any) -> Any:
         if len(left.axes[-1].union(right.index)) > min(len(left.axes[-1]), len(right.index)):
             raise ValueError("matrices are not aligned")
         right = right.reindex(left.axes[-1])
-    result = as_array(border.values_of(left)) @ as_array(border.values_of(right))
+    x, y = as_array(border.values_of(left)), as_array(border.values_of(right))
+    # As in `column.elementwise`, no gradient rule is to meet a missing value.
+    missing = np.isnan(column.constant(x) @ column.constant(y))
+    result: Any = np.where(missing, np.nan, np.where(np.isnan(x), 0, x) @ np.where(np.isnan(y), 0, y))
     rows = left.index if isinstance(left, pd.DataFrame) else None
     columns = right.columns if isinstance(right, pd.DataFrame) else None
     if rows is None and columns is None:
-        return result
+        return unboxed(result)
     if result.ndim == 2:
         return border.framed(result, rows, columns)
     name = left.name if isinstance(left, pd.Series) else None

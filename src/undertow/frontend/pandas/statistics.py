@@ -36,6 +36,14 @@ def _var(x: Any, present: Any, ddof: int = 1) -> Any:
     return np.where(freedom > 0, squares.sum(-1) / np.maximum(freedom, 1), np.nan)
 
 
+def _std(x: Any, present: Any, ddof: int = 1) -> Any:
+    return np.sqrt(_var(x, present, ddof))
+
+
+def _sem(x: Any, present: Any, ddof: int = 1) -> Any:
+    return np.sqrt(_var(x, present, ddof) / np.maximum(_count(x, present), 1))
+
+
 def _moment_ratio(x: Any, present: Any, order: int) -> tuple[Any, Any, Any]:
     """The count, whether the values differ at all, and their standardised moment."""
     centred, n = deviations(x, present), np.maximum(_count(x, present), order)
@@ -75,8 +83,8 @@ REDUCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "min": (1, lambda x, present: np.where(present, x, np.inf).min(-1)),
     "max": (1, lambda x, present: np.where(present, x, -np.inf).max(-1)),
     "var": (1, _var),
-    "std": (1, lambda x, present, ddof=1: np.sqrt(_var(x, present, ddof))),
-    "sem": (1, lambda x, present, ddof=1: np.sqrt(_var(x, present, ddof) / np.maximum(_count(x, present), 1))),
+    "std": (1, _std),
+    "sem": (1, _sem),
     "skew": (3, _skew),
     "kurt": (4, _kurt),
     "median": (1, _quantile),

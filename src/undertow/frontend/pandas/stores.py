@@ -96,8 +96,8 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
-    if isinstance(owner, TABLES) and blocks.of(owner) and not hasattr(type(owner), name) and name not in vars(owner):
-        if name in owner.axes[-1]:
-            return set_item(owner, name, value)
+    is_free = isinstance(owner, TABLES) and not hasattr(type(owner), name) and name not in vars(owner)
+    if is_free and blocks.of(owner) and name in owner.axes[-1]:
+        return set_item(owner, name, value)
     setattr(owner, name, border.inward(value) if name in ("index", "columns") else value)
     escapes.note(owner, name, value)

@@ -20,7 +20,7 @@ WINDOW = pd.core.window.rolling.BaseWindow
 DECAYS = ("com", "span", "halflife", "alpha")
 
 _REDUCTIONS = ("sum", "mean", "min", "max", "var", "std", "median", "quantile")
-_OPTIONS = ("ddof", "q", "interpolation")
+_OPTIONS = {"ddof": int, "q": float, "interpolation": str}
 
 
 def _with_columns(
@@ -37,7 +37,7 @@ def _with_columns(
             if not every and type(values) is not Column:
                 return kernel(values)
             x = as_array(column.bare(values)).astype(float)
-            return Column(compute(np.where(np.isinf(x), np.nan, x)))  # in a window, infinity is missing too
+            return border.inward(compute(np.where(np.isinf(x), np.nan, x)))  # in a window, infinity is missing too
 
         return type(window)._apply_columnwise(own, either, *arguments, **keywords)
 
@@ -69,7 +69,7 @@ def _reduced(window: Any, name: str, options: dict[str, Any], x: Any) -> Any:
 
 
 def _decayed(x: Any, factors: Any) -> Any:
-    """The solution of `y[i] = x[i] + factors[i] * y[i - 1]`, in a number of steps that is the logarithm of its length."""
+    """The solution of `y[i] = x[i] + factors[i] * y[i - 1]`, in about log2(len(x)) steps."""
     reach = 1
     while reach < len(x):
         x = np.concatenate([x[:reach], x[reach:] + factors[reach:] * x[:-reach]])
@@ -116,6 +116,7 @@ def _applied(window: Any, given: dict[str, Any], x: Any) -> Any:
     results = []
     starts, lengths, fewest = _bounds(window, len(x))
     is_present = ~Column(x).isna()
+    x = x if contents.is_traced(x) else contents.plain(x)
     for start, end in zip(starts.tolist(), (starts + lengths).tolist()):
         if is_present[start:end].sum() < fewest:
             results.append(np.nan)
@@ -150,7 +151,8 @@ def _computation(name: str, window: Any, given: dict[str, Any]) -> Callable[[Any
             return lambda x: _smoothed_variance(window, x, given.get("bias", False))
     elif isinstance(window, pd.core.window.rolling.RollingAndExpandingMixin) and window.method == "single":
         if name in _REDUCTIONS:
-            return partial(_reduced, window, name, {key: given[key] for key in _OPTIONS if key in given})
+            options = {key: convert(given[key]) for key, convert in _OPTIONS.items() if key in given}
+            return partial(_reduced, window, name, options)
         if name == "apply" and not hasattr(window, "_grouper"):
             return partial(_applied, window, given)
     return None
