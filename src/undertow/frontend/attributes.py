@@ -12,8 +12,8 @@ from undertow.frontend import adapters, contents, escapes, items
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee, forget
 from undertow.frontend.classes import MISSING, member, package_of, python_method
-from undertow.frontend.kinds import HOLDERS, SETTERS, Kinds
-from undertow.frontend.operators import Updated
+from undertow.frontend.kinds import HOLDERS, PLAIN, SETTERS, Kinds
+from undertow.frontend.operators import Updated, in_place
 from undertow.tracing import loans, pinning, refusals
 from undertow.tracing.array import Array
 from undertow.tracing.methods import Flags
@@ -22,6 +22,8 @@ _MAX_KINDS = 256
 _MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
 _ELEMENTS = ("real", "imag", "flat")
 _WITHOUT_GRADIENT = ("is_integer", "hex")
+# As `HOLDERS`, for the types that were seen to have a plain property of that name.
+_PROPERTY_HOLDERS: defaultdict[str, Kinds] = defaultdict(Kinds)
 
 
 def _learn(table: defaultdict[str, Kinds], name: str, kind: type) -> None:
@@ -92,6 +94,8 @@ def attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind in HOLDERS[name]:
         return getattr(owner, name)
+    if kind in _PROPERTY_HOLDERS[name] and type(found := getattr(kind, name, None)) is property:
+        return callee(found.fget)(owner)
     if issubclass(kind, Array):
         return _of_array(owner, name)
     if kind is super:
@@ -109,6 +113,8 @@ def attribute(owner: Any, name: str) -> Any:
         if _is_quiet(kind, descriptor) and package_of(kind.__module__) != "weakref":
             _learn(HOLDERS, name, kind)
         return getattr(owner, name)
+    if type(descriptor) is property and descriptor.fget and lookup is object.__getattribute__ and not fallback:
+        _learn(_PROPERTY_HOLDERS, name, kind)
     try:
         return callee(lookup)(owner, name) if type(lookup) is FunctionType else looked_up(owner, name, lookup)
     except AttributeError:
@@ -157,6 +163,16 @@ def store_attribute(value: Any, owner: Any, name: str) -> None:
         assign(value, owner, name, setattr)
 
 
+@hook
+def update_attribute(owner: Any, name: str, function: Any, old: Any, value: Any) -> None:
+    """`owner.name += value`, where `old` is what was there."""
+    new = in_place(function, old, value)
+    if type(new) in PLAIN and type(owner) in SETTERS[name]:
+        setattr(owner, name, new)
+    else:
+        store_attribute(new, owner, name)
+
+
 class _Target:
     __slots__ = ("owner",)
 
@@ -172,7 +188,7 @@ _OWNER = vars(_Target)["owner"]
 
 @hook
 def attribute_target(owner: Any) -> Any:
-    """For `x.a += y`, and for `x.a` as one of several targets."""
+    """For `f(x).a += y`, and for `x.a` as one of several targets."""
     target = _Target()
     _OWNER.__set__(target, owner)
     return target

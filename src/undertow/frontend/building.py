@@ -11,6 +11,10 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeVar
 
+import numpy as np
+
+from undertow.frontend.kinds import SECOND_TESTS, Kinds
+
 F = TypeVar("F", bound=Callable[..., Any])
 N = TypeVar("N", bound=ast.AST)
 
@@ -50,9 +54,14 @@ class Builder:
     def call(self, name: str, *arguments: ast.expr) -> ast.expr:
         return self.node(ast.Call, self.constant(HOOKS[name]), list(arguments), [])
 
-    def has_type(self, node: ast.expr, kinds: set[type]) -> ast.expr:
+    def has_type(self, node: ast.expr, kinds: Kinds) -> ast.expr:
         kind = self.node(ast.Call, self.constant(type), [node], [])
-        return self.node(ast.Compare, kind, [ast.In()], [self.constant(kinds)])
+        test = self.node(ast.Compare, kind, [ast.In()], [self.constant(kinds)])
+        if kinds not in SECOND_TESTS:
+            return test
+        is_ndarray = self.node(ast.Compare, kind, [ast.Is()], [self.constant(np.ndarray)])
+        second = self.node(ast.Call, self.constant(SECOND_TESTS[kinds]), [node], [])
+        return self.node(ast.BoolOp, ast.Or(), [test, self.node(ast.BoolOp, ast.And(), [is_ndarray, second])])
 
     def mangled(self, name: str) -> str:
         """The name under which Python looks up an attribute, such as `self.__secret` inside a class."""

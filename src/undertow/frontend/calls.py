@@ -85,6 +85,7 @@ def replaces_method(kinds: Any, *names: str) -> Callable[[F], F]:
 
 def forget() -> None:
     _KNOWN.clear()
+    reach.forget()
 
 
 @hook
@@ -94,7 +95,8 @@ def callee(function: Any) -> Any:
         return known
     kind = type(function)
     if kind is MethodType:
-        return _of_method(function)
+        known = _KNOWN.get(id(function.__func__))
+        return _of_method(function) if known is None else MethodType(known, function.__self__)
     if kind is MethodWrapperType or (kind is BuiltinFunctionType and _is_bound(function)):
         return _of_compiled_method(function)
     known = RULES.get(id(function)) or _NUMERICAL.get(id(function))
@@ -183,9 +185,6 @@ def _of_method(method: Any) -> Callable[..., Any]:
     owner, function = method.__self__, method.__func__
     if isinstance(owner, Array):
         return _by_name(method, owner) or partial(numerical.ndarray_method, _array_method_name(function), owner)
-    known = _KNOWN.get(id(function))
-    if known is not None:
-        return MethodType(known, owner)
     return _recognised(method) or MethodType(callee(function), owner)
 
 
@@ -209,9 +208,9 @@ def _by_name(method: Any, owner: Any) -> Callable[..., Any] | None:
 
 def _of_compiled_method(method: Any) -> Callable[..., Any]:
     owner = method.__self__
-    if found := _by_name(method, owner):
-        return found
     kind = type(owner)
+    if method.__name__ in METHOD_RULES and (found := _by_name(method, owner)):
+        return found
     if kind is np.ndarray or (issubclass(kind, np.ndarray) and method.__name__ in _NDARRAY_METHODS):
         return partial(numerical.ndarray_method, method.__name__, owner)
     if kind is list or kind is dict or kind is str or isinstance(owner, type):

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents
+from undertow.frontend import contents, reach
 from undertow.runtime.launches import UNWANTED
 from undertow.tracing import pinning, placing, recorder, shadows
 from undertow.tracing.array import Array
@@ -136,6 +136,7 @@ def _shows_array(thing: Any, depth: int = 3) -> bool:
 def note(owner: Any, key: Any, value: Any) -> None:
     """`value` is being stored. For a list, `key` is the first position that changes."""
     if _shows_array(value):
+        reach.forget()
         note_place(owner, key)
 
 

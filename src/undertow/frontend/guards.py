@@ -21,7 +21,7 @@ import numpy as np
 
 from undertow.frontend import effects
 from undertow.frontend.building import Builder
-from undertow.frontend.kinds import ARGUMENTS, CONTAINERS, HOLDERS, INERT, PLAIN, Kinds
+from undertow.frontend.kinds import ARGUMENTS, BUILTINS, CONTAINERS, HOLDERS, INERT, PLAIN, Kinds
 
 _UNKNOWN = object()
 _VIEWS = ("T", "real", "imag")
@@ -31,7 +31,7 @@ _MAKERS = (np.array, np.asarray, np.zeros, np.ones, np.empty, np.full, np.eye, n
 _PURE = {
     id(function)
     for function in (
-        *(abs, min, max, round, float, int, bool, complex, len, range, divmod, pow, *_MAKERS),
+        *(abs, min, max, round, float, int, bool, complex, len, range, str, divmod, pow, *_MAKERS),
         *(x for module in (math, cmath) for name, x in vars(module).items() if callable(x) and name[0] != "_"),
     )
 }
@@ -40,6 +40,11 @@ _METHODS = frozenset(
     name
     for name, member in vars(np.ndarray).items()
     if callable(member) and name[0] != "_" and name not in ("item", "tolist", "view", "setflags", "partition")
+)
+
+
+_BUILTIN_METHODS = frozenset(
+    {"append", "get", "pop", "add", "items", "keys", "values", "strip", "split", "lower", "startswith", "endswith"}
 )
 
 
@@ -83,6 +88,16 @@ class Guard:
                 self._call(node, kinds)
             case _:
                 self.typed(node, kinds)
+
+    def call(self, node: ast.Call) -> None:
+        """As `value`, for a call whose result may be anything."""
+        is_unknown = not node.keywords and self._known(node.func) is _UNKNOWN
+        if is_unknown and isinstance(node.func, ast.Attribute) and node.func.attr in _BUILTIN_METHODS:
+            self.typed(node.func.value, BUILTINS)
+            for argument in node.args:
+                self._argument(argument, PLAIN)
+        else:
+            self.value(node, INERT)
 
     def index(self, node: ast.expr) -> None:
         match node:
@@ -163,8 +178,6 @@ class Guard:
         return _UNKNOWN
 
     def _is_still(self, node: ast.expr) -> None:
-        if isinstance(node, ast.Attribute):
-            self._is_still(node.value)
         build, thing = self._build, self._known(node)
         self._tests.setdefault(
             (ast.unparse(node), id(thing)), build.node(ast.Compare, node, [ast.Is()], [build.constant(thing)])

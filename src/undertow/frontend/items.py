@@ -13,7 +13,7 @@ from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import ARRAY_TYPES, CONTAINERS, INERT, PLAIN, SCALARS, STORES
-from undertow.frontend.operators import Updated
+from undertow.frontend.operators import Updated, in_place
 from undertow.tracing import loans, shadows
 from undertow.tracing.array import as_array
 from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
@@ -56,7 +56,7 @@ def item_directly(owner: Any, index: Any) -> Any:
 def _store_in_ndarray(value: Any, owner: np.ndarray, index: Any) -> None:
     target = shadowed(owner) if SHADOWS else owner
     if type(value) not in SCALARS and owner.dtype.kind != "O":
-        value = contents.mapped(numerical.exposed, contents.resolved(value))
+        value = numerical.operand_for_numpy(value)
     if target is owner:
         if owner.dtype.kind not in "fc" or not (contents.is_traced(value) or _varies(index)):
             loans.recall(owner)
@@ -77,7 +77,7 @@ def store(value: Any, owner: Any, index: Any) -> None:
     elif kind is np.ndarray:
         _store_in_ndarray(value, owner, index)
     elif kind in ARRAY_TYPES or kind is Flat:
-        owner[index] = value if type(value) in INERT else contents.mapped(numerical.exposed, contents.resolved(value))
+        owner[index] = value if type(value) in INERT else numerical.operand_for_numpy(value)
     elif adapter := adapters.of_type(kind):
         adapter.call(operator.setitem, (owner, index, value), {})
     elif method := python_method(kind, "__setitem__"):
@@ -109,6 +109,12 @@ def store_directly(value: Any, owner: Any, index: Any, put: Any = operator.setit
     put(owner, index, value)
 
 
+@hook
+def update(owner: Any, index: Any, function: Any, old: Any, value: Any) -> None:
+    """`owner[index] += value`, where `old` is what was there."""
+    store(in_place(function, old, value), owner, index)
+
+
 class _Target:
     __slots__ = ("owner",)
 
@@ -124,5 +130,5 @@ class _Target:
 
 @hook
 def item_target(owner: Any) -> Any:
-    """For `x[i] += y`, and for `x[i]` as one of several targets."""
+    """For `f(x)[i] += y`, and for `x[i]` as one of several targets."""
     return _Target(owner)

@@ -11,8 +11,9 @@ from types import EllipsisType, NoneType
 
 import numpy as np
 
+from undertow.tracing import loans
 from undertow.tracing.array import Array, View, ZeroDimensional
-from undertow.tracing.buffers import READING, WRITING, Alert
+from undertow.tracing.buffers import READING, SHADOWS, WRITING, Alert, owner_of
 from undertow.tracing.numbers import Number
 from undertow.tracing.pinning import Pinned
 
@@ -21,6 +22,7 @@ class Kinds(set[type]):
     """A set that can be a constant of a code object."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
 
 
 SCALARS = frozenset(
@@ -39,6 +41,7 @@ ARGUMENTS = Kinds(SCALARS | DESCRIPTORS)  # NumPy can be given it as it is
 RULED = Kinds(SCALARS | DESCRIPTORS)  # a rule can be given it as it is, and cannot write to an ndarray through it
 UNWATCHED = Kinds(SCALARS)  # an in-place operator may change it
 STORES = Kinds({list, dict})  # a plain value may be stored in it
+BUILTINS = Kinds({list, dict, str, set, tuple})  # most of its methods need no hook, given plain values
 CONTAINERS = Kinds({list, tuple, dict})  # indexing it has no side effect
 
 for _kinds in PLAIN, INERT, ARGUMENTS:
@@ -47,6 +50,21 @@ for _kinds in UNWATCHED, STORES:
     WRITING.govern(_kinds, [np.ndarray])
 for _kinds in INERT, RULED:
     CHECKING.govern(_kinds, ARRAY_TYPES)
+
+
+def is_unshadowed(array: np.ndarray) -> bool:
+    return id(array if array.base is None else owner_of(array)) not in SHADOWS
+
+
+def is_unwatched(array: np.ndarray) -> bool:
+    owner = id(array if array.base is None else owner_of(array))
+    return owner not in SHADOWS and not loans.is_lent(owner)
+
+
+# For a set that has lost the type ndarray, the test of whether one particular ndarray would still belong.
+SECOND_TESTS = dict.fromkeys((PLAIN, INERT, ARGUMENTS), is_unshadowed) | dict.fromkeys(
+    (UNWATCHED, STORES), is_unwatched
+)
 
 # By the name of an attribute, the types that are known to run no Python code to get it, and to set it.
 HOLDERS: defaultdict[str, Kinds] = defaultdict(Kinds)

@@ -16,12 +16,12 @@ import numpy as np
 
 from undertow.frontend import adapters, checking, compiled, contents, effects, reach, subclasses
 from undertow.frontend.classes import python_method
-from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, CHECKING, INERT, RULED
+from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, CHECKING, INERT, RULED, SCALARS
 from undertow.frontend.twins import twin
 from undertow.numpy.fallback import name_of
 from undertow.tracing import loans, pinning, shadows
 from undertow.tracing.array import Array, as_array, boxed, holds_array
-from undertow.tracing.buffers import SHADOWS, WRITING
+from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
 from undertow.tracing.dispatch import TABLE
 
 Arguments = tuple[Any, ...]
@@ -29,7 +29,16 @@ Keywords = dict[str, Any]
 
 _ORDINARY = ARRAY_TYPES | {np.ndarray}
 _POLYMORPHIC = ("numpy._core", "numpy.lib", "numpy.ma", "numpy.testing", "numpy.polynomial")
+_NESTS = frozenset({list, tuple})
 _METHOD = type(np.ndarray.sum)
+
+
+def is_plain(items: Any, depth: int = 8) -> bool:
+    """A quick test for nested lists of plain values."""
+    kinds = set(map(type, items)) - ARGUMENTS
+    if not kinds or not depth or not kinds <= _NESTS:
+        return not kinds
+    return all(is_plain(item, depth - 1) for item in items if type(item) in _NESTS)
 
 
 def calling(function: Any) -> Callable[..., Any]:
@@ -38,12 +47,14 @@ def calling(function: Any) -> Callable[..., Any]:
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         kinds = {*map(type, arguments), *map(type, keywords.values())} if keywords else set(map(type, arguments))
-        if kinds <= ARGUMENTS:
+        if kinds <= ARGUMENTS or (_NESTS.issuperset(kinds - ARGUMENTS) and is_plain([*arguments, *keywords.values()])):
             if WRITING.causes:
                 recall(function, arguments, keywords)
             return function(*arguments, **keywords)
-        if rule is not None and kinds <= RULED and (result := rule(*arguments, **keywords)) is not NotImplemented:
-            return result
+        if rule is not None and _suits_rule(kinds, arguments, keywords):
+            result = rule(*arguments, **keywords)
+            if result is not NotImplemented:
+                return result
         return carefully(function, arguments, keywords)
 
     if type(function) is not np.ufunc or rule is None:
@@ -52,14 +63,24 @@ def calling(function: Any) -> Callable[..., Any]:
 
     def call_ufunc(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == count and not keywords:
+            if SHADOWS:
+                arguments = tuple(map(contents.current, arguments))
             for argument in arguments:
-                if type(argument) not in INERT:
+                if type(argument) not in INERT and type(argument) is not np.ndarray:
                     break
             else:
                 return rule(*arguments)
         return call(*arguments, **keywords)
 
     return call_ufunc
+
+
+def _suits_rule(kinds: set[type], arguments: Arguments, keywords: Keywords) -> bool:
+    """A quick test for `Array`s and numbers, alone or in a list or tuple."""
+    if kinds <= RULED:
+        return True
+    inner = {kind for x in (*arguments, *keywords.values()) if type(x) in _NESTS for kind in map(type, x)}
+    return kinds - _NESTS <= RULED and inner <= RULED
 
 
 def _declares_writes(function: Any) -> bool:
@@ -78,7 +99,7 @@ def _targets(function: Any, arguments: Arguments, keywords: Keywords) -> list[np
 def recall(function: Any, arguments: Arguments, keywords: Keywords, reached: Any = None) -> None:
     if _declares_writes(function):
         reached = _targets(function, arguments, keywords)
-    for thing in (*arguments, *keywords.values()) if reached is None else reached:
+    for thing in contents.leaves((arguments, keywords)) if reached is None else reached:
         if isinstance(thing, np.ndarray):
             loans.recall(thing)
 
@@ -95,6 +116,14 @@ def exposed(thing: Any) -> Any:
         return thing
     found = contents.bare(TABLE.callee(method)(thing))
     return found if isinstance(found, Array) else thing
+
+
+def operand_for_numpy(thing: Any) -> Any:
+    """`thing`, with an `Array` for each part that stands for one."""
+    kind = type(thing)
+    if kind is np.ndarray:
+        return shadowed(thing)
+    return thing if kind in SCALARS or kind in ARRAY_TYPES else contents.mapped(exposed, thing)
 
 
 def _from_objects(thing: Any) -> Any:

@@ -15,7 +15,7 @@ from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
 from undertow.frontend.contents import current
-from undertow.frontend.kinds import CHECKING, INERT, PLAIN, SCALARS
+from undertow.frontend.kinds import CHECKING, INERT, PLAIN, SCALARS, UNWATCHED
 from undertow.tracing import loans, shadows
 from undertow.tracing.array import Array, as_array, holds_array
 from undertow.tracing.buffers import SHADOWS, shadowed
@@ -75,7 +75,7 @@ def _directly(function: Callable[..., Any], *operands: Any) -> Any:
     if any(map(_takes_ufuncs_over, operands)) and contents.has_arrays(operands):
         return as_ufunc(function, *operands)
     if any(isinstance(x, _NUMERICAL) and type(x) is not Number for x in operands):
-        given = (contents.mapped(numerical.exposed, contents.resolved(x)) for x in operands)
+        given = map(numerical.operand_for_numpy, operands)
         operands = tuple(as_array(x) if isinstance(x, list | tuple) and holds_array(x) else x for x in given)
     if CHECKING.causes and any(isinstance(x, Array) for x in operands):
         return checking.checked(function, function, operands, {})
@@ -251,27 +251,29 @@ def is_in(thing: Any, container: Any) -> bool:
 
 
 def _into_ndarray(function: Operator, target: np.ndarray, value: Any) -> Any:
-    array, value = shadowed(target), contents.mapped(numerical.exposed, contents.resolved(value))
+    array, value = shadowed(target), numerical.operand_for_numpy(value)
     if array is target:
-        if target.dtype.kind not in "fc" or not contents.is_traced(value):
+        if type(value) is np.ndarray or target.dtype.kind not in "fc" or not contents.is_traced(value):
             loans.recall(target)
             return function(target, value)
         if THREAD.recorder.levels and THREAD.recorder.levels[-1].rebinding:
             return binary(IN_PLACE[function][1], target, value)
     if not target.flags.writeable:
         raise ValueError("output array is read-only")
-    array = shadows.of(target)
-    result = _directly(function, array, value)
+    array = shadows.of(target) if array is target else array
+    result = function(array, value) if type(array) in INERT else _directly(function, array, value)
     return target if result is array else result
 
 
 @hook
 def in_place(function: Operator, target: Any, value: Any) -> Any:
     kind = type(target)
+    if kind in UNWATCHED and type(value) in PLAIN:
+        return function(target, value)
+    if kind is not np.ndarray and kind in INERT and type(value) in INERT and kind is not str:
+        return function(target, value)
     if kind is np.ndarray and (type(value) in INERT or not _own_method(type(value), "__array_ufunc__")):
         return _into_ndarray(function, target, value)
-    if kind in INERT and type(value) in INERT and kind is not str:
-        return function(target, value)
     name, fallback = IN_PLACE[function]
     if fallback is operator.mod and kind in (str, bytes):
         return modulo(target, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import weakref
 from collections.abc import Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -21,12 +22,41 @@ _ATOMS = SCALARS | DESCRIPTORS | {np.ufunc, ModuleType, type(np.sum)}
 _CONTAINERS = (list, tuple, set, frozenset, dict)
 
 
+# By id, what was found in an object that took long to look through, such as a distribution.
+_LARGE: dict[int, tuple[weakref.ref[Any], list[weakref.ref[np.ndarray]]]] = {}
+_MANY = 16
+
+
+def forget() -> None:
+    """An object may have been given an `Array`."""
+    _LARGE.clear()
+
+
 def of_library(things: Iterable[Any]) -> list[np.ndarray] | None:
     """The ndarrays that NumPy's or SciPy's code can reach from some arguments.
 
     None if it could meet a differentiated value or the user's code. Those libraries keep neither anywhere else.
     """
-    waiting, seen, found = list(things), set(), []
+    found: list[Any] = []
+    for thing in things:
+        if type(thing) in _ATOMS:
+            continue
+        known = _LARGE.get(id(thing))
+        if known is not None and known[0]() is thing:
+            arrays, count = _search([reference() for reference in known[1]])[0], 0
+        else:
+            arrays, count = _search([thing])
+        if arrays is None:
+            return None
+        if count > _MANY and type(thing).__weakrefoffset__:
+            _LARGE[id(thing)] = weakref.ref(thing), list(map(weakref.ref, arrays))
+        found += arrays
+    return found
+
+
+def _search(waiting: list[Any]) -> tuple[list[np.ndarray] | None, int]:
+    """What `of_library` gives, and how many objects were seen."""
+    seen, found = set(), []
     while waiting:
         thing = waiting.pop()
         kind = type(thing)
@@ -35,7 +65,7 @@ def of_library(things: Iterable[Any]) -> list[np.ndarray] | None:
         seen.add(id(thing))
         if isinstance(thing, np.ndarray):
             if id(owner_of(thing)) in SHADOWS or thing.dtype.hasobject or package_of(kind.__module__) not in LIBRARIES:
-                return None
+                return None, 0
             found.append(thing)
         elif kind in _CONTAINERS:
             parts = thing.values() if kind is dict else thing
@@ -48,15 +78,15 @@ def of_library(things: Iterable[Any]) -> list[np.ndarray] | None:
         elif kind is FunctionType:
             # SciPy generates some functions from text.
             if package_of(thing.__globals__.get("__name__", "scipy")) not in LIBRARIES:
-                return None
+                return None, 0
             waiting += gc.get_referents(*thing.__closure__ or ())
         elif package_of((thing if isinstance(thing, type) else kind).__module__) not in LIBRARIES:
-            return None
+            return None, 0
         elif not isinstance(thing, type) and not kind.__module__.startswith("numpy.random"):
             waiting += [part for part in gc.get_referents(thing) if part is not kind]
         if len(seen) > _MAX_OBJECTS:
-            return None
-    return found
+            return None, 0
+    return found, len(seen)
 
 
 def _names(code: CodeType) -> set[str]:

@@ -52,6 +52,7 @@ _COMPARISONS = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_INDEX_PARTS = (ast.Name, ast.Constant, ast.Slice, ast.Tuple, ast.UnaryOp, ast.USub, ast.Load)
 _SEQUENCES = (ast.Tuple, ast.List)
 
 
@@ -69,6 +70,14 @@ def _changed(node: N, **fields: Any) -> N:
 
 def _loaded(target: ast.expr) -> ast.expr:
     return _changed(target, ctx=ast.Load())
+
+
+def _is_repeatable(target: ast.expr) -> bool:
+    """Whether the owner and the index of a target are made of variables and constants alone."""
+    if isinstance(target, ast.Attribute | ast.Subscript) and not isinstance(target.value, ast.Name):
+        return False
+    parts = ast.walk(target.slice) if isinstance(target, ast.Subscript) else ()
+    return all(isinstance(part, _INDEX_PARTS) for part in parts)
 
 
 class _Rewriter:
@@ -219,7 +228,7 @@ class _Rewriter:
             function = self.build.call("callee", self.visit(node.func))
             return _changed(node, func=function, args=self._afresh(node.args), keywords=self._afresh(node.keywords))
 
-        return self._expression(node, hooked)
+        return self._guarded(node, lambda guard: guard.call(node), hooked)
 
     def _FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
         return self._children(node, value=self._through("operand", node.value))
@@ -293,12 +302,16 @@ class _Rewriter:
             guard.value(node.value, PLAIN)
 
         def hooked() -> ast.stmt:
+            if not _is_repeatable(target):
+                return self._children(node)
+            function, old = build.constant(_IN_PLACE[type(node.op)]), self.visit(_loaded(target))
             if isinstance(target, ast.Name):
-                function = build.constant(_IN_PLACE[type(node.op)])
-                return build.node(
-                    ast.Assign, [target], build.call("in_place", function, _loaded(target), self.visit(node.value))
-                )
-            return self._children(node)
+                return build.node(ast.Assign, [target], build.call("in_place", function, old, self.visit(node.value)))
+            if isinstance(target, ast.Subscript):
+                name, key = "update", self.visit(target.slice)
+            else:
+                name, key = "update_attribute", build.node(ast.Constant, build.mangled(target.attr))
+            return build.node(ast.Expr, build.call(name, target.value, key, function, old, self.visit(node.value)))
 
         return self._guarded(node, require, hooked)
 

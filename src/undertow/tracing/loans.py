@@ -74,6 +74,11 @@ def recall(target: np.ndarray | memoryview) -> None:
         loans.give_back(owner)
 
 
+def is_lent(owner: int) -> bool:
+    """Whether this thread has a loan of the buffer whose owner has this id."""
+    return _THREAD.loans is not None and owner in _THREAD.loans.owners
+
+
 def recall_all() -> None:
     if _THREAD.loans is not None:
         _THREAD.loans.give_back()

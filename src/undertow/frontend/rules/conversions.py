@@ -13,7 +13,7 @@ import numpy as np
 from undertow.frontend import contents, numerical, operators
 from undertow.frontend.calls import callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
-from undertow.frontend.kinds import ARGUMENTS, PLAIN
+from undertow.frontend.kinds import PLAIN
 from undertow.frontend.protocols import consumed
 from undertow.tracing import loans, refusals
 from undertow.tracing.array import Array, as_array, holds_array, unboxed
@@ -89,7 +89,7 @@ def _numpy_scalar(kind: Any) -> None:
     @replaces(kind)
     def convert(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 1 and type(arguments[0]) not in PLAIN:
-            thing = contents.mapped(numerical.exposed, contents.resolved(arguments[0]))
+            thing = numerical.operand_for_numpy(arguments[0])
             if contents.is_traced(thing):
                 return unboxed(as_array(thing).astype(kind))
             arguments = (contents.plain(thing),)
@@ -126,8 +126,10 @@ def _array_maker(function: Any) -> None:
 
     @replaces(function)
     def make(*arguments: Any, **keywords: Any) -> Any:
-        if not arguments or (type(arguments[0]) in ARGUMENTS and len(arguments) == 1 and not keywords):
-            return function(*arguments, **keywords) if arguments else usual(**keywords)
+        if not arguments:
+            return usual(**keywords)
+        if len(arguments) == 1 and not keywords and numerical.is_plain(arguments):
+            return function(*arguments)
         thing, dtype = arguments[0], arguments[1] if len(arguments) > 1 else keywords.get("dtype")
         if type(thing) is np.ndarray and thing.dtype == object and dtype is not None and np.dtype(dtype).kind in "fc":
             thing = nest if holds_array(nest := thing.tolist()) else thing
