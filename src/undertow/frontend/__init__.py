@@ -9,9 +9,9 @@ and `operators`, `attributes`, `items` and `protocols` are the others. `rules/` 
 own functions, and `scope` is what a transform opens.
 """
 
-from undertow.frontend import attributes, items, operators, protocols, rules  # noqa: F401
+from undertow.frontend import adapters, attributes, items, operators, protocols, rules  # noqa: F401
 from undertow.frontend.checking import is_asked_for as is_checking
 from undertow.frontend.contents import resolved
 from undertow.frontend.scope import Settling, inside, result_leaf, within
 
-__all__ = ["Settling", "inside", "is_checking", "resolved", "result_leaf", "within"]
+__all__ = ["Settling", "adapters", "inside", "is_checking", "resolved", "result_leaf", "within"]

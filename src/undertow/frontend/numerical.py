@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend import adapters, checking, compiled, contents, effects, reach, subclasses
-from undertow.frontend.classes import python_method
+from undertow.frontend.classes import package_of, python_method
 from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, CHECKING, INERT, RULED, SCALARS
 from undertow.frontend.twins import twin
 from undertow.numpy.fallback import name_of
@@ -126,6 +126,11 @@ def operand_for_numpy(thing: Any) -> Any:
     return thing if kind in SCALARS or kind in ARRAY_TYPES else contents.mapped(exposed, thing)
 
 
+def _unlabelled(thing: Any) -> Any:
+    """A rule computes by position, where a container's operators would align labels and skip NaN."""
+    return np.asarray(thing) if hasattr(thing, "__array__") and adapters.of_type(type(thing)) else thing
+
+
 def _from_objects(thing: Any) -> Any:
     """An ndarray of objects that holds `Array`s is a nest of lists, as far as arithmetic goes."""
     if type(thing) is np.ndarray and thing.dtype == object and holds_array(nest := thing.tolist()):
@@ -149,6 +154,8 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
         adapter = next(filter(None, (adapters.of_type(type(leaf)) for leaf in others)), None)
         if adapter is not None and _declares_writes(function):
             return adapter.call(function, *given)
+        if adapter is not None and type(function) is FunctionType and package_of(function.__module__) == "numpy":
+            return twin(function)(*arguments, **keywords)  # it may use the container's own methods, and keep its labels
         if may_defer and _is_dispatched(function) and "like" not in keywords:
             result = subclasses.overridden(function, *given)
             if result is not NotImplemented:
@@ -158,7 +165,8 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
         given = contents.mapped(exposed, given)
         found = contents.leaves(given)
     if holds_array(found):
-        result = _with_arrays(function, *given, rule)
+        bare: tuple[Arguments, Keywords] = contents.mapped(_unlabelled, given) if others else given
+        result = _with_arrays(function, *bare, rule)
         if result is not NotImplemented:
             return _as_given(result, originals)
     elif may_defer and (reached := reach.of_library(found)) is not None:

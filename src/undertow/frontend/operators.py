@@ -272,6 +272,8 @@ def in_place(function: Operator, target: Any, value: Any) -> Any:
         return function(target, value)
     if kind is not np.ndarray and kind in INERT and type(value) in INERT and kind is not str:
         return function(target, value)
+    if type(value) not in INERT and isinstance(target, _NUMERICAL) and (adapter := adapters.of_type(type(value))):
+        return adapter.call(function, (target, value), {})
     if kind is np.ndarray and (type(value) in INERT or not _own_method(type(value), "__array_ufunc__")):
         return _into_ndarray(function, target, value)
     name, fallback = IN_PLACE[function]

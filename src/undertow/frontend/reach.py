@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.frontend import adapters
 from undertow.frontend.classes import package_of
 from undertow.frontend.kinds import DESCRIPTORS, SCALARS
 from undertow.tracing.array import Array
@@ -109,6 +110,8 @@ def of_unread(function: FunctionType, arguments: Iterable[Any]) -> list[np.ndarr
             return None
         if isinstance(thing, np.ndarray):
             found.append(thing)
+        elif adapter := adapters.of_type(kind):
+            found += adapter.buffers(thing)
         elif kind in _CONTAINERS or kind is MethodType:
             waiting += gc.get_referents(thing)
         elif kind is FunctionType:

@@ -32,15 +32,15 @@ def inside(function: Callable[..., T]) -> Callable[..., T]:
     return function if refusals.THREAD.refusals is None else calls.callee(function)
 
 
-def result_leaf(leaf: Any) -> Any:
-    """A leaf of what the user's function has returned, as the transform needs it."""
+def result_leaf(leaf: Any, is_aux: bool = False) -> Any:
+    """A leaf of what the user's function has returned, as the transform needs it. An auxiliary table stays one."""
     if shadows.THREAD.has_had_one:
         leaf = contents.bare(leaf)
         if isinstance(leaf, Array) and leaf._value.signature.inexact and THREAD.recorder.transcript is None:
             shadows.check_unmarked(every_example(leaf._value))
         elif isinstance(leaf, float | complex | np.inexact) or (type(leaf) is np.ndarray and leaf.dtype.kind in "fc"):
             shadows.check_unmarked(np.asarray(leaf))
-    adapter = None if isinstance(leaf, Array) else adapters.of_type(type(leaf))
+    adapter = None if is_aux or isinstance(leaf, Array) else adapters.of_type(type(leaf))
     return adapter.array(leaf) if adapter else leaf
 
 
@@ -95,6 +95,7 @@ def _close(kept: escapes.Escapes | None) -> None:
     checking.stop()
     calls.forget()
     try:
+        adapters.end()
         if kept is not None and kept.owners:
             kept.settle()
     finally:

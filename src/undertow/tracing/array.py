@@ -74,10 +74,17 @@ def _handles_ufuncs(other: Any) -> bool:
     return handler is not _PLAIN_HANDLER and not isinstance(other, Array) and not hasattr(other, "__pandas_priority__")
 
 
+def _has_labels(other: Any) -> bool:
+    return hasattr(type(other), "__pandas_priority__") and hasattr(type(other), "reindex")
+
+
 def _in_place(name: str, operator: Callable[[Array, Any], Array]) -> Callable[[Array, Any], Array]:
     def in_place(self: Array, other: Any) -> Array:
         result = operator(self, other)
         if result is NotImplemented or (type(self) is Array and not self._value.signature.shape):
+            return result
+        if not isinstance(result, Array):  # NumPy stores the values of a Series, and the name is left with the Series
+            self[...] = TABLE.with_labels(np.asarray, (result,))
             return result
         if (levels := THREAD.recorder.levels) and levels[-1].rebinding and live_levels(result._value):
             return result
@@ -128,6 +135,7 @@ class Array(Methods):
 
     __slots__ = ("__weakref__", "_value")
     __array_priority__ = 2000  # above pandas' Series, so that it defers to our reflected operators
+    __pandas_priority__ = 5000  # the same for a DataFrame, and since pandas 2.1
     _is_weak = False  # see `numbers`
 
     @property
@@ -527,6 +535,8 @@ def given_way(operands: Sequence[Any]) -> list[Any]:
 
 def call_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Array:
     """A ufunc called without keywords."""
+    if not _KNOWN.issuperset(map(type, inputs)) and any(map(_has_labels, inputs)):
+        return TABLE.with_labels(ufunc, inputs)
     op = UFUNC_OPS[ufunc]
     if op is None:
         return TABLE.call(ufunc, inputs, {})

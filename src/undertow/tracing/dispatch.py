@@ -30,11 +30,13 @@ class Table:
         ufunc_rule: `(ufunc, method)`, which gives what `find` has for a ufunc or its method. That may call the ufunc,
             and so end in `call`, which is why it is kept out of `functions`.
         without_rule: `(function, arguments, keywords)`, for what `functions` lacks.
+        with_labels: `(function, arguments)`, for a function of NumPy's when an argument is a pandas object.
         callee: What a rule calls in place of a function that the user has passed to it.
     """
 
     ufunc_call: Callable[[Any, str, tuple[Any, ...], dict[str, Any]], Any]
     ufunc_rule: Callable[[np.ufunc, str], Rule | None]
+    with_labels: Callable[[Any, tuple[Any, ...]], Any]
     without_rule: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
     def __init__(self) -> None:

@@ -35,6 +35,8 @@ class Peeled:
 
     def __init__(self, arguments: Any) -> None:
         self.leaves, self.structure = trees.flatten(arguments)
+        for leaf in self.leaves:
+            frontend.adapters.check_argument_of_rule(leaf)
         self.values = {position: leaf._value for position, leaf in enumerate(self.leaves) if isinstance(leaf, Array)}
         self.level: Level | None = levels.innermost(self.values.values())
         self.operands = {i: x for i, x in self.values.items() if self.level.tracks(x)} if self.level else {}

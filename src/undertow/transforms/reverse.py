@@ -71,7 +71,8 @@ class Taped:
                 )
             result, aux = result
             leaves, self.aux_structure = trees.flatten(aux)
-            self.aux_leaves = [x.copy("K") if isinstance(x, Array) else x for x in map(frontend.result_leaf, leaves)]
+            leaves = [frontend.result_leaf(leaf, is_aux=True) for leaf in leaves]
+            self.aux_leaves = [x.copy("K") if isinstance(x, Array) else x for x in leaves]
         # A view derives itself when it is used, which has to happen while the level is active.
         results, self.result_structure = trees.flatten(result)
         results = list(map(frontend.result_leaf, results))
@@ -245,7 +246,7 @@ def stop_gradient(tree: Any) -> Any:
 
     def stopped(leaf: Any) -> Any:
         if not isinstance(leaf, Array):
-            return leaf
+            return frontend.adapters.stopped(leaf)
         value = leaf._value
         return trees.argument_maker(leaf)(record1(elementwise.stop_gradient, value) if live_levels(value) else value)
 

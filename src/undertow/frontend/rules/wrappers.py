@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import attributes, compiled, contents, reach
+from undertow.frontend import attributes, compiled, contents, numerical, reach
 from undertow.frontend.calls import RECOGNISERS, callee, remembered
 from undertow.frontend.classes import member
 from undertow.tracing import tape
@@ -76,7 +76,8 @@ def _of_vectorized(wrapper: Any) -> Rule | None:
         return None
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        result = rule(*contents.resolved(arguments), **contents.resolved(keywords))
+        arguments, keywords = contents.mapped(numerical.exposed, contents.resolved((arguments, keywords)))
+        result = rule(*arguments, **keywords)
         return result if contents.is_traced(result) else contents.plain(result)
 
     return call
