@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
 from types import FunctionType, GetSetDescriptorType
 from typing import Any
@@ -14,8 +15,8 @@ from undertow.frontend.calls import callee, forget
 from undertow.frontend.classes import MISSING, member, package_of, python_method
 from undertow.frontend.kinds import HOLDERS, PLAIN, SETTERS, Kinds
 from undertow.frontend.operators import Updated, in_place
-from undertow.tracing import loans, pinning, refusals
-from undertow.tracing.array import Array
+from undertow.tracing import lenses, loans, pinning, refusals, shadows
+from undertow.tracing.array import Array, View, cell
 from undertow.tracing.methods import Flags
 
 _MAX_KINDS = 256
@@ -140,6 +141,24 @@ def assign(value: Any, owner: Any, name: str, put: Any) -> None:
         escapes.note(owner, name, value)
 
 
+def _reshape_in_place(array: Any, shape: Any) -> None:
+    new = array.reshape(shape)
+    if new._base is not array._base:
+        raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+    if type(array) is View:
+        for name in View.__slots__:
+            setattr(array, name, getattr(new, name))
+        return
+    if not array.flags.c_contiguous or shadows.memory_of(array) is not None or type(array) is pinning.Pinned:
+        raise refusals.no_rule("Assigning to the shape of this array")
+    # An array does not know its views, and each of them needs the old shape back before its own lenses.
+    back, value = ((lenses.reshape, array.shape), ()), new._value
+    for view in gc.get_referrers(array):
+        if type(view) is View and view._base is array:
+            view._lenses = (back, *view._lenses)
+    array._value, array.__class__ = value, type(cell(value))
+
+
 @hook
 def store_attribute(value: Any, owner: Any, name: str) -> None:
     kind = type(owner)
@@ -148,6 +167,8 @@ def store_attribute(value: Any, owner: Any, name: str) -> None:
         escapes.note(owner, name, value)
     elif name in _ELEMENTS and issubclass(kind, np.ndarray | Array) and not _setter(member(kind, name)):
         items.store(value, getattr(owner, name), slice(None) if name == "flat" else ...)
+    elif name == "shape" and issubclass(kind, Array) and not owner._is_scalar:
+        _reshape_in_place(owner, value)
     elif kind is Flags and name == "writeable":
         pass  # an `Array` has no such flag, and a program that sets it does not go on to write
     elif adapter := adapters.of_type(kind):

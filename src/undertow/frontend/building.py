@@ -7,6 +7,7 @@ Python compiles only literal constants. So each object is compiled as a string, 
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeVar
@@ -21,7 +22,12 @@ N = TypeVar("N", bound=ast.AST)
 # The hooks rewrite the functions that they meet, so the rewriter knows them by name and does not import them.
 HOOKS: dict[str, Callable[..., Any]] = {}
 
+_SIGN = object()
 _PLACE = ("lineno", "end_lineno", "col_offset", "end_col_offset")
+
+
+def is_rewritten(code: CodeType) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is _SIGN
 
 
 def hook(function: F) -> F:
@@ -73,4 +79,6 @@ class Builder:
                 return self.with_objects(constant)
             return self._objects.get(constant, constant) if type(constant) is str else constant
 
-        return code.replace(co_consts=tuple(map(swapped, code.co_consts)))
+        constants = tuple(map(swapped, code.co_consts))
+        is_changed = not all(map(operator.is_, constants, code.co_consts))
+        return code.replace(co_consts=(*constants, _SIGN)) if is_changed else code

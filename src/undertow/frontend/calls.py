@@ -60,6 +60,9 @@ METHOD_RULES: dict[str, list[tuple[Any, Callable[..., Any]]]] = {}
 # Each is asked about a callable that is neither a function nor a class, and gives what takes its place or None.
 RECOGNISERS: list[Callable[[Any], Callable[..., Any] | None]] = []
 
+# The same for the Python functions of NumPy and SciPy.
+LIBRARY_RECOGNISERS: list[Callable[[Any], Callable[..., Any] | None]] = []
+
 # By id. An entry keeps its function alive, or leaves when that dies. All leave when a transform ends, since a
 # function's code and defaults can be changed.
 _KNOWN: dict[int, Callable[..., Any]] = {}
@@ -144,7 +147,7 @@ def _of_function(function: Any) -> Callable[..., Any]:
     if package == "undertow" and not module.startswith("undertow.nn"):
         return _of_engine(function)
     if package in reach.LIBRARIES and package_of(function.__module__) in reach.LIBRARIES:
-        return _numerical(function)
+        return _recognised(function, LIBRARY_RECOGNISERS) or _numerical(function)
     if package in _LEFT_ALONE:
         return function
     if adapter := adapters.of_package(package):
@@ -184,19 +187,21 @@ def _is_simple(function: Any, arguments: tuple[Any, ...], keywords: dict[str, An
 def _of_method(method: Any) -> Callable[..., Any]:
     owner, function = method.__self__, method.__func__
     if isinstance(owner, Array):
-        return _by_name(method, owner) or partial(numerical.ndarray_method, _array_method_name(function), owner)
+        name = _array_method_name(type(owner), function)
+        is_special = name.startswith("__") and not CHECKING.causes
+        return _by_name(method, owner) or (method if is_special else partial(numerical.ndarray_method, name, owner))
     return _recognised(method) or MethodType(callee(function), owner)
 
 
-def _recognised(thing: Any) -> Callable[..., Any] | None:
-    return next(filter(None, (recognise(thing) for recognise in RECOGNISERS)), None)
+def _recognised(thing: Any, recognisers: list[Any] = RECOGNISERS) -> Callable[..., Any] | None:
+    return next(filter(None, (recognise(thing) for recognise in recognisers)), None)
 
 
-def _array_method_name(function: Any) -> str:
+def _array_method_name(kind: type, function: Any) -> str:
     name = function.__name__
-    if getattr(Array, name, None) is function:
+    if getattr(kind, name, None) is function:
         return name
-    return next((each for each in dir(Array) if getattr(Array, each) is function), name)
+    return next((each for each in dir(kind) if getattr(kind, each) is function), name)
 
 
 def _by_name(method: Any, owner: Any) -> Callable[..., Any] | None:

@@ -75,8 +75,11 @@ class Guard:
             case ast.UnaryOp(_, operand):
                 self.value(operand, _for_operands(kinds))
             case ast.Compare(left, ops, others) if all(isinstance(op, _ORDERINGS) for op in ops):
+                # `staleness` looks at a test of whether two variables are equal.
+                is_equality = isinstance(ops[0], ast.Eq | ast.NotEq)
+                is_watched = is_equality and not any(isinstance(x, ast.Constant) for x in (left, *others))
                 for operand in left, *others:
-                    self.value(operand, _for_operands(kinds))
+                    self.value(operand, PLAIN if is_watched else _for_operands(kinds))
             case ast.Attribute(base, name) if name in _VIEWS:
                 self.value(base, _for_operands(kinds))
             case ast.Subscript(base, index) if not self._is_path(node):

@@ -15,7 +15,7 @@ from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import ARRAY_TYPES, CONTAINERS, INERT, PLAIN, SCALARS, STORES
 from undertow.frontend.operators import Updated, in_place
 from undertow.tracing import loans, shadows
-from undertow.tracing.array import as_array
+from undertow.tracing.array import Array, as_array
 from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
 from undertow.tracing.methods import Flat
 from undertow.tracing.transcripts import is_unknown
@@ -55,8 +55,10 @@ def item_directly(owner: Any, index: Any) -> Any:
 
 def _store_in_ndarray(value: Any, owner: np.ndarray, index: Any) -> None:
     target = shadowed(owner) if SHADOWS else owner
-    if type(value) not in SCALARS and owner.dtype.kind != "O":
+    if owner.dtype.kind != "O":
         value = numerical.operand_for_numpy(value)
+    elif isinstance(value, Array):
+        shadows.watch()
     if target is owner:
         if owner.dtype.kind not in "fc" or not (contents.is_traced(value) or _varies(index)):
             loans.recall(owner)
@@ -93,6 +95,8 @@ def store_directly(value: Any, owner: Any, index: Any, put: Any = operator.setit
     if isinstance(owner, dict):
         escapes.note(owner, index, value)
     elif isinstance(owner, list | deque):
+        if type(index) is slice:
+            value = contents.current(value)
         escapes.note(owner, index if type(index) is int else 0, value)
     elif type(owner) is np.flatiter and owner.base.dtype.kind in "fc" and owner.base.flags.writeable:
         value = contents.resolved(value)

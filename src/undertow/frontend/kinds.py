@@ -29,6 +29,7 @@ SCALARS = frozenset(
     {bool, int, float, complex, str, bytes, NoneType, EllipsisType, slice, range}
     | {np.dtype(code).type for code in np.typecodes["All"] if code not in "OV"}
 )
+_OBJECT = np.dtype(object)
 ARRAY_TYPES = frozenset({Array, View, ZeroDimensional, Number, Pinned})
 DESCRIPTORS = frozenset({type, *(type(np.dtype(code)) for code in np.typecodes["All"])})
 
@@ -53,7 +54,7 @@ for _kinds in INERT, RULED:
 
 
 def is_unshadowed(array: np.ndarray) -> bool:
-    return id(array if array.base is None else owner_of(array)) not in SHADOWS
+    return id(array if array.base is None else owner_of(array)) not in SHADOWS and array.dtype is not _OBJECT
 
 
 def is_unwatched(array: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ could meet an `Array` on its way, its own Python is rewritten like the user's.
 from __future__ import annotations
 
 import gc
+from collections import UserList, deque
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
@@ -30,6 +31,7 @@ Keywords = dict[str, Any]
 _ORDINARY = ARRAY_TYPES | {np.ndarray}
 _POLYMORPHIC = ("numpy._core", "numpy.lib", "numpy.ma", "numpy.testing", "numpy.polynomial")
 _NESTS = frozenset({list, tuple})
+_SEQUENCES = (list, tuple, deque, UserList)
 _METHOD = type(np.ndarray.sum)
 
 
@@ -109,10 +111,13 @@ def exposed(thing: Any) -> Any:
     kind = type(thing)
     method = None if kind in _ORDINARY else python_method(kind, "__array__")
     if method is None or issubclass(kind, Array):
+        is_nest = isinstance(thing, _SEQUENCES) or (kind is np.ndarray and thing.dtype == object)
+        if is_nest and contents.has_arrays(nest := thing.tolist() if kind is np.ndarray else list(thing)):
+            return contents.mapped(exposed, nest)
         return contents.bare(thing)
     if adapter := adapters.of_type(kind):
         return adapter.array(thing)
-    if not contents.has_arrays(gc.get_referents(thing)):
+    if not SHADOWS and not contents.has_arrays(gc.get_referents(thing)):
         return thing
     found = contents.bare(TABLE.callee(method)(thing))
     return found if isinstance(found, Array) else thing
@@ -129,13 +134,6 @@ def operand_for_numpy(thing: Any) -> Any:
 def _unlabelled(thing: Any) -> Any:
     """A rule computes by position, where a container's operators would align labels and skip NaN."""
     return np.asarray(thing) if hasattr(thing, "__array__") and adapters.of_type(type(thing)) else thing
-
-
-def _from_objects(thing: Any) -> Any:
-    """An ndarray of objects that holds `Array`s is a nest of lists, as far as arithmetic goes."""
-    if type(thing) is np.ndarray and thing.dtype == object and holds_array(nest := thing.tolist()):
-        return as_array(nest)
-    return thing
 
 
 def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any = None, may_defer: bool = True) -> Any:
@@ -162,10 +160,13 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
                 return result
         if subclasses.are_concerned(found):
             return _with_subclasses(function, *given, rule)
-        given = contents.mapped(exposed, given)
-        found = contents.leaves(given)
-    if holds_array(found):
-        bare: tuple[Arguments, Keywords] = contents.mapped(_unlabelled, given) if others else given
+    # Python code with no rule gets its objects as they are, and converts them itself.
+    converted = given
+    is_converting = any(map(_holds_objects, found)) and rule is None and not _targets(function, *given)
+    if is_converting or (others and (rule or _has_rule(function, arguments))):
+        converted = contents.mapped(exposed, given)
+    if holds_array(found if converted is given else contents.leaves(converted)):
+        bare: tuple[Arguments, Keywords] = contents.mapped(_unlabelled, converted) if others else converted
         result = _with_arrays(function, *bare, rule)
         if result is not NotImplemented:
             return _as_given(result, originals)
@@ -173,7 +174,17 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
         if WRITING.causes:
             recall(function, *given, reached)
         return function(*given[0], **given[1])
-    return _without_rule(function, *given, may_defer)
+    return _without_rule(function, *(given if type(function) is FunctionType else converted), may_defer)
+
+
+def _holds_objects(leaf: Any) -> bool:
+    return type(leaf) is np.ndarray and leaf.dtype == object
+
+
+def _has_rule(function: Any, arguments: Arguments) -> bool:
+    if type(function) is not FunctionType or TABLE.find(function):
+        return True
+    return bool(arguments) and arguments[0] is not None and TABLE.find(MethodType(function, arguments[0])) is not None
 
 
 def _is_dispatched(function: Any) -> bool:
@@ -225,7 +236,6 @@ def _with_arrays(function: Any, arguments: Arguments, keywords: Keywords, rule: 
         rule = partial(_at_once, function)
     if rule is None:
         return NotImplemented
-    arguments = tuple(map(_from_objects, arguments))
     return checking.checked(function, rule, arguments, keywords) if CHECKING.causes else rule(*arguments, **keywords)
 
 
@@ -268,6 +278,8 @@ def _viewed_for_real(array: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 def ndarray_method(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     """Call a method of an ndarray or of an `Array`, which is the first argument."""
+    if (name == "setflags" and not isinstance(arguments[0], Array)) or _holds_objects(arguments[0]):
+        return getattr(np.ndarray, name)(*arguments, **keywords)
     if name == "view" and (result := _viewed_for_real(*arguments, **keywords)) is not None:
         return result
     kinds = {*map(type, arguments), *map(type, keywords.values())}
@@ -275,7 +287,8 @@ def ndarray_method(name: str, /, *arguments: Any, **keywords: Any) -> Any:
         return getattr(arguments[0], name)(*arguments[1:], **keywords)
 
     def rule(array: Any, *others: Any, **named: Any) -> Any:
-        if type(array) is np.ndarray and not contents.is_traced((others, named)):
+        is_discrete = type(array) is np.ndarray and array.dtype.kind in "biu" and name in ("fill", "put")
+        if type(array) is np.ndarray and (is_discrete or not contents.is_traced((others, named))):
             loans.recall(array)
             return getattr(array, name)(*contents.plain(others), **contents.plain(named))
         return getattr(as_array(array), name)(*others, **named)

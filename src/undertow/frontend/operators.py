@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, checking, contents, escapes, numerical
+from undertow.frontend import adapters, checking, contents, escapes, numerical, staleness, unhooked
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
 from undertow.frontend.contents import current
-from undertow.frontend.kinds import CHECKING, INERT, PLAIN, SCALARS, UNWATCHED
+from undertow.frontend.kinds import BUILTINS, CHECKING, INERT, PLAIN, SCALARS, UNWATCHED
 from undertow.tracing import loans, shadows
 from undertow.tracing.array import Array, as_array, holds_array
-from undertow.tracing.buffers import SHADOWS, shadowed
+from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
 from undertow.tracing.numbers import Number
 from undertow.tracing.recorder import THREAD
 
@@ -51,7 +51,7 @@ _UFUNCS = {f: getattr(np, _NUMPY_NAMES.get(f.__name__, f.__name__)) for f in (*_
 _SEQUENCES = (list, tuple, str, bytes)
 _NUMERICAL = (Array, np.ndarray, np.generic)
 
-hook(contents.bare)
+hook(contents.current)
 
 
 def _own_method(kind: type, name: str) -> Any:
@@ -79,6 +79,8 @@ def _directly(function: Callable[..., Any], *operands: Any) -> Any:
         operands = tuple(as_array(x) if isinstance(x, list | tuple) and holds_array(x) else x for x in given)
     if CHECKING.causes and any(isinstance(x, Array) for x in operands):
         return checking.checked(function, function, operands, {})
+    if function in COMPARISONS and isinstance(operands[0], list | tuple | dict):
+        return unhooked.discretely(function, *operands)
     return function(*operands)
 
 
@@ -158,7 +160,9 @@ class Operand:
         for name in names:
             if member(type(self.thing), name) is not vars(object)[name]:
                 method = _own_method(type(self.thing), name)
-                return callee(method)(self.thing) if method else function(contents.plain(self.thing))
+                return (
+                    callee(method)(self.thing) if method else unhooked.discretely(function, contents.plain(self.thing))
+                )
         return function(self.thing)
 
     def __repr__(self) -> str:
@@ -212,7 +216,8 @@ def operand(thing: Any) -> Any:
         return thing
     if kind is np.ndarray:
         if not SHADOWS:
-            shadows.relax()
+            if WRITING.causes:
+                shadows.relax()
             return thing
         found = shadowed(thing)
         return found if found is thing or type(found) in INERT else Operand(found)
@@ -223,15 +228,30 @@ def operand(thing: Any) -> Any:
 
 @hook
 def compared(function: Operator, left: Any, right: Any) -> Any:
-    if type(left) in INERT and type(right) in INERT:
+    if type(left) in PLAIN and type(right) in PLAIN:
         return function(left, right)
+    if function is operator.eq or function is operator.ne:
+        staleness.check_equality(current(left), current(right))
     return binary(function, left, right)
+
+
+@hook
+def tested(thing: Any) -> Any:
+    """What to take the truth of."""
+    kind = type(thing)
+    if kind in INERT or kind in BUILTINS:
+        return thing
+    for name in "__bool__", "__len__":
+        if member(kind, name) is not MISSING:
+            method = _own_method(kind, name)
+            return callee(method)(thing) if method else contents.bare(thing)
+    return thing
 
 
 @hook
 def link(thing: Any) -> Any:
     """An operand in a chain such as `a < b < c`."""
-    return _Link(thing) if _takes_ufuncs_over(thing) else current(thing)
+    return _Link(thing) if _takes_ufuncs_over(thing) or _own_method(type(thing), "__lt__") else current(thing)
 
 
 @hook
@@ -243,10 +263,14 @@ def modulo(left: Any, right: Any) -> Any:
 
 @hook
 def is_in(thing: Any, container: Any) -> bool:
+    if type(container) not in BUILTINS and (method := _own_method(type(container), "__contains__")):
+        return bool(callee(method)(container, thing))
     if type(thing) not in PLAIN or type(container) is np.ndarray:
         thing, container = current(thing), current(container)
         if isinstance(container, set | frozenset | dict):
             thing = contents.plain(thing)
+        elif isinstance(container, list | tuple):
+            return unhooked.discretely(operator.contains, container, thing)
     return thing in container
 
 

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents, items
-from undertow.frontend.building import hook
+from undertow.frontend import adapters, contents, items, unhooked
+from undertow.frontend.building import hook, is_rewritten
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
 from undertow.frontend.kinds import ARRAY_TYPES
-from undertow.tracing.buffers import SHADOWS, shadowed
+from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
 
-_COMPILED = frozenset({range, list, tuple, dict, set, str, zip, enumerate, map, GeneratorType, *ARRAY_TYPES})
+_COMPILED = frozenset({range, list, tuple, dict, set, str, zip, enumerate, map, *ARRAY_TYPES})
+_OF_TUPLES = frozenset({zip, enumerate, type({}.items())})
 _APPARENT = (float, complex, np.ndarray, *(np.dtype(code).type for code in "?bhilBHILefdFD"))
 
 
@@ -25,6 +26,22 @@ def _elements(vector: np.ndarray) -> Iterator[Any]:
     """The loop's own body may give the vector a shadow."""
     for position, element in enumerate(vector):
         yield shadowed(vector)[position] if SHADOWS else element
+
+
+def _flat_elements(iterator: Any) -> Iterator[Any]:
+    flat = iterator if type(iterator) is np.flatiter else iterator.iter
+    for position, element in zip(count(flat.index), iterator):
+        if SHADOWS and (array := shadowed(flat.base)) is not flat.base:
+            element = array.flat[position] if flat is iterator else (element[0], array[element[0]])
+        yield element
+
+
+def resumed(method: Any, /, *arguments: Any) -> Any:
+    """Resume a generator. One that was made outside the transform has no hooks."""
+    generator = method.__self__
+    if WRITING.causes and (frame := generator.gi_frame) is not None and not is_rewritten(frame.f_code):
+        unhooked.protect(generator.__qualname__, frame.f_locals.values(), frame.f_code, frame.f_globals)
+    return method(*arguments)
 
 
 def _by_position(get: Callable[[int], Any]) -> Iterator[Any]:
@@ -37,10 +54,10 @@ def _by_position(get: Callable[[int], Any]) -> Iterator[Any]:
 
 
 class _Stepping:
-    """An iterator whose `__next__` is written in Python."""
+    """An iterator with another function in place of its `__next__`."""
 
-    def __init__(self, iterator: Any) -> None:
-        self._iterator, self._step = iterator, callee(iterator.__next__)
+    def __init__(self, iterator: Any, step: Callable[[], Any]) -> None:
+        self._iterator, self._step = iterator, step
 
     def __iter__(self) -> _Stepping:
         return self
@@ -58,13 +75,17 @@ def iterated(thing: Any) -> Any:
     kind = type(thing)
     if kind in _COMPILED:
         return thing
+    if kind is GeneratorType:
+        return thing if is_rewritten(thing.gi_code) else _Stepping(thing, partial(resumed, thing.__next__))
+    if kind is np.flatiter or kind is np.ndenumerate:
+        return _flat_elements(thing)
     if kind is np.ndarray:  # rows are views, which stand for the shadow's
         return _elements(thing) if thing.ndim == 1 and thing.dtype.kind in "fc" else thing
     if adapter := adapters.of_type(kind):
         return adapter.call(iter, (thing,), {}) if hasattr(kind, "__iter__") else thing
     if method := python_method(kind, "__iter__"):
         iterator = callee(method)(thing)
-        return _Stepping(iterator) if python_method(type(iterator), "__next__") else iterator
+        return _Stepping(iterator, callee(iterator.__next__)) if python_method(type(iterator), "__next__") else iterator
     if contents.is_subclass_instance(thing) and thing.ndim and contents.bare(thing) is not thing:
         return map(partial(items.item, thing), range(len(thing)))
     if member(kind, "__iter__") is MISSING and python_method(kind, "__getitem__"):
@@ -87,7 +108,12 @@ def unpacked(thing: Any) -> Any:
 
 @hook
 def iterated_and_unpacked(thing: Any) -> Any:
-    return map(unpacked, iterated(thing)) if SHADOWS or type(thing) is np.ndarray else iterated(thing)
+    return iterated(thing) if type(thing) in _OF_TUPLES else iterated_and_nested(thing)
+
+
+@hook
+def iterated_and_nested(thing: Any) -> Any:
+    return map(unpacked, iterated(thing))
 
 
 class _Managed:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import gc
 import weakref
+from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -74,8 +76,8 @@ def _search(waiting: list[Any]) -> tuple[list[np.ndarray] | None, int]:
                 waiting += parts
         elif kind is MethodType:
             waiting += thing.__self__, thing.__func__
-        elif kind is BuiltinFunctionType:
-            waiting.append(thing.__self__)
+        elif kind is BuiltinFunctionType or kind is np.flatiter:
+            waiting.append(thing.base if kind is np.flatiter else thing.__self__)
         elif kind is FunctionType:
             # SciPy generates some functions from text.
             if package_of(thing.__globals__.get("__name__", "scipy")) not in LIBRARIES:
@@ -94,12 +96,29 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names(x) for x in code.co_consts if isinstance(x, CodeType)))
 
 
-def of_unread(function: FunctionType, arguments: Iterable[Any]) -> list[np.ndarray] | None:
-    """The ndarrays that a function can reach by the names in its code. None if there is too much to look through."""
-    names: set[str] = set()
+def of_everything(things: Iterable[Any]) -> list[np.ndarray]:
+    """The ndarrays that some objects hold, at any depth, as `pickle` would find them."""
+    waiting, seen, found = list(things), set(), []
+    while waiting:
+        thing = waiting.pop()
+        if type(thing) in _ATOMS or isinstance(thing, type | FunctionType | Array) or id(thing) in seen:
+            continue
+        seen.add(id(thing))
+        if isinstance(thing, np.ndarray):
+            found.append(thing)
+        waiting += thing.flat if isinstance(thing, np.ndarray) and thing.dtype == object else gc.get_referents(thing)
+    return found
+
+
+def of_unread(things: Iterable[Any], code: CodeType | None, namespace: dict[str, Any]) -> list[np.ndarray] | None:
+    """The ndarrays that code can reach from some things by the names in it. None if there is too much to look through.
+
+    The functions among the things count as code too.
+    """
+    names = _names(code) if code else set()
     found: list[np.ndarray] = []
     owners: list[Any] = []
-    waiting, seen = [function, *arguments], set()
+    waiting, seen = [*things, *map(namespace.get, names)], set()
     while waiting:
         thing = waiting.pop()
         kind, known = type(thing), len(names)
@@ -112,7 +131,7 @@ def of_unread(function: FunctionType, arguments: Iterable[Any]) -> list[np.ndarr
             found.append(thing)
         elif adapter := adapters.of_type(kind):
             found += adapter.buffers(thing)
-        elif kind in _CONTAINERS or kind is MethodType:
+        elif isinstance(thing, (*_CONTAINERS, deque, partial, MethodType, BuiltinFunctionType)):
             waiting += gc.get_referents(thing)
         elif kind is FunctionType:
             if package_of(thing.__globals__.get("__name__")) not in (*LIBRARIES, "undertow"):

@@ -25,7 +25,7 @@ from typing import Any, TypeVar
 from undertow.frontend.building import Builder
 from undertow.frontend.guards import Guard, NeedsHooks
 from undertow.frontend.kinds import INERT, PLAIN, SETTERS, STORES, UNWATCHED
-from undertow.frontend.sources import Source
+from undertow.frontend.sources import Source, quietly
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -57,9 +57,17 @@ _SEQUENCES = (ast.Tuple, ast.List)
 
 
 def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
-    rewriter = _Rewriter(source, namespace)
+    code, classes = source.code, [name for name, is_class in source.scopes if is_class]
+    build = Builder(source.definition, classes[-1] if classes else None)
+    rewriter = _Rewriter(build, namespace, {*code.co_varnames, *code.co_cellvars, *code.co_freevars})
     definition = _changed(source.definition, body=rewriter.visit(source.definition.body))
-    return rewriter.build.with_objects(source.compiled(definition))
+    return build.with_objects(source.compiled(definition))
+
+
+def rewritten_text(tree: Any, mode: str) -> CodeType:
+    """The code for what is given to `eval` or `exec`."""
+    build = Builder(tree, None)
+    return build.with_objects(quietly(compile, _Rewriter(build, {}, set()).visit(tree), "<string>", mode, 0, True))
 
 
 def _changed(node: N, **fields: Any) -> N:
@@ -70,6 +78,10 @@ def _changed(node: N, **fields: Any) -> N:
 
 def _loaded(target: ast.expr) -> ast.expr:
     return _changed(target, ctx=ast.Load())
+
+
+def _is_flat(target: ast.Tuple | ast.List) -> bool:
+    return not any(isinstance(part, _SEQUENCES) for part in target.elts)
 
 
 def _is_repeatable(target: ast.expr) -> bool:
@@ -86,10 +98,8 @@ class _Rewriter:
         _is_guarding: False inside the hooked form of a guarded expression, where a test has failed already.
     """
 
-    def __init__(self, source: Source, namespace: dict[str, Any]) -> None:
-        code, classes = source.code, [name for name, is_class in source.scopes if is_class]
-        self.build = Builder(source.definition, classes[-1] if classes else None)
-        self._namespace, self._variables = namespace, {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    def __init__(self, build: Builder, namespace: dict[str, Any], variables: set[str]) -> None:
+        self.build, self._namespace, self._variables = build, namespace, variables
         self._is_guarding = True
 
     def visit(self, node: Any) -> Any:
@@ -178,12 +188,15 @@ class _Rewriter:
         return self._expression(node, lambda: _changed(node, operand=self._through("operand", node.operand)))
 
     def _tested(self, node: ast.expr) -> ast.expr:
-        return self._through("bare", node) if isinstance(node, ast.Name | ast.Attribute) else self.visit(node)
+        """An expression of which only the truth counts."""
+        if isinstance(node, ast.BoolOp):
+            return _changed(node, values=list(map(self._tested, node.values)))
+        return self.visit(node) if isinstance(node, ast.Compare | ast.UnaryOp) else self._through("tested", node)
 
-    def _If(self, node: ast.If | ast.While | ast.IfExp) -> ast.AST:
+    def _If(self, node: ast.If | ast.While | ast.IfExp | ast.Assert) -> ast.AST:
         return self._children(node, test=self._tested(node.test))
 
-    _While = _IfExp = _If
+    _While = _IfExp = _Assert = _If
 
     def _Compare(self, node: ast.Compare) -> ast.expr:
         build, kind, left, right = self.build, type(node.ops[0]), node.left, node.comparators[0]
@@ -244,8 +257,12 @@ class _Rewriter:
     def _For(self, node: ast.For | ast.comprehension) -> ast.AST:
         if getattr(node, "is_async", False):
             return self._children(node)
-        name = "iterated_and_unpacked" if isinstance(node.target, _SEQUENCES) else "iterated"
-        return self._children(node, iter=self._at(node.iter, lambda each: self.build.call(name, self.visit(each))))
+        name = "iterated"
+        if isinstance(node.target, _SEQUENCES):
+            name = "iterated_and_unpacked" if _is_flat(node.target) else "iterated_and_nested"
+        fields = {"ifs": list(map(self._tested, node.ifs))} if isinstance(node, ast.comprehension) else {}
+        source = self._at(node.iter, lambda each: self.build.call(name, self.visit(each)))
+        return self._children(node, iter=source, **fields)
 
     _comprehension = _For
 
@@ -263,12 +280,13 @@ class _Rewriter:
 
     def _Assign(self, node: ast.Assign) -> ast.stmt:
         build, target = self.build, node.targets[0]
+        if len(node.targets) > 1 and any(isinstance(each, _SEQUENCES) for each in node.targets):
+            return self._children(node, value=build.call("current", self.visit(node.value)))
         if len(node.targets) > 1 or isinstance(target, ast.Name):
             return self._children(node)
         if isinstance(target, _SEQUENCES):
-            is_flat = isinstance(node.value, _SEQUENCES) and not any(isinstance(x, _SEQUENCES) for x in target.elts)
-            value = self.visit(node.value)
-            return self._children(node, value=value if is_flat else build.call("unpacked", value))
+            value, is_swap = self.visit(node.value), isinstance(node.value, _SEQUENCES) and _is_flat(target)
+            return self._children(node, value=value if is_swap else build.call("unpacked", value))
         assert isinstance(target, ast.Subscript | ast.Attribute)
 
         def require(guard: Guard) -> None:

@@ -29,7 +29,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _QUIET = threading.RLock()
 
 
-def _quietly(function: Callable[..., T], *arguments: Any) -> T:
+def quietly(function: Callable[..., T], *arguments: Any) -> T:
     """Python has given its warnings about this text once already."""
     with _QUIET, warnings.catch_warnings(action="ignore"):
         return function(*arguments)
@@ -71,7 +71,7 @@ class Source(NamedTuple):
         imports = [ast.Import([ast.alias(name) for name in self.imports])] if self.imports else []
         module = ast.Module([*imports, statement], [])
         _place_wrappers(module, definition.lineno)
-        found = _quietly(compile, module, code.co_filename, "exec", code.co_flags & _FUTURE_FLAGS, True)
+        found = quietly(compile, module, code.co_filename, "exec", code.co_flags & _FUTURE_FLAGS, True)
         for _ in range(len(scopes) + 1):
             found = next(x for x in found.co_consts if isinstance(x, CodeType))
         return found.replace(co_flags=code.co_flags, co_qualname=code.co_qualname)
@@ -115,7 +115,7 @@ def _from_template(text: str, name: str, body: ast.stmt) -> Any:
 
 class _File:
     def __init__(self, text: str) -> None:
-        self._tree = _quietly(ast.parse, text)
+        self._tree = quietly(ast.parse, text)
         self.imports = frozenset(_imported(self._tree))
 
     def definitions(self, name: str, line: int) -> Iterator[Definition]:

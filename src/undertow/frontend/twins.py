@@ -10,15 +10,17 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from undertow.bounded import remember
-from undertow.frontend import contents, escapes, reach
+from undertow.frontend import contents, escapes, unhooked
 from undertow.frontend.classes import python_method
 from undertow.frontend.rewriting import rewritten
 from undertow.frontend.sources import source_of
-from undertow.tracing import loans, refusals
+from undertow.tracing import refusals
 from undertow.tracing.buffers import WRITING
 from undertow.tracing.dispatch import TABLE
 
 MAX_CODES = 8192
+# Such methods of a dataclass have no source, and give text or a truth value.
+_DISCRETE = ("__repr__", "__eq__", "__lt__", "__le__", "__gt__", "__ge__")
 _IDENTITY = ("__builtins__", "__name__", "__file__", "__spec__", "__package__")
 
 
@@ -116,21 +118,11 @@ def _unread(function: FunctionType, reason: str) -> Callable[..., Any]:
             state.unread = explanation
             if WRITING.causes:
                 arguments, keywords = contents.resolved((arguments, keywords))
-                _protect(function, [*arguments, *keywords.values()])
+                if function.__name__ in _DISCRETE:
+                    return unhooked.discretely(function, *arguments, **keywords)
+                unhooked.protect(function.__qualname__, [function, *arguments, *keywords.values()])
             return runnable(*arguments, **keywords)
         finally:
             state.unread = outer
 
     return unread
-
-
-def _protect(function: FunctionType, arguments: list[Any]) -> None:
-    found = reach.of_unread(function, arguments)
-    if found is None:
-        loans.recall_all()
-    for array in found or ():
-        loans.recall(array)
-        if contents.bare(array) is not array:
-            raise refusals.would_lose(
-                f"Letting {function.__qualname__} see an ndarray that holds differentiated values"
-            )

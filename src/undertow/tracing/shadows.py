@@ -37,12 +37,23 @@ class _PerThread(threading.local):
 THREAD = _PerThread()
 
 
+def _writable_view(owner: np.ndarray) -> np.ndarray:
+    """The program may have made the array read-only since it stored into it."""
+    if owner.flags.writeable:
+        return np.ndarray.view(owner, np.ndarray)
+    owner.flags.writeable = True
+    try:
+        return np.ndarray.view(owner, np.ndarray)
+    finally:
+        owner.flags.writeable = False
+
+
 def _dense(owner: Any, dtype: np.dtype[Any]) -> np.ndarray:
     """All of a buffer, in the order of its memory. One that is not of floating numbers is seen as `dtype`."""
-    whole = owner.view(np.ndarray) if isinstance(owner, np.ndarray) else np.frombuffer(owner, np.uint8)
+    whole = _writable_view(owner) if isinstance(owner, np.ndarray) else np.frombuffer(owner, np.uint8)
     whole = np.atleast_1d(whole.transpose(np.argsort([-stride for stride in whole.strides], kind="stable")))
-    if not whole.flags.c_contiguous or not whole.flags.writeable or not dtype.isnative:
-        raise ValueError("its memory is not one writable block in the machine's byte order")
+    if not whole.flags.c_contiguous or not dtype.isnative:
+        raise ValueError("its memory is not one block in the machine's byte order")
     if whole.dtype.kind in "fc" or whole.dtype == dtype:
         return whole
     if whole.dtype.fields:
@@ -129,6 +140,12 @@ def own() -> list[Shadow]:
     return [shadow for shadow in every if shadow.thread == threading.get_ident()]
 
 
+def watch() -> None:
+    """An ndarray of objects has been given an `Array`, so reading ndarrays needs care until the transform ends."""
+    THREAD.has_had_one = True
+    READING.begin((watch, threading.get_ident()))
+
+
 def relax() -> None:
     """This thread has no shadow left, so plain ndarrays need no hooks for its sake."""
     READING.end(threading.get_ident())
@@ -153,10 +170,10 @@ def ndarray_for(array: Array) -> np.ndarray:
 
 
 @contextmanager
-def showing(arrays: list[np.ndarray]) -> Iterator[None]:
-    """A context in which the buffers of some ndarrays hold their values, for code that is known only to read them."""
-    keys = {id(owner_of(array)) for array in arrays}
-    shown = [(shadow.dense(), read(shadow.array._value)) for shadow in own() if id(shadow.owner()) in keys]
+def showing(arrays: list[np.ndarray] | None = None) -> Iterator[None]:
+    """A context in which the buffers of some ndarrays, or of all, hold their values, for code that only reads them."""
+    keys = SHADOWS.keys() if arrays is None else {id(owner_of(array)) for array in arrays}
+    shown = [(each.dense(), read(each.array._value)) for each in own() if id(each.owner()) in keys]
     try:
         for dense, values in shown:
             dense[...] = values
@@ -188,6 +205,7 @@ def write_back() -> None:
         except BaseException as error:  # the other buffers must not be left with the mark
             failure = failure or error
     relax()
+    READING.end((watch, threading.get_ident()))
     THREAD.has_had_one = bool(own())
     if failure is not None:
         raise failure

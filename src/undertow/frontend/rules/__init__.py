@@ -5,7 +5,9 @@ from undertow.frontend.rules import (  # noqa: F401
     conversions,
     draws,
     introspection,
+    leaving,
     mathematics,
+    searches,
     text,
     wrappers,
 )

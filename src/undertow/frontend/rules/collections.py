@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import heapq
 import itertools
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import GeneratorType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from undertow.frontend import attributes, contents, escapes, items, operators
+from undertow.frontend import attributes, contents, escapes, items, operators, unhooked
 from undertow.frontend.calls import RECOGNISERS, callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
-from undertow.frontend.kinds import INERT, PLAIN
-from undertow.frontend.protocols import consumed, iterated
+from undertow.frontend.kinds import BUILTINS, INERT, PLAIN
+from undertow.frontend.protocols import consumed, iterated, resumed
 from undertow.tracing import loans
 from undertow.tracing.array import Array
+from undertow.tracing.buffers import SHADOWS
 
 Rule = Callable[..., Any]
 
@@ -42,7 +46,7 @@ def _adapt(function: Any, *hooks: Rule, rest: Rule = _same) -> None:
 
 
 _function: Any
-for _function in list, tuple, set, frozenset, sorted, any, all, deque:
+for _function in list, tuple, set, frozenset, any, all, deque:
     _adapt(_function, consumed)
 for _function in enumerate, itertools.islice, itertools.pairwise, itertools.cycle, itertools.tee:
     _adapt(_function, iterated)
@@ -54,7 +58,13 @@ for _function in map, filter, itertools.takewhile, itertools.dropwhile, itertool
     _adapt(_function, _called, rest=iterated)
 _adapt(functools.reduce, _called, iterated)
 _adapt(itertools.starmap, _called, lambda rows: map(consumed, iterated(rows)))
-_adapt(itertools.accumulate, iterated, _called)
+
+
+@replaces(itertools.accumulate)
+def accumulate(iterable: Any, func: Any = None, **keywords: Any) -> Any:
+    return itertools.accumulate(iterated(iterable), callee(func or operator.add), **keywords)
+
+
 _adapt(itertools.groupby, iterated, _called)
 _adapt(functools.cmp_to_key, _called)
 
@@ -70,12 +80,42 @@ def _extreme(function: Rule) -> None:
         if "key" in keywords:
             keywords["key"] = _called(keywords["key"])
         if len(arguments) == 1:
-            return function(consumed(arguments[0]), **keywords)
-        return function(*map(contents.current, arguments), **keywords)
+            candidates = consumed(arguments[0])
+            if type(candidates) is not np.ndarray and not isinstance(candidates, Array):
+                candidates = list(candidates)  # a generator may make shadows
+            return unhooked.discretely(function, candidates, **keywords)
+        return unhooked.discretely(function, *map(contents.current, arguments), **keywords)
 
 
 _extreme(min)
 _extreme(max)
+_extreme(sorted)
+for _function in (
+    *(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop),
+    *(bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right),
+):
+    replaces(_function)(partial(unhooked.discretely, _function))
+replaces_method(GeneratorType, "__next__", "send", "throw")(resumed)
+
+
+@replaces_method((list, tuple, deque), "index", "count", "remove")
+def search(method: Any, /, *arguments: Any) -> Any:
+    return unhooked.discretely(lambda _, *others: method(*others), method.__self__, *arguments)
+
+
+@replaces(len)
+def length(thing: Any, /) -> int:
+    kind = type(thing)
+    method = None if kind in BUILTINS or kind in INERT else python_method(kind, "__len__")
+    return len(range(callee(method)(thing))) if method and SHADOWS else len(thing)
+
+
+@replaces(SimpleNamespace)
+def namespace(*arguments: Any, **keywords: Any) -> Any:
+    new = SimpleNamespace(*arguments, **keywords)
+    for name, value in vars(new).items():
+        escapes.note(new, name, value)
+    return new
 
 
 @replaces(sum)
@@ -108,13 +148,15 @@ def iterator(*arguments: Any) -> Any:
     if len(arguments) != 1:
         return iter(*map(_called, arguments[:1]), *arguments[1:])
     (thing,) = arguments
-    return iter(thing if python_method(type(thing), "__next__") else iterated(thing))
+    return iter(thing if hasattr(type(thing), "__next__") and type(thing) is not np.flatiter else iterated(thing))
 
 
 @replaces(next)
 def following(source: Any, /, *default: Any) -> Any:
     if python_method(type(source), "__next__"):
         source = map(operator.call, itertools.repeat(callee(source.__next__)))
+    elif type(source) is GeneratorType:
+        source = iterated(source)
     return next(source, *default)
 
 
@@ -175,7 +217,7 @@ def extend(method: Any, iterable: Any, /) -> None:
 
 @replaces_method(list, "sort")
 def sort(method: Any, *arguments: Any, key: Any = None, **keywords: Any) -> None:
-    method(*arguments, key=_called(key), **keywords)
+    unhooked.discretely(lambda _: method(*arguments, key=_called(key), **keywords), method.__self__)
 
 
 @replaces_method(dict, "update")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from enum import Enum
 from itertools import islice
@@ -10,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents, numerical, operators
+from undertow.frontend import contents, numerical, operators, staleness
 from undertow.frontend.calls import callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import PLAIN
 from undertow.frontend.protocols import consumed
 from undertow.tracing import loans, refusals
-from undertow.tracing.array import Array, as_array, holds_array, unboxed
-from undertow.tracing.numbers import as_number, is_followed
+from undertow.tracing.array import Array, as_array, given_way, holds_array, unboxed
+from undertow.tracing.numbers import Number, as_number, is_followed
 
 
 def _scalar(kind: type, thing: Any) -> Any:
@@ -65,8 +66,10 @@ def _discrete(function: Callable[..., Any]) -> None:
     replaces(function)(lambda *arguments, **keywords: function(*map(contents.bare, arguments), **keywords))
 
 
-for _function in int, bool, hash:
+_function: Any
+for _function in int, hash:
     _discrete(_function)
+replaces(bool)(lambda *arguments: bool(*map(operators.tested, arguments)))
 
 
 @replaces(round)
@@ -131,12 +134,11 @@ def _array_maker(function: Any) -> None:
         if len(arguments) == 1 and not keywords and numerical.is_plain(arguments):
             return function(*arguments)
         thing, dtype = arguments[0], arguments[1] if len(arguments) > 1 else keywords.get("dtype")
-        if type(thing) is np.ndarray and thing.dtype == object and dtype is not None and np.dtype(dtype).kind in "fc":
-            thing = nest if holds_array(nest := thing.tolist()) else thing
-        elif isinstance(thing, list | tuple | np.ndarray):
-            thing = thing if type(thing) is np.ndarray else contents.resolved(thing)
-        elif not isinstance(thing, Array) and hasattr(thing, "__getitem__") and _is_sequence(thing):
-            thing = items if holds_array(items := contents.resolved(list(consumed(thing)))) else thing
+        is_of_objects = type(thing) is np.ndarray and thing.dtype == object
+        if is_of_objects and (dtype is None or np.dtype(dtype) == object):
+            return function(*arguments, **keywords)
+        if is_of_objects or isinstance(thing, list | tuple | deque):
+            thing = contents.mapped(numerical.exposed, thing)
         if isinstance(keywords.get("copy"), Enum):  # NumPy's own spelling of True, False and None
             keywords["copy"] = {"ALWAYS": True, "NEVER": False}.get(keywords["copy"].name)
         if holds_array(thing):
@@ -147,12 +149,6 @@ def _array_maker(function: Any) -> None:
                 is_shared = function is not np.array and isinstance(thing, Array)
                 thing = numerical.real_ndarray(thing) if is_shared else contents.plain(thing)
         return usual(thing, *arguments[1:], **keywords)
-
-
-def _is_sequence(thing: Any) -> bool:
-    """Whether NumPy would take its elements one by one, as it does a deque's."""
-    is_array_like = any(hasattr(type(thing), name) for name in ("__array__", "__array_interface__", "keys", "toarray"))
-    return hasattr(thing, "__len__") and hasattr(thing, "append") and not is_array_like
 
 
 for _maker in np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray:
@@ -232,7 +228,38 @@ _on_real_memory(np.lib.stride_tricks.as_strided)
 def new(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if method.__self__ is np.ndarray and "buffer" in keywords:
         keywords["buffer"] = numerical.real_ndarray(keywords["buffer"])
-    return method(*arguments, **keywords)
+    return method(*(map(contents.current, arguments) if method.__self__ is tuple else arguments), **keywords)
+
+
+def _weakly(function: Any, first: int) -> None:
+    """From some argument on, a Python number takes the precision of the arrays beside it."""
+    usual = numerical.calling(function)
+
+    @replaces(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if Number in map(type, arguments):
+            typed = [np.empty(0, x) if isinstance(x, type | np.dtype) else x for x in arguments[first:]]
+            arguments = (*arguments[:first], *given_way(typed))
+        return usual(*arguments, **keywords)
+
+
+_weakly(np.where, 1)
+_weakly(np.clip, 0)
+_weakly(np.result_type, 0)
+
+
+def _equality(function: Any) -> None:
+    usual = numerical.calling(function)
+
+    @replaces(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) > 1:
+            staleness.check_equality(*map(contents.current, arguments[:2]))
+        return usual(*arguments, **keywords)
+
+
+for _function in np.array_equal, np.array_equiv, np.allclose:
+    _equality(_function)
 
 
 @replaces_method(Array, "setflags")

@@ -60,6 +60,17 @@ def _choice(generator: Any, a: Any, size: Any = None, replace: bool = True, p: A
     return np.take(as_array(a), chosen, axis)
 
 
+def _refilled(method: Any, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+    """A draw into `out` only writes to it."""
+    if not isinstance(target := contents.current(out), Array):
+        keywords = keywords if out is None else keywords | {"out": out}
+        numerical.recall(method, arguments, keywords)
+        return method(*arguments, **keywords)
+    target[...] = method(*arguments, out=np.empty_like(target._skeleton()), **keywords)
+    return out
+
+
+_FILLERS = ("random", "standard_normal", "standard_exponential")
 _RULES: dict[str, Callable[..., Any]] = {
     rule.__name__[1:]: rule for rule in (_normal, _lognormal, _uniform, _exponential, _permutation, _shuffle, _choice)
 }
@@ -78,9 +89,10 @@ def _draw(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
 def recognise(method: Any) -> Callable[..., Any] | None:
     owner = getattr(method, "__self__", None)
     random = sys.modules.get("numpy.random")
-    if random and isinstance(owner, random.Generator | random.RandomState) and method.__name__ in _RULES:
-        return partial(_draw, method)
-    return None
+    if not random or not isinstance(owner, random.Generator | random.RandomState):
+        return None
+    name = getattr(method, "__name__", None)
+    return partial(_draw, method) if name in _RULES else partial(_refilled, method) if name in _FILLERS else None
 
 
 RECOGNISERS.append(recognise)

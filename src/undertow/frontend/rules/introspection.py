@@ -22,8 +22,8 @@ _FRONT_END = os.path.dirname(kinds.__file__) + os.sep
 
 # These look at their caller's frame, or at nothing that a hook could matter to.
 for _function in (
-    *(super, locals, globals, vars, dir, eval, exec, compile, breakpoint, __import__),
-    *(len, range, slice, id, callable, issubclass, object, dict, partial, property, staticmethod, classmethod),
+    *(super, locals, globals, vars, dir, compile, breakpoint, __import__),
+    *(range, slice, id, callable, issubclass, object, dict, partial, property, staticmethod, classmethod),
 ):
     replaces(_function)(_function)
 
@@ -48,7 +48,7 @@ def type_of(*arguments: Any, **keywords: Any) -> Any:
     if len(arguments) == 1 and not keywords:
         return contents.apparent_type(arguments[0])
     if len(arguments) == 3 and type(arguments[2]) is dict:
-        arguments = (*arguments[:2], {"__module__": _caller(0).f_globals.get("__name__"), **arguments[2]})
+        arguments = (*arguments[:2], {"__module__": caller(0).f_globals.get("__name__"), **arguments[2]})
     return type(*arguments, **keywords)
 
 
@@ -112,7 +112,7 @@ def _depth(wanted: int) -> int:
 
 
 @replaces(sys._getframe)
-def _caller(depth: int = 0, /) -> FrameType:
+def caller(depth: int = 0, /) -> FrameType:
     return sys._getframe(_depth(depth))
 
 

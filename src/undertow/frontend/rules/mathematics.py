@@ -1,10 +1,11 @@
-"""`math` and `cmath`. Each function gives a Python number, and raises outside its domain."""
+"""`math`, `cmath` and `statistics`. Each function gives a Python number, and raises outside its domain."""
 
 from __future__ import annotations
 
 import cmath
 import math
 import operator
+import statistics
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -159,6 +160,29 @@ def dist(p: Any, q: Any, /) -> Any:
     if not contents.is_traced([p, q]) or len(p) != len(q):
         return math.dist(*contents.plain([p, q]))
     return number(_hypot(*(as_array(as_float(x) - as_float(y)) for x, y in zip(p, q)))._value)
+
+
+def _moment(original: Rule, rule: Rule) -> None:
+    """`statistics` computes these in exact fractions."""
+
+    @replaces(original)
+    def function(data: Any, *others: Any, **keywords: Any) -> Any:
+        data = _listed(data)
+        if not contents.is_traced([data, others, keywords]):
+            return original(data, *others, **keywords)
+        original([0.0] * len(data))  # it raises if there are too few
+        return number(rule(as_array(list(map(as_float, data))), *others, *keywords.values())._value)
+
+
+def _variance(lost: int) -> Rule:
+    return lambda x, centre=None: ((x - (x.mean() if centre is None else centre)) ** 2).sum() / (len(x) - lost)
+
+
+_moment(statistics.mean, lambda x: x.mean())
+_moment(statistics.variance, _variance(1))
+_moment(statistics.pvariance, _variance(0))
+_moment(statistics.stdev, lambda *given: np.sqrt(_variance(1)(*given)))
+_moment(statistics.pstdev, lambda *given: np.sqrt(_variance(0)(*given)))
 
 
 if _sumprod := getattr(math, "sumprod", None):  # since Python 3.12

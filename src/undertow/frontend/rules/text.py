@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 from collections.abc import Callable
 from typing import Any
@@ -37,5 +39,12 @@ def _of_plain_values(function: Callable[..., Any], /, *arguments: Any, **keyword
 
 
 replaces_method(str, "format", "format_map")(_of_plain_values)
+
+
+@replaces_method(type(csv.writer(io.StringIO())), "writerow", "writerows")
+def write_rows(method: Any, rows: Any, /) -> Any:
+    return method(contents.plain(contents.current(rows)))
+
+
 for _function in json.dump, json.dumps, np.savetxt, np.array2string, np.array_str, np.array_repr:
     replaces(_function)(lambda *arguments, _f=_function, **keywords: _of_plain_values(_f, *arguments, **keywords))
