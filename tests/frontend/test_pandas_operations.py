@@ -177,7 +177,7 @@ SELECTING = [
     lambda p: mixed(p).sort_values(["g", "a"], ascending=False),
     lambda p: gaps(p).sort_values().sort_index(),
     lambda p: gaps(p).nlargest(3),
-    lambda p: gaps(p).asof("d"),
+    lambda p: gaps(p).reset_index(drop=True).asof(3),
     lambda p: full(p).groupby(MIXED.g).apply(lambda s: s.values)["u"],
     lambda p: full(p)[full(p).idxmax()] * full(p).argmin() * full(p).rank(),
     lambda p: full(p).reindex(OTHER.index, fill_value=p[0]),
