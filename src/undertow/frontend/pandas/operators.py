@@ -89,7 +89,8 @@ def in_place(function: Any, target: Any, value: Any) -> Any:
         blocks.open_to_store(target, ())
         target._mgr.setitem_inplace(slice(None), result._values)
     else:
-        target._update_inplace(result.reindex_like(target))
+        options = {} if blocks.IS_RECENT else {"verify_is_copy": False}  # as pandas' own operators, which do not warn
+        target._update_inplace(result.reindex_like(target), **options)
     return target
 
 
