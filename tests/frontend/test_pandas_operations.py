@@ -120,7 +120,7 @@ NUMPY = [
     lambda p: np.zeros_like(full(p)) + np.shape(full(p))[0] * p[0],
     lambda p: np.apply_along_axis(lambda row: row @ p, 1, NUMBERS),
     lambda p: special.expit(gaps(p)) + special.gammaln(full(p)) + special.xlogy(FULL, p[0]),
-    lambda p: np.vectorize(lambda x: math.sin(x))(full(p)),
+    lambda p: np.vectorize(lambda x: math.sin(x))(full(p)) + np.vectorize(math.cos)(full(p)),
     lambda p: special.logsumexp(full(p)),
     lambda p: stats.norm.logpdf(FULL, p[0], p[1]),
     lambda p: stats.norm.logpdf(FULL[::-1], loc=full(p), scale=NUMBERS.x),
