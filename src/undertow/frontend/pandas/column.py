@@ -366,6 +366,15 @@ class Column(ExtensionArray):  # type: ignore[misc]
             return super().fillna(value, *arguments, **options)
         return self._where(~np.isnan(self.array), value)
 
+    def _pad_or_backfill(self, *, method: str, copy: bool = True, **limits: Any) -> Column:
+        positions = pd.Series(np.where(self.isna(), np.nan, np.arange(len(self))))
+        fill = positions.ffill if method in ("pad", "ffill") else positions.bfill
+        filled = self.take(fill(**limits).fillna(-1).to_numpy(np.intp), allow_fill=True)
+        if copy:
+            return filled
+        self[:] = filled
+        return self
+
     # Reading, for the uses that have no gradient
 
     def plain(self) -> np.ndarray:
