@@ -1,9 +1,11 @@
 """A program with all that is needed to run it again, the Hypothesis strategy for one, and its check."""
 
+import hashlib
 import inspect
+import linecache
 import re
 import warnings
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from unittest.mock import patch
 
@@ -19,7 +21,7 @@ from undertow.runtime import scripts
 # Around the widths of vectors, and the lengths that broadcast or are empty.
 _LENGTHS = (5, 3, 2, 4, 6, 7, 8, 9, 11, 13, 16, 17, 19, 24, 33, 1)
 _SEAMS = 0, scripts._SEAMS_A_NODE  # with 0, a replay is joined into one graph at once
-_READS = re.compile(r"if np\.|\.item\(|\[\w+(\.real)? > ")
+_READS = re.compile(r"if np\.|\.item\(\) < |\[\w+(\.real)? > ")
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,24 @@ def cases(compiled_one_in, longest):
     return st.builds(_case, st.just(compiled_one_in), gene, st.lists(gene, min_size=3, max_size=longest))
 
 
+@contextmanager
+def _readable(source):
+    """The code of a program, whose text the front end can find as it finds a notebook's."""
+    text = inspect.cleandoc("\n" + source) + "\n"
+    name = f"<program {hashlib.sha256(text.encode()).hexdigest()[:12]}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    try:
+        yield compile(text, name, "exec")
+    finally:
+        linecache.cache.pop(name, None)
+
+
 def check(case):
     """Raise `AssertionError` unless Undertow agrees with NumPy, or `Inconclusive` if NumPy cannot tell."""
     forget_programs()  # so that a failure repeats on its own
-    with warnings.catch_warnings(action="ignore"), patch.object(scripts, "_SEAMS_A_NODE", _SEAMS[len(case.source) % 2]):
+    seams = patch.object(scripts, "_SEAMS_A_NODE", _SEAMS[len(case.source) % 2])
+    with warnings.catch_warnings(action="ignore"), seams, _readable(case.source) as code:
         warnings.simplefilter("error", ut.CompileWarning)
-        code = compile(inspect.cleandoc("\n" + case.source), "<program>", "exec")
         is_single = case.dtype == "float32" or "single" in case.source
         turns = [Turn(code, number, sizes, case.dtype, is_single) for number, sizes in enumerate(case.sizes)]
         with guarded(case.threads) if "now" in case.modes else nullcontext():

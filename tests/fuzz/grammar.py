@@ -199,6 +199,114 @@ WRITES = _of(
     """,
 ) + _of(ANY, "{x}[{window}] = {part} \n data[k % len(data)] += s")
 
+# Each gives an ndarray of NumPy's own, which only a later store can make depend on the arguments.
+ALLOCATIONS = _of(
+    INEXACT,
+    """
+    np.zeros({x}.shape)
+    np.zeros({x}.shape, {x}.dtype, order={order})
+    np.ones({x}.shape, {x}.dtype, order={order})
+    np.ones({x}.shape[::-1], {x}.dtype).T
+    np.full({x}.shape, {number}, {x}.dtype, order={order})
+    np.zeros((2, *{x}.shape), {x}.dtype, order={order})[1]
+    helpers.stored(np.empty({x}.shape, {x}.dtype, order={order}), s)
+    data[::-1]
+    """,
+)
+
+# Each stores values from `{source}`, which has a gradient, into `{x}`, which may have had none so far.
+STORES = _of(
+    INEXACT,
+    """
+    {x}[...] = {source} * {number}
+    {x}[{window}] = np.sin({source}).mean()
+    {x}[{window}] = {scalar}
+    {x}[{along}{position}] += {scalar}
+    {x}[{along}{rows}] = {scalar}
+    {x} += {source}
+    {x} *= np.cos({source})
+    {x}.fill({scalar})
+    {x}.flat[::2] = {scalar}
+    np.sin({source} + {x}, out={x})
+    np.add({x}, {source}, {x})
+    np.copyto({x}, {source} * {number})
+    np.add.at({x}, rows, {scalar})
+    helpers.axpy({number}, {source}, {x})
+    helpers.axpy({scalar}, {twin}, {x}[::-1])
+    helpers.stored({x}[{window}], {scalar})
+    helpers.relax({x}, math.sin({scalar}))
+    helpers.swap_ends({x})
+    """,
+) + _of(REAL, "helpers.spread({x}, {scalar})")
+
+# Of a Python float `{t}`.
+FORMULAS = (
+    "math.sin({t})",
+    "math.exp(-{t} ** 2)",
+    "math.log(1 + {t} ** 2, 2)",
+    "math.sqrt(s + {t} ** 2)",
+    "math.atan2({t}, s)",
+    "math.hypot({t}, s, k)",
+    "math.erf({t})",
+    "math.pow(1 + s, math.tanh({t}))",
+    "math.fsum([{t}, s, k])",
+    "max({t}, 0.123)",
+    "(k - abs({t} - 0.123) / 2)",
+)
+
+# Values leave NumPy for Python's numbers and lists, and come back.
+CONVERSIONS = _of(
+    REAL,
+    """
+    {x} * {scalar}
+    {x} + {formula}
+    {x} * {formula}
+    np.float64({formula})
+    np.full({x}.shape, {formula})
+    np.array([{scalar}, s, {formula}, k])
+    np.array([[{scalar}, 1], [0, {formula}]], order={order})
+    np.array([math.sin(t) * s for t in {x}.ravel()[:4]])
+    np.array({x}[..., :2].T[..., :2].tolist())
+    np.asarray(sum({x}.ravel()[:5].tolist()) * s)
+    """,
+) + _of(
+    INEXACT,
+    """
+    np.array({x})
+    np.array({x}, order={order})
+    np.asarray({x})
+    np.array([{x}, {twin} * {number}])
+    np.sum([{x}, {twin}], 0)
+    helpers.stored(np.empty({x}.shape, {x}.dtype, order={order}), {x})
+    """,
+)
+
+# `{field}` is a `helpers.Field`, and `{x}` is the array that holds its values.
+FIELD_WRITES = _of(
+    REAL,
+    """
+    {field}.step({source}, {number})
+    {field}.step({twin}, math.tanh({scalar}))
+    {field} += {source}
+    {field}.level = {scalar}
+    {field}.level *= math.cos({scalar})
+    {field}[{window}] = {scalar}
+    {field}[{window}] += {scalar}
+    {field}.tail *= math.sin({scalar})
+    """,
+)
+FIELD_READS = _of(
+    REAL,
+    """
+    {field}.tail
+    {field}[{window}]
+    {field}({source})
+    {field}.level * {y}
+    ({field} * {source}).values
+    ({scalar} * -{field}).tail
+    """,
+)
+
 # Each opens a block of further statements.
 BLOCKS = _of(
     REAL,

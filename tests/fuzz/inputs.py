@@ -1,11 +1,13 @@
 """What a program is given: its arguments, and its globals for NumPy and for Undertow."""
 
+import math
 from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 
 import undertow as ut
+from fuzz import helpers
 
 ARRAYS = ("a", "b", "c", "d", "e")  # differentiated
 EXTRAS = ("data", "rows", "s", "k")  # a plain ndarray, indices, a Python float and a Python int
@@ -47,7 +49,7 @@ def _softplus(x):
 _with_rule = ut.custom_vjp(_softplus)
 _with_rule.defvjp(lambda x: (_with_rule(x), x), lambda x, g: (g * (np.tanh(x / 2) + 1) / 2,))
 
-_SHARED = {"np": np, "suppress": suppress, "single": np.float32}
+_SHARED = {"np": np, "math": math, "helpers": helpers, "suppress": suppress, "single": np.float32}
 ON_NUMPY = _SHARED | {
     "slope": _complex_step,
     "mapped": lambda function, x: np.stack([function(row) for row in x]).copy(),

@@ -5,12 +5,14 @@ import textwrap
 
 import pytest
 
+import undertow as ut
 from fuzz.guards import forget_programs
 from fuzz.search import search
 from undertow.backends.cpu import nests
 from undertow.compiler import memory, storing
 from undertow.primitives import views
 from undertow.runtime import launches
+from undertow.tracing import placing, shadows
 
 
 def edited(function, old, new):
@@ -56,9 +58,28 @@ def bad_vector_tail(monkeypatch):
     monkeypatch.setattr(nests._NestEmitter, "loop", loop)
 
 
+def missed_older_view(monkeypatch):
+    """A store into a plain ndarray shows only in the view that it went through. The others keep their old values."""
+    array_for = shadows.Shadow.array_for
+
+    def stale(self, view):
+        if vars(self).setdefault("first_view", view) is view:
+            return array_for(self, view)
+        return placing.in_array(ut.asarray(self._before.copy()), self.dense(), view)
+
+    monkeypatch.setattr(shadows.Shadow, "array_for", stale)
+
+
 @pytest.mark.parametrize(
     ("plant", "compiled_one_in"),
-    [(wrong_rule, 256), (stale_scalar, 256), (unsafe_write_in_place, 1), (early_free, 1), (bad_vector_tail, 1)],
+    [
+        (wrong_rule, 256),
+        (stale_scalar, 256),
+        (missed_older_view, 256),
+        (unsafe_write_in_place, 1),
+        (early_free, 1),
+        (bad_vector_tail, 1),
+    ],
 )
 def test_a_planted_fault_is_found(plant, compiled_one_in, monkeypatch):
     forget_programs()

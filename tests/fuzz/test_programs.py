@@ -37,6 +37,20 @@ def test_every_way_to_run_a_program(way):
     check(Case(source, way=way, modes=("off",)))
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_every_way_to_run_a_program_that_needs_the_front_end(way):
+    source = """
+    def program(a, d, s):
+        v0 = np.zeros(a.shape, order='F')
+        v1 = v0[::-1, 1:]
+        helpers.axpy(math.sin(d.item(-1)), a, v0)
+        field = helpers.Field(a)
+        field.step(v0, s)
+        return [v1, np.array([field.level, s])]
+    """
+    check(Case(source, way=way, modes=("off",)))
+
+
 def test_differences_that_do_not_settle_decide_nothing():
     source = """
     def program(a, e):

@@ -42,9 +42,9 @@ def _is_modest(x):
 class Holes(dict):
     """The text for each hole of one statement, chosen when it is first asked for."""
 
-    def __init__(self, writer, gene, kinds):
+    def __init__(self, writer, gene, kinds, among=None):
         self.writer, self.pick = writer, gene.pick
-        names = [name for name in writer.names if writer.example(name).dtype.kind in kinds]
+        names = [name for name in among or writer.names if writer.example(name).dtype.kind in kinds]
         self["x"] = self.pick(self.pick([names[-1:], names[-3:], names]))
         self.ndim = writer.example(self["x"]).ndim
 
@@ -63,6 +63,27 @@ class Holes(dict):
     def real(self):
         names = self._related(_fits, self.writer.names)
         return self.pick([name for name in names if self.writer.example(name).dtype.kind == "f"])
+
+    def source(self):
+        """Something real to store in `{x}`, from outside its buffer."""
+        aliases = self.writer.aliases(self.writer.example(self["x"]))
+        names = [name for name in self._related(_fits, self.writer.names) if name not in aliases]
+        return self.pick([*(name for name in names if self.writer.example(name).dtype.kind == "f"), "np.mean(c)"])
+
+    def scalar(self):
+        """A Python float that has a gradient."""
+        name = self.pick([name for name in self.writer.names if self.writer.example(name).dtype.kind == "f"])
+        forms = ["float(np.mean({}))", "{}.flat[0].item()", "{}.item(-1)", "{}.ravel()[:2].tolist()[-1]"]
+        return self.pick(forms).format(name)
+
+    def formula(self):
+        return self.pick(grammar.FORMULAS).format(t=self["scalar"])
+
+    def order(self):
+        return self.pick(["'C'", "'F'"])
+
+    def field(self):
+        return f"{self['x']}_field"
 
     def other(self):
         """Something that broadcasts with `{x}`, either way."""
@@ -153,23 +174,24 @@ class Writer:
     def statement(self, gene, depth):
         """The lines that a gene writes: none, if NumPy refuses two tries."""
         nested = [self.block, self.block, self.checkpointed] if depth < 2 else []
-        kind = gene.pick([self.expression] * 30 + [self.write] * 10 + [self.transform] + nested)
+        plain = [self.allocation] * 3 + [self.conversion] * 3 + [self.store, self.field]
+        kind = gene.pick([self.expression] * 30 + [self.write] * 10 + [self.transform] + nested + plain)
         for _ in range(2):
             with suppress(*_REFUSALS):
                 return kind(gene, depth)
         return []
 
-    def filled(self, gene, templates):
+    def filled(self, gene, templates, among=None):
         kinds, template = gene.pick(templates)
-        holes = Holes(self, gene, kinds)
+        holes = Holes(self, gene, kinds, among)
         return template.format_map(holes), holes["x"]
 
     def note_reads(self, text):
         for name in re.findall(r"\w+", text):
             self.unread.pop(name, None)
 
-    def expression(self, gene, depth, templates=None):
-        text, _ = self.filled(gene, templates or gene.pick(grammar.EXPRESSIONS))
+    def expression(self, gene, depth, templates=None, among=None):
+        text, _ = self.filled(gene, templates or gene.pick(grammar.EXPRESSIONS), among)
         code = compile(text, "<statement>", "eval")
         try:
             results = [eval(code, scope) for scope in self.scopes]
@@ -195,8 +217,41 @@ class Writer:
     def transform(self, gene, depth):
         return self.expression(gene, depth, grammar.TRANSFORMS)
 
-    def write(self, gene, depth, templates=grammar.WRITES):
-        text, target = self.filled(gene, templates)
+    def conversion(self, gene, depth):
+        return self.expression(gene, depth, grammar.CONVERSIONS)
+
+    def store(self, gene, depth):
+        return self.write(gene, depth, grammar.STORES)
+
+    def attempts(self, depth, steps, among):
+        """The lines of those steps that NumPy accepts. Each takes a gene, and its `{x}` from what `among` gives."""
+        lines = []
+        for (kind, templates), gene in zip(steps, self.genes):
+            with suppress(*_REFUSALS):
+                lines += kind(gene, depth, templates, among())
+        return lines
+
+    def allocation(self, gene, depth):
+        """A plain ndarray, views of it, and stores through any of them. Chance alone would seldom line these up."""
+        first = len(self.names)
+        lines = self.expression(gene, depth, grammar.ALLOCATIONS)
+        view, store = (self.expression, grammar.VIEWS), (self.write, grammar.STORES)
+        steps = gene.pick([[view, store], [store], [view, view, store], [view, store, view, store]])
+        return lines + self.attempts(depth, steps, lambda: self.names[first:])
+
+    def field(self, gene, depth):
+        """An object with work arrays, and uses of it. Later statements reach its values as any other array."""
+        text, _ = self.filled(gene, [(grammar.REAL, "helpers.Field({x}, {order})")])
+        fields = [eval(text, scope) for scope in self.scopes]
+        name = self.define(text, [field.values for field in fields])
+        for scope, field in zip(self.scopes, fields):
+            scope[f"{name}_field"] = field
+        write, read = (self.write, grammar.FIELD_WRITES), (self.expression, grammar.FIELD_READS)
+        steps = gene.pick([[write, read], [read, write], [write, write, read]])
+        return [f"{name}_field = {text}", f"{name} = {name}_field.values", *self.attempts(depth, steps, lambda: [name])]
+
+    def write(self, gene, depth, templates=grammar.WRITES, among=None):
+        text, target = self.filled(gene, templates, among)
         if not self.example(target).flags.writeable:
             raise ValueError("read-only, which ufunc.at would overlook")
         code = compile(text, "<statement>", "exec")
