@@ -21,7 +21,7 @@ from undertow.runtime import scripts
 # Around the widths of vectors, and the lengths that broadcast or are empty.
 _LENGTHS = (5, 3, 2, 4, 6, 7, 8, 9, 11, 13, 16, 17, 19, 24, 33, 1)
 _SEAMS = 0, scripts._SEAMS_A_NODE  # with 0, a replay is joined into one graph at once
-_READS = re.compile(r"if np\.|\.item\(\) < |\[\w+(\.real)? > ")
+_READS = re.compile(r"if np\.|(?<![.\w])max\(|\.item\(\) < |\[\w+(\.real)? > ")
 
 
 @dataclass(frozen=True)
