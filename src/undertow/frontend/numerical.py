@@ -152,7 +152,8 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
         adapter = next(filter(None, (adapters.of_type(type(leaf)) for leaf in others)), None)
         if adapter is not None and _declares_writes(function):
             return adapter.call(function, *given)
-        if adapter is not None and type(function) is FunctionType and package_of(function.__module__) == "numpy":
+        is_numpys = type(function) is FunctionType and package_of(function.__module__) == "numpy"
+        if adapter is not None and is_numpys and function not in TABLE.methods:
             return twin(function)(*arguments, **keywords)  # it may use the container's own methods, and keep its labels
         if may_defer and _is_dispatched(function) and "like" not in keywords:
             result = subclasses.overridden(function, *given)
