@@ -248,6 +248,17 @@ def test_a_work_array_of_the_calls_own_is_replayed():
     assert_allclose(found[2], ut.grad(loss)(X * 3))
 
 
+def test_a_jitted_function_may_store_into_a_plain_argument():
+    fill = ut.jit(lambda u, x: operator.setitem(u, slice(1, None), x[1:] ** 2))
+
+    def loss(x):
+        u = np.ones(4)
+        fill(u, x)
+        return u @ WEIGHTS
+
+    check(loss)
+
+
 _SLICES = st.sampled_from([slice(None), slice(1, None), slice(None, None, -1), slice(None, None, 2), 0, -1, None])
 _MOVES = st.one_of(
     st.tuples(_SLICES, _SLICES).map(lambda index: lambda a: a[(*index[: a.ndim], ...)]),

@@ -193,7 +193,8 @@ def _is_dispatched(function: Any) -> bool:
 
 
 def _implementation(function: Any) -> Any:
-    return function._implementation if type(function) is effects.DISPATCHER else function
+    is_dispatcher = type(function) is effects.DISPATCHER
+    return function._implementation if is_dispatcher else function
 
 
 def _is_polymorphic(implementation: Any, function: Any) -> bool:

@@ -118,7 +118,8 @@ def of_unread(things: Iterable[Any], code: CodeType | None, namespace: dict[str,
     names = _names(code) if code else set()
     found: list[np.ndarray] = []
     owners: list[Any] = []
-    waiting, seen = [*things, *map(namespace.get, names)], set()
+    waiting: list[Any] = [*things, *map(namespace.get, names)]
+    seen = set()
     while waiting:
         thing = waiting.pop()
         kind, known = type(thing), len(names)
@@ -140,7 +141,7 @@ def of_unread(things: Iterable[Any], code: CodeType | None, namespace: dict[str,
                 waiting += [thing.__globals__.get(name) for name in own]
                 waiting += [*gc.get_referents(*thing.__closure__ or ()), thing.__defaults__]
         elif kind is not ModuleType or package_of(thing.__name__) not in (*LIBRARIES, "undertow"):
-            spaces = [vars(base) for base in (thing if isinstance(thing, type) else kind).__mro__[:-1]]
+            spaces: list[Any] = [vars(base) for base in (thing if isinstance(thing, type) else kind).__mro__[:-1]]
             spaces.append(getattr(thing, "__dict__", {}))
             owners += spaces
             waiting += [space[name] for space in spaces for name in names if name in space]

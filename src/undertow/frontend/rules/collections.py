@@ -179,7 +179,7 @@ def _of_getter(getter: Any) -> Rule | None:
     recipe: Any = getter.__reduce__()
     maker, given = recipe
     if kind is operator.methodcaller:
-        name, *arguments = (*getattr(maker, "args", ()), *given)
+        name, *arguments = list(getattr(maker, "args", ())) + list(given)
         return lambda thing: callee(attributes.attribute(thing, name))(*arguments, **getattr(maker, "keywords", {}))
 
     def one(thing: Any, key: Any) -> Any:

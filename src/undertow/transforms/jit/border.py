@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import frontend
 from undertow.dtypes import is_number
 from undertow.tracing import borrowing
 from undertow.tracing.array import cell
@@ -86,7 +87,7 @@ class Border:
                     "write. Neither has been changed. Pass views of one Array, or pass a copy."
                 )
         for array, stand_in in self._written:
-            array[...] = np.asarray(stand_in)
+            frontend.store(stand_in, array, ...)
         for container, changed in self._changed:
             container.clear()
             (container.update if type(container) is dict else container.extend)(changed)
