@@ -10,10 +10,10 @@ import pytest
 
 import undertow as ut
 from undertow.frontend import numerical, reach, twins
-from undertow.frontend.kinds import Kinds
 
 reach.of_library = lambda things: None
-numerical.ARGUMENTS = Kinds()
+numerical.ARGUMENTS = set()
+numerical.RULED = set()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -24,7 +24,7 @@ _MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
 _ELEMENTS = ("real", "imag", "flat")
 _WITHOUT_GRADIENT = ("is_integer", "hex")
 # As `HOLDERS`, for the types that were seen to have a plain property of that name.
-_PROPERTY_HOLDERS: defaultdict[str, Kinds] = defaultdict(Kinds)
+_PROPERTY_HOLDERS: defaultdict[str, Kinds] = defaultdict(set)
 
 
 def _learn(table: defaultdict[str, Kinds], name: str, kind: type) -> None:

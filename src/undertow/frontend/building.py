@@ -45,6 +45,7 @@ class Builder:
         self.place = place
         self._prefix = f"_{class_name.lstrip('_')}" if class_name and class_name.strip("_") else ""
         self._objects: dict[str, Any] = {}
+        self._methods: dict[int, Any] = {}
 
     def node(self, kind: type[N], *fields: Any) -> N:
         node = kind(*fields)
@@ -62,11 +63,12 @@ class Builder:
 
     def has_type(self, node: ast.expr, kinds: Kinds) -> ast.expr:
         kind = self.node(ast.Call, self.constant(type), [node], [])
-        test = self.node(ast.Compare, kind, [ast.In()], [self.constant(kinds)])
-        if kinds not in SECOND_TESTS:
+        # Debuggers hash code objects, so a constant has to be hashable, as a set's method is and the set is not.
+        test = self.node(ast.Call, self.constant(self._methods.setdefault(id(kinds), kinds.__contains__)), [kind], [])
+        if id(kinds) not in SECOND_TESTS:
             return test
         is_ndarray = self.node(ast.Compare, kind, [ast.Is()], [self.constant(np.ndarray)])
-        second = self.node(ast.Call, self.constant(SECOND_TESTS[kinds]), [node], [])
+        second = self.node(ast.Call, self.constant(SECOND_TESTS[id(kinds)]), [node], [])
         return self.node(ast.BoolOp, ast.Or(), [test, self.node(ast.BoolOp, ast.And(), [is_ndarray, second])])
 
     def mangled(self, name: str) -> str:

@@ -163,7 +163,7 @@ def _adapted(adapter: adapters.Adapter, function: Any, /, *arguments: Any, **key
 
 def _of_engine(function: Any) -> Callable[..., Any]:
     original = getattr(function, "__wrapped__", None)
-    is_mirror = package_of(function.__module__) == "undertow" and original is not None and TABLE.find(original)
+    is_mirror = original is not None and package_of(function.__module__) == "undertow" and TABLE.find(original)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         if is_mirror and (SHADOWS or CHECKING.causes or not _is_simple(original, arguments, keywords)):

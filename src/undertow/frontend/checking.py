@@ -20,10 +20,12 @@ from undertow.tracing.batches import for_each_example
 from undertow.tracing.numbers import is_not_finite
 from undertow.tracing.transcripts import fails, is_unknown
 
+_QUIET_MODES = frozenset({"ignore", "warn"})
+
 
 def is_asked_for() -> bool:
     modes = set(np.geterr().values())
-    if not modes <= {"ignore", "warn"}:
+    if not modes <= _QUIET_MODES:
         return True
     for action, message, category, module, line in warnings.filters if "warn" in modes else ():
         if issubclass(RuntimeWarning, category):

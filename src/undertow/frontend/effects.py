@@ -18,6 +18,7 @@ _WRITING_FIRST = frozenset(
 _FIRST_NAMES = ("dst", "a", "arr", "x")
 # These let a function use its first argument as scratch space.
 _PERMISSIONS = ("overwrite_input", "copy")
+WRITING_KEYWORDS = frozenset({"out", *_PERMISSIONS, *_FIRST_NAMES})
 # Where `out` is, in the functions whose signature older versions of NumPy do not tell.
 _OUT_POSITIONS = {
     **dict.fromkeys(("dot", "concatenate", "argmax", "argmin", "max", "min", "any", "all", "round", "choose"), 2),

@@ -18,12 +18,7 @@ from undertow.tracing.numbers import Number
 from undertow.tracing.pinning import Pinned
 
 
-class Kinds(set[type]):
-    """A set that can be a constant of a code object."""
-
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__
-
+Kinds = set[type]
 
 SCALARS = frozenset(
     {bool, int, float, complex, str, bytes, NoneType, EllipsisType, slice, range}
@@ -36,14 +31,14 @@ DESCRIPTORS = frozenset({type, *(type(np.dtype(code)) for code in np.typecodes["
 # Floating-point errors are to be raised, so operations on an `Array` need checking.
 CHECKING = Alert()
 
-PLAIN = Kinds(SCALARS)  # it has no gradient, and no operator written in Python
-INERT = Kinds(SCALARS)  # the same, or an `Array`, whose own operators do all that is needed
-ARGUMENTS = Kinds(SCALARS | DESCRIPTORS)  # NumPy can be given it as it is
-RULED = Kinds(SCALARS | DESCRIPTORS)  # a rule can be given it as it is, and cannot write to an ndarray through it
-UNWATCHED = Kinds(SCALARS)  # an in-place operator may change it
-STORES = Kinds({list, dict})  # a plain value may be stored in it
-BUILTINS = Kinds({list, dict, str, set, tuple})  # most of its methods need no hook, given plain values
-CONTAINERS = Kinds({list, tuple, dict})  # indexing it has no side effect
+PLAIN: Kinds = set(SCALARS)  # it has no gradient, and no operator written in Python
+INERT: Kinds = set(SCALARS)  # the same, or an `Array`, whose own operators do all that is needed
+ARGUMENTS: Kinds = set(SCALARS | DESCRIPTORS)  # NumPy can be given it as it is
+RULED: Kinds = set(SCALARS | DESCRIPTORS)  # a rule can be given it as it is, and cannot write to an ndarray through it
+UNWATCHED: Kinds = set(SCALARS)  # an in-place operator may change it
+STORES: Kinds = {list, dict}  # a plain value may be stored in it
+BUILTINS: Kinds = {list, dict, str, set, tuple}  # most of its methods need no hook, given plain values
+CONTAINERS: Kinds = {list, tuple, dict}  # indexing it has no side effect
 
 for _kinds in PLAIN, INERT, ARGUMENTS:
     READING.govern(_kinds, [np.ndarray])
@@ -62,11 +57,10 @@ def is_unwatched(array: np.ndarray) -> bool:
     return owner not in SHADOWS and not loans.is_lent(owner)
 
 
-# For a set that has lost the type ndarray, the test of whether one particular ndarray would still belong.
-SECOND_TESTS = dict.fromkeys((PLAIN, INERT, ARGUMENTS), is_unshadowed) | dict.fromkeys(
-    (UNWATCHED, STORES), is_unwatched
-)
+# By the id of a set that may lose the type ndarray, the test of whether one particular ndarray still belongs.
+SECOND_TESTS = {id(kinds): is_unshadowed for kinds in (PLAIN, INERT, ARGUMENTS)}
+SECOND_TESTS |= {id(kinds): is_unwatched for kinds in (UNWATCHED, STORES)}
 
 # By the name of an attribute, the types that are known to run no Python code to get it, and to set it.
-HOLDERS: defaultdict[str, Kinds] = defaultdict(Kinds)
-SETTERS: defaultdict[str, Kinds] = defaultdict(Kinds)
+HOLDERS: defaultdict[str, Kinds] = defaultdict(set)
+SETTERS: defaultdict[str, Kinds] = defaultdict(set)

@@ -24,6 +24,8 @@ from undertow.tracing import loans, pinning, shadows
 from undertow.tracing.array import Array, as_array, boxed, holds_array
 from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
 from undertow.tracing.dispatch import TABLE
+from undertow.tracing.ops import UFUNC_OPS
+from undertow.tracing.recorder import record1
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -32,6 +34,7 @@ _ORDINARY = ARRAY_TYPES | {np.ndarray}
 _POLYMORPHIC = ("numpy._core", "numpy.lib", "numpy.ma", "numpy.testing", "numpy.polynomial")
 _NESTS = frozenset({list, tuple})
 _SEQUENCES = (list, tuple, deque, UserList)
+_MAX_QUICK = 8
 _METHOD = type(np.ndarray.sum)
 
 
@@ -44,45 +47,60 @@ def is_plain(items: Any, depth: int = 8) -> bool:
 
 
 def calling(function: Any) -> Callable[..., Any]:
-    """What rewritten code calls in place of `function`."""
+    """What rewritten code calls in place of `function`. It spares the commonest calls the cost of `carefully`."""
     rule = TABLE.find(function)
+    # With no more arguments than this, and none of some keywords, the function writes to none.
+    counts = range(_MAX_QUICK) if _declares_writes(function) else ()
+    reading = next((n - 1 for n in counts if effects.written(function, n, ())), _MAX_QUICK - 1)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        kinds = {*map(type, arguments), *map(type, keywords.values())} if keywords else set(map(type, arguments))
-        if kinds <= ARGUMENTS or (_NESTS.issuperset(kinds - ARGUMENTS) and is_plain([*arguments, *keywords.values()])):
-            if WRITING.causes:
+        has_ndarray = has_array = False
+        for argument in (*arguments, *keywords.values()) if keywords else arguments:
+            kind = type(argument)
+            for each in set(map(type, argument)) if kind is list or kind is tuple else (kind,):
+                if each in RULED:
+                    has_array = has_array or each in ARRAY_TYPES
+                elif each in ARGUMENTS:
+                    has_ndarray = True
+                elif each not in _NESTS or not is_plain(argument):
+                    return carefully(function, arguments, keywords)
+                else:
+                    has_ndarray = True
+        if not has_array:
+            if has_ndarray and WRITING.causes:
                 recall(function, arguments, keywords)
             return function(*arguments, **keywords)
-        if rule is not None and _suits_rule(kinds, arguments, keywords):
-            result = rule(*arguments, **keywords)
-            if result is not NotImplemented:
-                return result
-        return carefully(function, arguments, keywords)
+        may_write = has_ndarray and (len(arguments) > reading or not effects.WRITING_KEYWORDS.isdisjoint(keywords))
+        if (
+            rule is None
+            or may_write
+            or "like" in keywords
+            or (result := rule(*arguments, **keywords)) is NotImplemented
+        ):
+            return carefully(function, arguments, keywords)
+        return result
 
-    if type(function) is not np.ufunc or rule is None:
-        return call
-    count = function.nin
+    return _calling_ufunc(function, rule, call) if type(function) is np.ufunc and rule is not None else call
+
+
+def _calling_ufunc(ufunc: np.ufunc, rule: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:
+    op, count = UFUNC_OPS[ufunc] if ufunc.nin == 1 else None, ufunc.nin
 
     def call_ufunc(*arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) == count and not keywords:
-            if SHADOWS:
-                arguments = tuple(map(contents.current, arguments))
-            for argument in arguments:
-                if type(argument) not in INERT and type(argument) is not np.ndarray:
-                    break
-            else:
-                return rule(*arguments)
-        return call(*arguments, **keywords)
+        if len(arguments) != count or keywords:
+            return call(*arguments, **keywords)
+        if op is not None and type(arguments[0]) is Array and Array in INERT:
+            result = Array()
+            result._value = record1(op, arguments[0]._value)
+            return result
+        if SHADOWS:
+            arguments = tuple(map(contents.current, arguments))
+        for argument in arguments:
+            if type(argument) not in INERT and (type(argument) is not np.ndarray or argument.dtype == object):
+                return call(*arguments)
+        return rule(*arguments)
 
     return call_ufunc
-
-
-def _suits_rule(kinds: set[type], arguments: Arguments, keywords: Keywords) -> bool:
-    """A quick test for `Array`s and numbers, alone or in a list or tuple."""
-    if kinds <= RULED:
-        return True
-    inner = {kind for x in (*arguments, *keywords.values()) if type(x) in _NESTS for kind in map(type, x)}
-    return kinds - _NESTS <= RULED and inner <= RULED
 
 
 def _declares_writes(function: Any) -> bool:

@@ -232,6 +232,8 @@ def compared(function: Operator, left: Any, right: Any) -> Any:
         return function(left, right)
     if function is operator.eq or function is operator.ne:
         staleness.check_equality(current(left), current(right))
+    if type(left) in INERT and type(right) in INERT:
+        return function(left, right)
     return binary(function, left, right)
 
 
