@@ -73,7 +73,14 @@ def _through_a_memoryview(base, row):
     memory[0] = 7.0
 
 
+def _in_a_loop(base, row):
+    for i in range(2):
+        part = base[i]
+        part *= 7
+
+
 WRITES = {
+    "a loop": _in_a_loop,
     "the operand": lambda base, row: operator.setitem(row, ..., 7),
     "its base": lambda base, row: base.fill(7),
     "a new view": lambda base, row: operator.imul(base[:, :5], 7),

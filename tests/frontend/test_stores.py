@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import operator
 from collections import deque, namedtuple
 from types import SimpleNamespace
@@ -204,6 +205,21 @@ def by_nditer(x):
     for source, target in np.nditer([x, u], op_flags=[["readonly"], ["writeonly"]]):
         target[...] = source**2
     return u @ WEIGHTS + np.sum(as_strided(x * x, (3, 2), (8, 8)).prod(1))
+
+
+def loops_over_plain_values(x):
+    weights, totals, kept = np.ones(4), np.zeros(4), []
+    for scale in 1.0, x[0], 2.0:
+        for i, weight in enumerate(weights):
+            if i > 0:
+                totals[i] += previous * scale  # noqa: F821
+            previous = weight * math.sqrt(totals[i] + 1)  # noqa: F841
+            kept.append(totals[i])
+        i = 0
+        while i < 2:
+            row, i = totals[i:], i + 1
+            row *= 1.5
+    return totals @ x + sum(kept)
 
 
 def integers_have_no_gradient(x):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from copy import copy
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -70,6 +71,13 @@ class Builder:
         is_ndarray = self.node(ast.Compare, kind, [ast.Is()], [self.constant(np.ndarray)])
         second = self.node(ast.Call, self.constant(SECOND_TESTS[id(kinds)]), [node], [])
         return self.node(ast.BoolOp, ast.Or(), [test, self.node(ast.BoolOp, ast.And(), [is_ndarray, second])])
+
+    @staticmethod
+    def loaded(target: ast.expr) -> ast.expr:
+        """The expression that reads what a target names."""
+        new = copy(target)
+        vars(new)["ctx"] = ast.Load()
+        return new
 
     def mangled(self, name: str) -> str:
         """The name under which Python looks up an attribute, such as `self.__secret` inside a class."""

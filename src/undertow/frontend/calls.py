@@ -88,7 +88,7 @@ def replaces_method(kinds: Any, *names: str) -> Callable[[F], F]:
 
 def forget() -> None:
     _KNOWN.clear()
-    reach.forget()
+    reach.age()
 
 
 @hook

@@ -17,7 +17,6 @@ from undertow.tracing.buffers import READING, SHADOWS, WRITING, Alert, owner_of
 from undertow.tracing.numbers import Number
 from undertow.tracing.pinning import Pinned
 
-
 Kinds = set[type]
 
 SCALARS = frozenset(

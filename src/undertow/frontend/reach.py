@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.bounded import remember
 from undertow.frontend import adapters
 from undertow.frontend.classes import package_of
 from undertow.frontend.kinds import DESCRIPTORS, SCALARS
 from undertow.tracing.array import Array
-from undertow.tracing.buffers import SHADOWS, owner_of
+from undertow.tracing.buffers import SHADOWS, WRITING, owner_of
 
 LIBRARIES = ("numpy", "scipy")
 
@@ -26,13 +27,20 @@ _CONTAINERS = (list, tuple, set, frozenset, dict)
 
 
 # By id, what was found in an object that took long to look through, such as a distribution.
-_LARGE: dict[int, tuple[weakref.ref[Any], list[weakref.ref[np.ndarray]]]] = {}
-_MANY = 16
+_LARGE: dict[int, tuple[weakref.ref[Any], list[weakref.ref[np.ndarray]], int]] = {}
+_MANY, _MAX_LARGE = 16, 256
+_transforms = 0
 
 
 def forget() -> None:
     """An object may have been given an `Array`."""
     _LARGE.clear()
+
+
+def age() -> None:
+    """A transform has ended. Before the next, the program may give an object other ndarrays."""
+    global _transforms
+    _transforms += 1
 
 
 def of_library(things: Iterable[Any]) -> list[np.ndarray] | None:
@@ -45,14 +53,15 @@ def of_library(things: Iterable[Any]) -> list[np.ndarray] | None:
         if type(thing) in _ATOMS:
             continue
         known = _LARGE.get(id(thing))
-        if known is not None and known[0]() is thing:
+        if known is not None and known[0]() is thing and (known[2] == _transforms or not WRITING.causes):
             arrays, count = _search([reference() for reference in known[1]])[0], 0
         else:
             arrays, count = _search([thing])
         if arrays is None:
             return None
         if count > _MANY and type(thing).__weakrefoffset__:
-            _LARGE[id(thing)] = weakref.ref(thing), list(map(weakref.ref, arrays))
+            entry = weakref.ref(thing), list(map(weakref.ref, arrays)), _transforms
+            remember(_LARGE, id(thing), entry, _MAX_LARGE)
         found += arrays
     return found
 

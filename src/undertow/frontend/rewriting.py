@@ -25,6 +25,7 @@ from typing import Any, TypeVar
 from undertow.frontend.building import Builder
 from undertow.frontend.guards import Guard, NeedsHooks
 from undertow.frontend.kinds import INERT, PLAIN, SETTERS, STORES, UNWATCHED
+from undertow.frontend.plain_loops import LoopGuard
 from undertow.frontend.sources import Source, quietly
 
 N = TypeVar("N", bound=ast.AST)
@@ -74,10 +75,6 @@ def _changed(node: N, **fields: Any) -> N:
     new = copy(node)
     vars(new).update(fields)
     return new
-
-
-def _loaded(target: ast.expr) -> ast.expr:
-    return _changed(target, ctx=ast.Load())
 
 
 def _is_flat(target: ast.Tuple | ast.List) -> bool:
@@ -196,7 +193,36 @@ class _Rewriter:
     def _If(self, node: ast.If | ast.While | ast.IfExp | ast.Assert) -> ast.AST:
         return self._children(node, test=self._tested(node.test))
 
-    _While = _IfExp = _Assert = _If
+    _IfExp = _Assert = _If
+
+    def _While(self, node: ast.While) -> Any:
+        return self._loop(node, self._If(node))
+
+    def _For(self, node: ast.For) -> Any:
+        return self._loop(node, self._comprehension(node))
+
+    def _loop(self, node: ast.For | ast.While, hooked: Any) -> Any:
+        """The tests come before the statements that they are for, so one may fail by raising."""
+        build, guard = self.build, LoopGuard(self.build, self._namespace, self._variables)
+        try:
+            guard.loop(node)
+        except NeedsHooks:
+            return hooked
+        if (condition := guard.condition()) is None:
+            return node
+
+        def flag(context: ast.expr_context) -> ast.expr:
+            return build.node(ast.Name, "<is plain>", context)
+
+        tried, failed = (
+            build.node(ast.Assign, [flag(ast.Store())], x) for x in (condition, build.node(ast.Constant, 0))
+        )
+        handler = build.node(ast.ExceptHandler, build.constant(Exception), None, [failed])
+        forget = build.node(ast.Delete, [flag(ast.Del())])
+        return [
+            build.node(ast.Try, [tried], [handler], [], []),
+            build.node(ast.If, flag(ast.Load()), [forget, node], [forget, hooked]),
+        ]
 
     def _Compare(self, node: ast.Compare) -> ast.expr:
         build, kind, left, right = self.build, type(node.ops[0]), node.left, node.comparators[0]
@@ -254,7 +280,7 @@ class _Rewriter:
     def _YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
         return _changed(node, value=self.build.call("iterated", self.visit(node.value)))
 
-    def _For(self, node: ast.For | ast.comprehension) -> ast.AST:
+    def _comprehension(self, node: ast.For | ast.comprehension) -> ast.AST:
         if getattr(node, "is_async", False):
             return self._children(node)
         name = "iterated"
@@ -263,8 +289,6 @@ class _Rewriter:
         fields = {"ifs": list(map(self._tested, node.ifs))} if isinstance(node, ast.comprehension) else {}
         source = self._at(node.iter, lambda each: self.build.call(name, self.visit(each)))
         return self._children(node, iter=source, **fields)
-
-    _comprehension = _For
 
     # Statements
 
@@ -314,7 +338,7 @@ class _Rewriter:
                 guard.typed(target.value, UNWATCHED)
                 guard.index(target.slice)
             else:
-                guard.typed(_loaded(target), UNWATCHED)
+                guard.typed(build.loaded(target), UNWATCHED)
             if isinstance(target, ast.Attribute):
                 guard.typed(target.value, SETTERS[build.mangled(target.attr)])
             guard.value(node.value, PLAIN)
@@ -322,7 +346,7 @@ class _Rewriter:
         def hooked() -> ast.stmt:
             if not _is_repeatable(target):
                 return self._children(node)
-            function, old = build.constant(_IN_PLACE[type(node.op)]), self.visit(_loaded(target))
+            function, old = build.constant(_IN_PLACE[type(node.op)]), self.visit(build.loaded(target))
             if isinstance(target, ast.Name):
                 return build.node(ast.Assign, [target], build.call("in_place", function, old, self.visit(node.value)))
             if isinstance(target, ast.Subscript):

@@ -74,6 +74,10 @@ def recall(target: np.ndarray | memoryview) -> None:
         loans.give_back(owner)
 
 
+def has_any() -> bool:
+    return _THREAD.loans is not None and bool(_THREAD.loans.owners)
+
+
 def is_lent(owner: int) -> bool:
     """Whether this thread has a loan of the buffer whose owner has this id."""
     return _THREAD.loans is not None and owner in _THREAD.loans.owners
