@@ -38,9 +38,9 @@ def main():
     print(f"{'program':<16}{'NumPy ms':>10}{'Undertow ms':>13}{'ratio':>8}{'first call ms':>15}{'native':>8}")
     ratios = []
     for name in options.names:
-        plain, differentiable, x = build(name)
+        plain, x = build(name)
         baseline = statistics.median(timings(plain, x, options.seconds))
-        step = ut.value_and_grad(differentiable)
+        step = ut.value_and_grad(plain)
         first = timings(step, x, options.warm_up)[0]
         before = ut.stats()
         ours = statistics.median(timings(step, x, options.seconds))

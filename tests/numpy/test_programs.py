@@ -8,9 +8,9 @@ from programs import NAMES, build
 
 
 def check(name, seed):
-    plain, differentiable, x = build(name, seed)
+    plain, x = build(name, seed)
     before = x.copy()
-    value, gradient = ut.value_and_grad(differentiable)(x)
+    value, gradient = ut.value_and_grad(plain)(x)
     np.testing.assert_array_equal(x, before)
     np.testing.assert_allclose(value, plain(x), rtol=1e-10)
     for direction in np.random.default_rng(seed).normal(size=(3, *x.shape)):

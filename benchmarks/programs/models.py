@@ -1,7 +1,4 @@
-"""Programs written for NumPy with no thought of gradients. Undertow runs them with `np` bound to `undertow.numpy`.
-
-They follow the convention of `dispatched.py`.
-"""
+"""Models that are fitted to data. They follow the convention of `methods.py`."""
 
 import numpy as np
 from scipy.special import gammaln
