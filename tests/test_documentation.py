@@ -6,6 +6,7 @@ others must finish without an error. A docstring sees its module's names, `np` a
 
 import doctest
 import importlib
+import linecache
 import re
 from pathlib import Path
 
@@ -54,4 +55,7 @@ def test_pages(page, tmp_path, monkeypatch):
             test.globs = names
             run_doctest(test)
         else:
-            exec(compile("\n" * line + block[1], page, "exec"), names)
+            # As a notebook does for a cell, so that the front end finds the source.
+            cell, source = f"<{page.name}:{line}>", "\n" * line + block[1]
+            monkeypatch.setitem(linecache.cache, cell, (0, None, source.splitlines(keepends=True), cell))
+            exec(compile(source, cell, "exec"), names)
