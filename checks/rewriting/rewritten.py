@@ -9,11 +9,11 @@ without the plugin. NumPy and SciPy are normally left as they are when given pla
 import pytest
 
 import undertow as ut
-from undertow.frontend import numerical, reach, twins
+from undertow.frontend import numerical, operands, reach, twins
 
 reach.of_library = lambda things: None
 numerical.ARGUMENTS = set()
-numerical.RULED = set()
+operands.ARGUMENTS = set()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -222,6 +222,12 @@ def loops_over_plain_values(x):
     return totals @ x + sum(kept)
 
 
+def plain_values_into_a_constant(x):
+    u = np.zeros_like(x)
+    np.eye(4).dot(WEIGHTS, out=u)
+    return u @ x
+
+
 def integers_have_no_gradient(x):
     counts = np.zeros(4, int)
     counts[:] = x * 3

@@ -34,6 +34,8 @@ from undertow.frontend import adapters, compiled, contents, effects, numerical, 
 from undertow.frontend.building import hook
 from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
 from undertow.frontend.kinds import ARGUMENTS, CHECKING
+from undertow.frontend.methods import ndarray_method
+from undertow.frontend.operands import real_ndarray
 from undertow.frontend.twins import twin
 from undertow.numpy.fallback import name_of
 from undertow.tracing import loans, refusals
@@ -169,7 +171,7 @@ def _of_engine(function: Any) -> Callable[..., Any]:
         if is_mirror and (SHADOWS or CHECKING.causes or not _is_simple(original, arguments, keywords)):
             if contents.has_arrays((arguments, keywords)):
                 return numerical.carefully(original, arguments, keywords)
-            numerical.recall(original, arguments, keywords)
+            effects.recall(original, arguments, keywords)
         elif SHADOWS:
             arguments, keywords = contents.resolved((arguments, keywords))
         return function(*arguments, **keywords)
@@ -189,7 +191,7 @@ def _of_method(method: Any) -> Callable[..., Any]:
     if isinstance(owner, Array):
         name = _array_method_name(type(owner), function)
         is_special = name.startswith("__") and not CHECKING.causes
-        return _by_name(method, owner) or (method if is_special else partial(numerical.ndarray_method, name, owner))
+        return _by_name(method, owner) or (method if is_special else partial(ndarray_method, name, owner))
     return _recognised(method) or MethodType(callee(function), owner)
 
 
@@ -217,7 +219,7 @@ def _of_compiled_method(method: Any) -> Callable[..., Any]:
     if method.__name__ in METHOD_RULES and (found := _by_name(method, owner)):
         return found
     if kind is np.ndarray or (issubclass(kind, np.ndarray) and method.__name__ in _NDARRAY_METHODS):
-        return partial(numerical.ndarray_method, method.__name__, owner)
+        return partial(ndarray_method, method.__name__, owner)
     if kind is list or kind is dict or kind is str or isinstance(owner, type):
         return method
     if (array := contents.current(owner)) is not owner:
@@ -248,7 +250,7 @@ def _standard(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if SHADOWS:
         arguments = tuple(map(contents.current, arguments))
     if function is memoryview and arguments and not contents.is_traced(arguments[0]):
-        arguments = (numerical.real_ndarray(arguments[0]), *arguments[1:])
+        arguments = (real_ndarray(arguments[0]), *arguments[1:])
     try:
         return function(*arguments, **keywords)
     except TypeError as error:

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from undertow.frontend import contents
+from undertow.tracing import loans
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
 DISPATCHER = type(np.sum)
+_METHOD = type(np.ndarray.sum)
 
 _WRITING_FIRST = frozenset(
     {np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal}
@@ -53,3 +60,25 @@ def written(function: Any, count: int, keywords: Collection[str]) -> list[int | 
     if function in _WRITING_FIRST or any(name in keywords or name in given for name in permissions):
         found += first
     return found
+
+
+def is_known(function: Any) -> bool:
+    """Whether `written` can tell what a function writes to."""
+    if type(function) in (np.ufunc, DISPATCHER, _METHOD) or type(getattr(function, "__self__", 0)) is np.ufunc:
+        return True
+    return getattr(function, "__module__", None) == "numpy"
+
+
+def targets(function: Any, arguments: Arguments, keywords: Keywords) -> list[np.ndarray]:
+    places = written(function, len(arguments), keywords) if is_known(function) else ()
+    given = [keywords[place] if type(place) is str else arguments[int(place)] for place in places]
+    return [leaf for leaf in contents.leaves(given) if isinstance(leaf, np.ndarray)] if given else []
+
+
+def recall(function: Any, arguments: Arguments, keywords: Keywords, reached: Any = None) -> None:
+    """End the loans of what a call may write to. For an unknown function, that is all that it can reach."""
+    if is_known(function):
+        reached = targets(function, arguments, keywords)
+    for thing in contents.leaves((arguments, keywords)) if reached is None else reached:
+        if isinstance(thing, np.ndarray):
+            loans.recall(thing)

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents, escapes, numerical, subclasses
+from undertow.frontend import adapters, contents, escapes, subclasses
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import ARRAY_TYPES, CONTAINERS, INERT, PLAIN, SCALARS, STORES
+from undertow.frontend.operands import operand_for_numpy
 from undertow.frontend.operators import Updated, in_place
 from undertow.tracing import loans, shadows
 from undertow.tracing.array import Array, as_array
@@ -56,7 +57,7 @@ def item_directly(owner: Any, index: Any) -> Any:
 def _store_in_ndarray(value: Any, owner: np.ndarray, index: Any) -> None:
     target = shadowed(owner) if SHADOWS else owner
     if owner.dtype.kind != "O":
-        value = numerical.operand_for_numpy(value)
+        value = operand_for_numpy(value)
     elif isinstance(value, Array):
         shadows.watch()
     if target is owner:
@@ -79,7 +80,7 @@ def store(value: Any, owner: Any, index: Any) -> None:
     elif kind is np.ndarray:
         _store_in_ndarray(value, owner, index)
     elif kind in ARRAY_TYPES or kind is Flat:
-        owner[index] = value if type(value) in INERT else numerical.operand_for_numpy(value)
+        owner[index] = value if type(value) in INERT else operand_for_numpy(value)
     elif adapter := adapters.of_type(kind):
         adapter.call(operator.setitem, (owner, index, value), {})
     elif method := python_method(kind, "__setitem__"):

@@ -6,8 +6,6 @@ could meet an `Array` on its way, its own Python is rewritten like the user's.
 
 from __future__ import annotations
 
-import gc
-from collections import UserList, deque
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
@@ -16,41 +14,28 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend import adapters, checking, compiled, contents, effects, reach, subclasses
-from undertow.frontend.classes import package_of, python_method
-from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, CHECKING, INERT, RULED, SCALARS
+from undertow.frontend.classes import package_of
+from undertow.frontend.effects import Arguments, Keywords
+from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, CHECKING, INERT, RULED
+from undertow.frontend.operands import NESTS, ORDINARY, exposed, holds_objects, is_plain
 from undertow.frontend.twins import twin
 from undertow.numpy.fallback import name_of
-from undertow.tracing import loans, pinning, shadows
-from undertow.tracing.array import Array, as_array, boxed, holds_array
-from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
+from undertow.tracing import shadows
+from undertow.tracing.array import Array, holds_array
+from undertow.tracing.buffers import SHADOWS, WRITING
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.ops import UFUNC_OPS
 from undertow.tracing.recorder import record1
 
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
-
-_ORDINARY = ARRAY_TYPES | {np.ndarray}
 _POLYMORPHIC = ("numpy._core", "numpy.lib", "numpy.ma", "numpy.testing", "numpy.polynomial")
-_NESTS = frozenset({list, tuple})
-_SEQUENCES = (list, tuple, deque, UserList)
 _MAX_QUICK = 8
-_METHOD = type(np.ndarray.sum)
-
-
-def is_plain(items: Any, depth: int = 8) -> bool:
-    """A quick test for nested lists of plain values."""
-    kinds = set(map(type, items)) - ARGUMENTS
-    if not kinds or not depth or not kinds <= _NESTS:
-        return not kinds
-    return all(is_plain(item, depth - 1) for item in items if type(item) in _NESTS)
 
 
 def calling(function: Any) -> Callable[..., Any]:
     """What rewritten code calls in place of `function`. It spares the commonest calls the cost of `carefully`."""
     rule = TABLE.find(function)
     # With no more arguments than this, and none of some keywords, the function writes to none.
-    counts = range(_MAX_QUICK) if _declares_writes(function) else ()
+    counts = range(_MAX_QUICK) if effects.is_known(function) else ()
     reading = next((n - 1 for n in counts if effects.written(function, n, ())), _MAX_QUICK - 1)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -62,13 +47,13 @@ def calling(function: Any) -> Callable[..., Any]:
                     has_array = has_array or each in ARRAY_TYPES
                 elif each in ARGUMENTS:
                     has_ndarray = True
-                elif each not in _NESTS or not is_plain(argument):
+                elif each not in NESTS or not is_plain(argument):
                     return carefully(function, arguments, keywords)
                 else:
                     has_ndarray = True
         if not has_array:
             if has_ndarray and WRITING.causes:
-                recall(function, arguments, keywords)
+                effects.recall(function, arguments, keywords)
             return function(*arguments, **keywords)
         may_write = has_ndarray and (len(arguments) > reading or not effects.WRITING_KEYWORDS.isdisjoint(keywords))
         if (
@@ -103,52 +88,6 @@ def _calling_ufunc(ufunc: np.ufunc, rule: Callable[..., Any], call: Callable[...
     return call_ufunc
 
 
-def _declares_writes(function: Any) -> bool:
-    """Whether `effects` can tell what a function writes to."""
-    if type(function) in (np.ufunc, effects.DISPATCHER, _METHOD) or type(getattr(function, "__self__", 0)) is np.ufunc:
-        return True
-    return getattr(function, "__module__", None) == "numpy"
-
-
-def _targets(function: Any, arguments: Arguments, keywords: Keywords) -> list[np.ndarray]:
-    places = effects.written(function, len(arguments), keywords) if _declares_writes(function) else ()
-    given = [keywords[place] if type(place) is str else arguments[int(place)] for place in places]
-    return [leaf for leaf in contents.leaves(given) if isinstance(leaf, np.ndarray)] if given else []
-
-
-def recall(function: Any, arguments: Arguments, keywords: Keywords, reached: Any = None) -> None:
-    if _declares_writes(function):
-        reached = _targets(function, arguments, keywords)
-    for thing in contents.leaves((arguments, keywords)) if reached is None else reached:
-        if isinstance(thing, np.ndarray):
-            loans.recall(thing)
-
-
-def exposed(thing: Any) -> Any:
-    """The `Array` that an object gives NumPy through `__array__`, or the object itself if it gives none."""
-    kind = type(thing)
-    method = None if kind in _ORDINARY else python_method(kind, "__array__")
-    if method is None or issubclass(kind, Array):
-        is_nest = isinstance(thing, _SEQUENCES) or (kind is np.ndarray and thing.dtype == object)
-        if is_nest and contents.has_arrays(nest := thing.tolist() if kind is np.ndarray else list(thing)):
-            return contents.mapped(exposed, nest)
-        return contents.bare(thing)
-    if adapter := adapters.of_type(kind):
-        return adapter.array(thing)
-    if not SHADOWS and not contents.has_arrays(gc.get_referents(thing)):
-        return thing
-    found = contents.bare(TABLE.callee(method)(thing))
-    return found if isinstance(found, Array) else thing
-
-
-def operand_for_numpy(thing: Any) -> Any:
-    """`thing`, with an `Array` for each part that stands for one."""
-    kind = type(thing)
-    if kind is np.ndarray:
-        return shadowed(thing)
-    return thing if kind in SCALARS or kind in ARRAY_TYPES else contents.mapped(exposed, thing)
-
-
 def _unlabelled(thing: Any) -> Any:
     """A rule computes by position, where a container's operators would align labels and skip NaN."""
     return np.asarray(thing) if hasattr(thing, "__array__") and adapters.of_type(type(thing)) else thing
@@ -166,9 +105,9 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
     if SHADOWS:
         given = contents.resolved(given)
     found = contents.leaves(given)
-    if others := [leaf for leaf in found if type(leaf) not in _ORDINARY and type(leaf) not in ARGUMENTS]:
+    if others := [leaf for leaf in found if type(leaf) not in ORDINARY and type(leaf) not in ARGUMENTS]:
         adapter = next(filter(None, (adapters.of_type(type(leaf)) for leaf in others)), None)
-        if adapter is not None and _declares_writes(function):
+        if adapter is not None and effects.is_known(function):
             return adapter.call(function, *given)
         is_numpys = type(function) is FunctionType and package_of(function.__module__) == "numpy"
         if adapter is not None and is_numpys and function not in TABLE.methods:
@@ -181,7 +120,7 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
             return _with_subclasses(function, *given, rule)
     # Python code with no rule gets its objects as they are, and converts them itself.
     converted = given
-    is_converting = any(map(_holds_objects, found)) and rule is None and not _targets(function, *given)
+    is_converting = any(map(holds_objects, found)) and rule is None and not effects.targets(function, *given)
     if is_converting or (others and (rule or _has_rule(function, arguments))):
         converted = contents.mapped(exposed, given)
     if holds_array(found if converted is given else contents.leaves(converted)):
@@ -191,13 +130,9 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
             return _as_given(result, originals)
     elif may_defer and (reached := reach.of_library(found)) is not None:
         if WRITING.causes:
-            recall(function, *given, reached)
+            effects.recall(function, *given, reached)
         return function(*given[0], **given[1])
     return _without_rule(function, *(given if type(function) is FunctionType else converted), may_defer)
-
-
-def _holds_objects(leaf: Any) -> bool:
-    return type(leaf) is np.ndarray and leaf.dtype == object
 
 
 def _has_rule(function: Any, arguments: Arguments) -> bool:
@@ -228,7 +163,7 @@ def _with_subclasses(function: Any, arguments: Arguments, keywords: Keywords, ru
     def on_ndarrays(*positional: Any, **named: Any) -> Any:
         return carefully(function, positional, named, rule)
 
-    targets = _targets(function, arguments, keywords)
+    targets = effects.targets(function, arguments, keywords)
     return subclasses.inherited(name_of(function), implementation, on_ndarrays, arguments, keywords, targets)
 
 
@@ -242,7 +177,7 @@ def _as_given(result: Any, originals: Arguments) -> Any:
 
 
 def _with_arrays(function: Any, arguments: Arguments, keywords: Keywords, rule: Any) -> Any:
-    targets = [x for x in _targets(function, arguments, keywords) if type(x) is np.ndarray]
+    targets = [x for x in effects.targets(function, arguments, keywords) if type(x) is np.ndarray]
     if targets and contents.is_traced((arguments, keywords)):
         for target in targets:
             if target.dtype.kind in "fc" and target.flags.writeable:
@@ -268,8 +203,8 @@ def _without_rule(function: Any, arguments: Arguments, keywords: Keywords, may_d
     is_claimed = may_defer and implementation is not function and any(map(_dispatches, contents.leaves(arguments)))
     if type(implementation) is FunctionType and not is_claimed:
         return twin(implementation)(*arguments, **keywords)
-    if _declares_writes(function) and not holds_array([*arguments, *keywords.values()]):
-        recall(function, arguments, keywords)
+    if effects.is_known(function) and not holds_array([*arguments, *keywords.values()]):
+        effects.recall(function, arguments, keywords)
         return (function if may_defer else implementation)(*arguments, **keywords)
     return compiled.call(function, arguments, keywords)
 
@@ -277,45 +212,3 @@ def _without_rule(function: Any, arguments: Arguments, keywords: Keywords, may_d
 def _dispatches(thing: Any) -> bool:
     own = np.ndarray.__array_function__
     return getattr(type(thing), "__array_function__", own) is not own and not isinstance(thing, Array)
-
-
-def real_ndarray(array: Any) -> Any:
-    """An ndarray that stands for an `Array`, for NumPy to build another on."""
-    if not isinstance(array, Array):
-        return array
-    if not contents.is_traced(array):
-        return pinning.ndarray_for(array)
-    return shadows.ndarray_for(boxed(array)) if array.dtype.kind in "fc" else np.asarray(contents.plain(array))
-
-
-def _viewed_for_real(array: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """The view of a real ndarray stands for the shadow's, and only a real one can have another class."""
-    is_wanted = any(isinstance(x, type) and np.ndarray in x.__mro__[1:] for x in (*arguments, *keywords.values()))
-    if is_wanted or not isinstance(array, Array):
-        return np.ndarray.view(real_ndarray(array), *arguments, **keywords)
-    return None
-
-
-def ndarray_method(name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    """Call a method of an ndarray or of an `Array`, which is the first argument."""
-    if (name == "setflags" and not isinstance(arguments[0], Array)) or _holds_objects(arguments[0]):
-        return getattr(np.ndarray, name)(*arguments, **keywords)
-    if name == "view" and (result := _viewed_for_real(*arguments, **keywords)) is not None:
-        return result
-    kinds = {*map(type, arguments), *map(type, keywords.values())}
-    if kinds <= RULED or (kinds <= ARGUMENTS and not WRITING.causes):
-        return getattr(arguments[0], name)(*arguments[1:], **keywords)
-
-    def rule(array: Any, *others: Any, **named: Any) -> Any:
-        is_discrete = type(array) is np.ndarray and array.dtype.kind in "biu" and name in ("fill", "put")
-        if type(array) is np.ndarray and (is_discrete or not contents.is_traced((others, named))):
-            loans.recall(array)
-            return getattr(array, name)(*contents.plain(others), **contents.plain(named))
-        return getattr(as_array(array), name)(*others, **named)
-
-    def original(array: Any, *others: Any, **named: Any) -> Any:
-        return getattr(array, name)(*others, **named)
-
-    descriptor = getattr(np.ndarray, name, None)
-    is_array = isinstance(arguments[0], np.ndarray) or not arguments[0]._is_scalar
-    return carefully(descriptor if is_array and descriptor else original, arguments, keywords, rule)

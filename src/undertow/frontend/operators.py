@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, checking, contents, escapes, numerical, staleness, unhooked
+from undertow.frontend import adapters, checking, contents, escapes, staleness, unhooked
 from undertow.frontend.building import hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
 from undertow.frontend.contents import current
 from undertow.frontend.kinds import BUILTINS, CHECKING, INERT, PLAIN, SCALARS, UNWATCHED
+from undertow.frontend.operands import exposed, operand_for_numpy
 from undertow.tracing import loans, shadows
 from undertow.tracing.array import Array, as_array, holds_array
 from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
@@ -75,7 +76,7 @@ def _directly(function: Callable[..., Any], *operands: Any) -> Any:
     if any(map(_takes_ufuncs_over, operands)) and contents.has_arrays(operands):
         return as_ufunc(function, *operands)
     if any(isinstance(x, _NUMERICAL) and type(x) is not Number for x in operands):
-        given = map(numerical.operand_for_numpy, operands)
+        given = map(operand_for_numpy, operands)
         operands = tuple(as_array(x) if isinstance(x, list | tuple) and holds_array(x) else x for x in given)
     if CHECKING.causes and any(isinstance(x, Array) for x in operands):
         return checking.checked(function, function, operands, {})
@@ -111,7 +112,7 @@ def _tried(owner: Any, name: str, other: Any) -> Any:
         return callee(method)(owner, other)
     if contents.is_subclass_instance(owner):
         return callee(bound(method, owner))(other)
-    return bound(method, owner)(numerical.exposed(other) if isinstance(owner, _NUMERICAL) else other)
+    return bound(method, owner)(exposed(other) if isinstance(owner, _NUMERICAL) else other)
 
 
 def binary(function: Operator, left: Any, right: Any, symbol: str = "") -> Any:
@@ -277,7 +278,7 @@ def is_in(thing: Any, container: Any) -> bool:
 
 
 def _into_ndarray(function: Operator, target: np.ndarray, value: Any) -> Any:
-    array, value = shadowed(target), numerical.operand_for_numpy(value)
+    array, value = shadowed(target), operand_for_numpy(value)
     if array is target:
         if type(value) is np.ndarray or target.dtype.kind not in "fc" or not contents.is_traced(value):
             loans.recall(target)

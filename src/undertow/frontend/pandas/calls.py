@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from undertow.errors import BatchingError, GradientError
-from undertow.frontend import contents, numerical
+from undertow.frontend import contents, effects
 from undertow.frontend.classes import member, package_of
 from undertow.frontend.kinds import SCALARS
 from undertow.frontend.pandas import blocks, border, column, functions, loops, methods, operators, stores, windows
@@ -122,11 +122,11 @@ def _is_numpys(function: Any) -> bool:
 
 def _recall(function: Any, name: str, arguments: Arguments, keywords: Keywords) -> None:
     if _is_numpys(function):
-        numerical.recall(function, arguments, keywords)
+        effects.recall(function, arguments, keywords)
         blocks.recall(keywords.get("out"))
     elif arguments and (name in _WRITING or keywords.get("inplace")):
         blocks.recall(arguments[0])
-        numerical.recall(function, arguments[:1], {})
+        effects.recall(function, arguments[:1], {})
 
 
 def _started(function: Any, arguments: Arguments, keywords: Keywords) -> Iterator[Any]:

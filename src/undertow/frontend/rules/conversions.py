@@ -15,6 +15,8 @@ from undertow.frontend import contents, numerical, operators, staleness
 from undertow.frontend.calls import callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import PLAIN
+from undertow.frontend.methods import ndarray_method
+from undertow.frontend.operands import exposed, is_plain, operand_for_numpy, real_ndarray
 from undertow.frontend.protocols import consumed
 from undertow.tracing import loans, refusals
 from undertow.tracing.array import Array, as_array, given_way, holds_array, unboxed
@@ -92,7 +94,7 @@ def _numpy_scalar(kind: Any) -> None:
     @replaces(kind)
     def convert(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 1 and type(arguments[0]) not in PLAIN:
-            thing = numerical.operand_for_numpy(arguments[0])
+            thing = operand_for_numpy(arguments[0])
             if contents.is_traced(thing):
                 return unboxed(as_array(thing).astype(kind))
             arguments = (contents.plain(thing),)
@@ -131,14 +133,14 @@ def _array_maker(function: Any) -> None:
     def make(*arguments: Any, **keywords: Any) -> Any:
         if not arguments:
             return usual(**keywords)
-        if len(arguments) == 1 and not keywords and numerical.is_plain(arguments):
+        if len(arguments) == 1 and not keywords and is_plain(arguments):
             return function(*arguments)
         thing, dtype = arguments[0], arguments[1] if len(arguments) > 1 else keywords.get("dtype")
         is_of_objects = type(thing) is np.ndarray and thing.dtype == object
         if is_of_objects and (dtype is None or np.dtype(dtype) == object):
             return function(*arguments, **keywords)
         if is_of_objects or isinstance(thing, list | tuple | deque):
-            thing = contents.mapped(numerical.exposed, thing)
+            thing = contents.mapped(exposed, thing)
         if isinstance(keywords.get("copy"), Enum):  # NumPy's own spelling of True, False and None
             keywords["copy"] = {"ALWAYS": True, "NEVER": False}.get(keywords["copy"].name)
         if holds_array(thing):
@@ -147,7 +149,7 @@ def _array_maker(function: Any) -> None:
             # What has no gradient is NumPy's own.
             if not contents.is_traced(thing):
                 is_shared = function is not np.array and isinstance(thing, Array)
-                thing = numerical.real_ndarray(thing) if is_shared else contents.plain(thing)
+                thing = real_ndarray(thing) if is_shared else contents.plain(thing)
         return usual(thing, *arguments[1:], **keywords)
 
 
@@ -173,7 +175,7 @@ def own_array(method: Any, *arguments: Any, **keywords: Any) -> Any:
 @replaces_method(np.ndarray, "__array_wrap__")
 def wrapped(method: Any, array: Any, /, *others: Any, **keywords: Any) -> Any:
     """Giving a result the class of an argument."""
-    result = method(numerical.real_ndarray(array), *others, **keywords)
+    result = method(real_ndarray(array), *others, **keywords)
     return result if isinstance(result, np.ndarray) or not contents.has_arrays(array) else contents.bare(array)[()]
 
 
@@ -182,7 +184,7 @@ def astype(method: Any, *arguments: Any, **keywords: Any) -> Any:
     owner = method.__self__
     if owner.dtype == object and holds_array(nest := owner.tolist()):
         owner = as_array(nest)
-    return numerical.ndarray_method("astype", owner, *arguments, **keywords)
+    return ndarray_method("astype", owner, *arguments, **keywords)
 
 
 @replaces_method(np.ndarray, "__array_ufunc__")
@@ -211,7 +213,7 @@ def _on_real_memory(function: Any) -> None:
 
     @replaces(function)
     def viewing(*arguments: Any, **keywords: Any) -> Any:
-        given = contents.mapped(numerical.real_ndarray, (arguments, keywords))
+        given = contents.mapped(real_ndarray, (arguments, keywords))
         if function is np.nditer and contents.has_arrays(given) and "buffered" in str(given[0][1:]) + str(keywords):
             raise refusals.no_rule("nditer with a buffer")
         for leaf in contents.leaves(given):
@@ -227,7 +229,7 @@ _on_real_memory(np.lib.stride_tricks.as_strided)
 @replaces_method(type, "__new__")
 def new(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if method.__self__ is np.ndarray and "buffer" in keywords:
-        keywords["buffer"] = numerical.real_ndarray(keywords["buffer"])
+        keywords["buffer"] = real_ndarray(keywords["buffer"])
     return method(*(map(contents.current, arguments) if method.__self__ is tuple else arguments), **keywords)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents, numerical
+from undertow.frontend import contents, effects
 from undertow.frontend.calls import RECOGNISERS
 from undertow.tracing.array import Array, as_array, holds_array
 
@@ -64,7 +64,7 @@ def _refilled(method: Any, /, *arguments: Any, out: Any = None, **keywords: Any)
     """A draw into `out` only writes to it."""
     if not isinstance(target := contents.current(out), Array):
         keywords = keywords if out is None else keywords | {"out": out}
-        numerical.recall(method, arguments, keywords)
+        effects.recall(method, arguments, keywords)
         return method(*arguments, **keywords)
     target[...] = method(*arguments, out=np.empty_like(target._skeleton()), **keywords)
     return out
@@ -82,7 +82,7 @@ def _draw(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
         given = contents.resolved((arguments, keywords))
         if holds_array([*given[0], *given[1].values()]):
             return rule(method.__self__, *given[0], **given[1])
-    numerical.recall(method, arguments, keywords)
+    effects.recall(method, arguments, keywords)
     return method(*arguments, **keywords)
 
 

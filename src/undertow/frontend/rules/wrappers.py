@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import attributes, compiled, contents, numerical, reach
+from undertow.frontend import attributes, compiled, contents, reach
 from undertow.frontend.calls import RECOGNISERS, callee, remembered
 from undertow.frontend.classes import member
+from undertow.frontend.operands import exposed
 from undertow.tracing import tape
 from undertow.tracing.array import Array
 from undertow.tracing.dispatch import TABLE
@@ -76,7 +77,7 @@ def _of_vectorized(wrapper: Any) -> Rule | None:
         return None
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        arguments, keywords = contents.mapped(numerical.exposed, contents.resolved((arguments, keywords)))
+        arguments, keywords = contents.mapped(exposed, contents.resolved((arguments, keywords)))
         result = rule(*arguments, **keywords)
         return result if contents.is_traced(result) else contents.plain(result)
 

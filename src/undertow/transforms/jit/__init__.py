@@ -162,7 +162,7 @@ class _Jitted:
                 border.write_back()
         survey, key = self._survey(arguments)
         recording, key_bytes = Recording(survey), _TOKEN_BYTES * len(survey.tokens)
-        result = recording.take(lambda: frontend.within(lambda: self._traced(arguments)))
+        result = recording.take(lambda: frontend.within(lambda: self._traced(arguments), frontend.Settling.NUMBERS))
         refusal = recording.refusal or self._change_of_key(arguments, key)
         refusal = refusal or (None if self._unsettled else recording.conflict)
         if refusal is not None:
