@@ -23,15 +23,6 @@ NEED_AXES = {
         "SciPy takes a scalar for a matrix, and Undertow raises",
     ),
 }
-# SciPy gives what LAPACK wrote in Fortran order, or a slice of a larger result; `dct` differs for complex input.
-OTHER_MEMORY_ORDER = {
-    f"scipy_linalg.{name}"
-    for names in (
-        ("solve_triangular", "cho_solve", "lu", "lu_solve", "solve_banded", "logm", "pinv", "qr", "svd", "eigh"),
-        ("lstsq", "lstsq_of_low_rank", "convolve", "correlate", "fftconvolve", "dct"),
-    )
-    for name in names
-}
 
 
 def on_each(check, entry, samples, **options):
@@ -60,7 +51,7 @@ def test_without_axes(name):
         on_each(checks.check_without_axes, ROWS[name], ROWS[name].calls)
 
 
-@pytest.mark.parametrize("name", [name for name in ROWS if name not in OTHER_MEMORY_ORDER])
+@pytest.mark.parametrize("name", ROWS)
 def test_memory_order(name):
     with ut.config(compile="off"):
         on_each(checks.check_memory_order, ROWS[name], ROWS[name].calls)

@@ -11,11 +11,15 @@ from undertow.ir import Var
 from undertow.numpy.mirroring import mirror
 from undertow.primitives.indexing import gather, scatter_add
 from undertow.primitives.views import full, reshaped
-from undertow.tracing.array import apply, as_array, holds_array
+from undertow.tracing import orders
+from undertow.tracing.array import apply, as_array, holds_array, in_order
 from undertow.tracing.ops import promoted
 
 __all__ = ["matmul"]
 __getattr__ = mirror(globals(), _original)
+
+# Older releases multiply a matrix in COO format by one column after another.
+_COO_BY_COLUMNS = np.isfortran(_original.coo_array(np.eye(2)) @ np.eye(2))
 
 
 def _product(height: int, entries: Var, rows: Var, columns: Var, x: Var) -> Var:
@@ -44,4 +48,6 @@ def matmul(a: Any, b: Any) -> Any:
     stored = _original.coo_array((stored.data, stored.coords), shape=stored.shape)
     rows, columns = (index.astype(np.int64) for index in stored.coords[:: 1 if on_left else -1])
     result = apply((_product, int(stored.shape[not on_left])), stored.data, rows, columns, x.swapaxes(0, axis))
+    if _COO_BY_COLUMNS and matrix.format == "coo" and result.ndim == 2:
+        result = in_order(result, orders.fortran(result.shape))
     return result.swapaxes(0, axis)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import scipy.fft
 
 from undertow.numpy.fft import transforms
+from undertow.numpy.layouts import by_rule
 from undertow.numpy.linalg.operands import call
 from undertow.primitives import fourier
 from undertow.tracing.array import apply, as_array, boxed
 from undertow.tracing.dispatch import implements
+from undertow.tracing.values import Signature
 
 
 def _offer(name: str, rule: Callable[..., Any]) -> None:
@@ -92,6 +95,17 @@ def _trigonometric(family: str, type: int, norm: str, orthogonalize: bool, x: An
     return y if norm == "ortho" else y * period ** (0.5 if norm == "backward" else -0.5)
 
 
+@lru_cache(maxsize=1024)
+def _trigonometric_strides(
+    shape: tuple[int, ...], axes: tuple[int, ...], overwrite_x: bool, x: Signature
+) -> tuple[int, ...]:
+    """SciPy writes over its operand or a converted copy of it where it can, and so keeps the order of that."""
+    small = x.miniature().astype(x.dtype)
+    lengths = [small.shape[axis] + 1 if shape[axis] > x.shape[axis] else min(shape[axis], 2) for axis in axes]
+    strides: tuple[int, ...] = scipy.fft.dctn(small, s=lengths, axes=axes, overwrite_x=overwrite_x).strides
+    return strides
+
+
 def _offer_trigonometric(stem: str) -> None:
     def along_several(
         x: Any,
@@ -107,15 +121,16 @@ def _offer_trigonometric(stem: str) -> None:
             return NotImplemented
         if type not in fourier.INVERSE_TYPE:
             raise ValueError(f"{stem}: expected type 1, 2, 3 or 4, got {type!r}.")
-        x, norm = boxed(as_array(x)), transforms.checked_norm(stem, norm)
-        x = x.astype(np.promote_types(x.dtype if x.dtype.kind in "fc" else float, np.float32))
+        given, norm = boxed(as_array(x)), transforms.checked_norm(stem, norm)
+        x = given.astype(np.promote_types(given.dtype if given.dtype.kind in "fc" else float, np.float32))
         if stem.startswith("i"):
             type, norm = fourier.INVERSE_TYPE[type], fourier.OPPOSITE_NORM[norm]
         orthogonalize = norm == "ortho" if orthogonalize is None else orthogonalize
-        for axis, n in zip(*transforms.axes_and_lengths(stem, x, s, axes)):
+        axes, lengths = transforms.axes_and_lengths(stem, x, s, axes)
+        for axis, n in zip(axes, lengths):
             rows = apply((transforms.resized, axis, n), x).swapaxes(axis, -1)
             x = _trigonometric(stem[-3:], type, norm, orthogonalize, rows).swapaxes(axis, -1)
-        return x
+        return by_rule(_trigonometric_strides, x, axes, bool(overwrite_x), given)
 
     def along_one(
         x: Any,
@@ -127,7 +142,9 @@ def _offer_trigonometric(stem: str) -> None:
         workers: Any = None,
         orthogonalize: bool | None = None,
     ) -> Any:
-        return along_several(x, type, transforms.single_length(stem, n), [axis], norm, orthogonalize=orthogonalize)
+        return along_several(
+            x, type, transforms.single_length(stem, n), [axis], norm, overwrite_x, workers, orthogonalize
+        )
 
     _offer(stem, along_one)
     _offer(stem + "n", along_several)

@@ -15,16 +15,54 @@ from undertow.numpy.linalg import decompositions, norms, systems
 from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known
 from undertow.primitives import matrix_functions, orientation, solvers
 from undertow.primitives.library import mirrored
-from undertow.tracing.array import apply, as_array, holds_array, value_of, wrap
+from undertow.tracing import orders
+from undertow.tracing.array import apply, as_array, holds_array, in_order, value_of, wrap
 from undertow.tracing.batches import for_each_example
 from undertow.tracing.dispatch import implements
 from undertow.tracing.transcripts import fails
 
 # Whether cho_factor leaves the matrix's own elements in the triangle that it does not use.
-_LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor([[2.0, 1.0], [1.0, 2.0]])[0][1, 0])
+_LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0])
 _STRUCTURES = {None, "gen", "general", "pos", "positive definite", "her", "hermitian", "sym", "symmetric"}
 _STRUCTURES |= {"lower triangular", "upper triangular"}
 _TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
+
+
+def _results_by_columns() -> frozenset[str]:
+    """The matrices that SciPy leaves in Fortran order, as LAPACK wrote them. Each release copies more to C order."""
+    a, linalg = np.array([[2.0, 1.0], [1.0, 3.0]]), scipy.linalg
+    results = {
+        "solve_triangular": linalg.solve_triangular(a, a),
+        "cholesky": linalg.cholesky(a),
+        "cho_factor": linalg.cho_factor(a)[0],
+        "cho_solve": linalg.cho_solve((a, True), a),
+        "lu_factor": linalg.lu_factor(a)[0],
+        "lu_solve": linalg.lu_solve(linalg.lu_factor(a), a),
+        "solve": linalg.solve(a, a, assume_a="gen"),
+        "solve_banded": linalg.solve_banded((0, 1), a, a),
+        "inv": linalg.inv(a),
+        "pinv": linalg.pinv(a),
+        "lstsq": linalg.lstsq(a, a)[0],
+        "qr": linalg.qr(a)[0],
+        "svd": linalg.svd(a)[0],
+        "eigh": linalg.eigh(a)[1],
+    }
+    return frozenset(name for name, result in results.items() if np.isfortran(result))
+
+
+_BY_COLUMNS = _results_by_columns()
+
+
+def _by_rows(x: Any) -> Any:
+    """A result in C order. SciPy's results do not follow the order of the operands, as those of NumPy's stacks do."""
+    return in_order(x, orders.C) if x.ndim > 1 else x
+
+
+def _laid_out(name: str, x: Any, is_matrix: bool = True) -> Any:
+    """A result in the memory order that SciPy's function gives it. The matrices of a stack lie one after another."""
+    if not is_matrix or name not in _BY_COLUMNS:
+        return _by_rows(x)
+    return in_order(x, orders.from_axes(x.shape, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)))
 
 
 def _is_not_finite(data: Any) -> bool:
@@ -82,13 +120,14 @@ def solve_triangular(
     _check_finite("solve_triangular", check_finite, a, b)
     a, b = _square("solve_triangular", a, b)
     a = _transposed("solve_triangular", _with_unit_diagonal(a) if unit_diagonal else a, trans)
-    return checked(_substituted(a, b, bool(lower) == (_TRANSPOSES[trans] == "N")), _refuse_singular, a)
+    x = _substituted(a, b, bool(lower) == (_TRANSPOSES[trans] == "N"))
+    return checked(_laid_out("solve_triangular", x, b.ndim > 1), _refuse_singular, a)
 
 
 @implements(scipy.linalg.cholesky)
 def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     _check_finite("cholesky", check_finite, a)
-    return decompositions.cholesky(*_square("cholesky", _matrix(a)), upper=not lower)
+    return _laid_out("cholesky", decompositions.cholesky(*_square("cholesky", _matrix(a)), upper=not lower))
 
 
 @implements(scipy.linalg.cho_factor)
@@ -99,7 +138,7 @@ def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_fin
         factor = np.where(triangle if lower else triangle.T, factor, as_array(a).astype(factor.dtype, copy=False))
     if factor.ndim > 2:  # the form of the flag for a stack depends on the release
         lower = scipy.linalg.cho_factor(np.ones((*factor.shape[:-2], 1, 1)), lower)[1]
-    return factor, lower
+    return _laid_out("cho_factor", factor), lower
 
 
 @implements(scipy.linalg.cho_solve)
@@ -109,14 +148,17 @@ def cho_solve(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite:
     factor = factor if np.all(c_and_lower[1]) else hermitian_transpose(factor)
     half = _substituted(factor, systems.as_columns("cho_solve", factor, b), True)
     x = _substituted(hermitian_transpose(factor), half, False)
-    return x[..., 0] if b.ndim == 1 else x
+    return _by_rows(x[..., 0]) if b.ndim == 1 else _laid_out("cho_solve", x)
 
 
 @implements(scipy.linalg.lu_factor)
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     _check_finite("lu_factor", check_finite, a)
     (a,) = floating("lu_factor", a)
-    return tuple(call(matrix_functions.lu, a)[:2]) if a.ndim > 1 and a.shape[-1] == a.shape[-2] else NotImplemented
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        return NotImplemented
+    packed, pivots, _ = call(matrix_functions.lu, a)
+    return _laid_out("lu_factor", packed), _by_rows(pivots)
 
 
 @implements(scipy.linalg.lu)
@@ -128,10 +170,10 @@ def lu(
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         return NotImplemented
     packed, _, permutation = call(matrix_functions.lu, a)
-    lower, upper = _with_unit_diagonal(np.tril(packed)), np.triu(packed)
+    lower, upper = _by_rows(_with_unit_diagonal(np.tril(packed))), _by_rows(np.triu(packed))
     if permute_l:
-        return permutation @ lower, upper
-    return permutation.real.argmax(-1).astype(np.int32) if p_indices else permutation.real, lower, upper
+        return _by_rows(permutation @ lower), upper
+    return _by_rows(permutation.real.argmax(-1).astype(np.int32) if p_indices else permutation.real), lower, upper
 
 
 @implements(scipy.linalg.lu_solve)
@@ -145,8 +187,10 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False,
     order: Any = wrap(rows)
     lower, upper = (_transposed("lu_solve", x, trans) for x in (_with_unit_diagonal(packed), packed))
     if _TRANSPOSES[trans] == "N":
-        return _substituted(upper, _substituted(lower, b[order], True), False)
-    return _substituted(lower, _substituted(upper, b, True), False)[np.argsort(order)]
+        x = _substituted(upper, _substituted(lower, b[order], True), False)
+    else:
+        x = _substituted(lower, _substituted(upper, b, True), False)[np.argsort(order)]
+    return _laid_out("lu_solve", x, b.ndim > 1)
 
 
 @implements(scipy.linalg.solve)
@@ -164,6 +208,10 @@ def solve(
     a, b = _square("solve", _matrix(a), np.atleast_1d(as_array(b)))
     if assume_a not in _STRUCTURES or (transposed and a.dtype.kind == "c"):
         return NotImplemented
+    return _laid_out("solve", _solution(a, b, lower, assume_a, transposed), b.ndim > 1 and a.size > 1)
+
+
+def _solution(a: Any, b: Any, lower: bool, assume_a: str | None, transposed: bool) -> Any:
     if a.size == 1:  # a number divides a right-hand side of any length, whatever the structure
         quotient = b / (a[..., 0] if b.ndim == 1 else a)
         return checked(quotient, np.linalg.inv, a)
@@ -197,13 +245,14 @@ def solve_banded(
         for one in stack.reshape(-1, *bands.shape):
             scipy.linalg.solve_banded((below, above), one, np.zeros(len(b)), check_finite=False)
 
-    return checked(x[:, 0] if b.ndim == 1 else x, factorise, bands)
+    return checked(x[:, 0] if b.ndim == 1 else _laid_out("solve_banded", x), factorise, bands)
 
 
 @implements(scipy.linalg.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
     _check_finite("solve_sylvester", True, a, b)
-    return call(matrix_functions.sylvester, *_square("solve_sylvester", a, *_square("solve_sylvester", b, q)))[0]
+    (x,) = call(matrix_functions.sylvester, *_square("solve_sylvester", a, *_square("solve_sylvester", b, q)))
+    return _by_rows(x)
 
 
 @implements(scipy.linalg.solve_continuous_lyapunov)
@@ -232,12 +281,12 @@ def _real_if_possible(primitive: Primitive, a: Any, error: type[ValueError]) -> 
     (result,) = call(primitive, a)
     if a.dtype.kind != "c" and fails(result._value, lambda data: np.isnan(data).any()):
         (result,) = call(primitive, a + 0j)
-    return result
+    return _by_rows(result)
 
 
 @implements(scipy.linalg.expm)
 def expm(A: Any) -> Any:
-    return call(matrix_functions.expm, *_square("expm", _matrix(A), error=LinAlgError))[0]
+    return _by_rows(call(matrix_functions.expm, *_square("expm", _matrix(A), error=LinAlgError))[0])
 
 
 @implements(scipy.linalg.sqrtm)
@@ -260,7 +309,7 @@ def inv(
     _check_finite("inv", check_finite, a)
     (a,) = _square("inv", a)
     if assume_a in (None, "gen", "general"):
-        return systems.inv(a)
+        return _laid_out("inv", systems.inv(a))
     return solve(a, np.eye(a.shape[-1], dtype=a.dtype), lower, check_finite=False, assume_a=assume_a)
 
 
@@ -268,7 +317,7 @@ def inv(
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     _check_finite("det", check_finite, a)
     (a,) = _square("det", a)
-    return systems.det(a.astype(np.promote_types(a.dtype, float), copy=False))
+    return _by_rows(systems.det(a.astype(np.promote_types(a.dtype, float), copy=False)))
 
 
 @implements(scipy.linalg.pinv)
@@ -281,7 +330,8 @@ def pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: bool = Fals
         return NotImplemented
     rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
     truncation = systems.Truncation(a, rtol, atol or 0.0)
-    return (truncation.inverse(), truncation.kept.sum(-1)) if return_rank else truncation.inverse()
+    inverse = _laid_out("pinv", truncation.inverse())
+    return (inverse, _by_rows(truncation.kept.sum(-1))) if return_rank else inverse
 
 
 @implements(scipy.linalg.lstsq)
@@ -306,7 +356,7 @@ def lstsq(
         residuals = np.where(rank < a.shape[1], np.nan, found)
     if b.ndim == 1 and residuals.size:
         residuals = residuals[0, ...] if is_recent else residuals[0]
-    return x, residuals, rank if known(rank) is None else int(rank), s
+    return _laid_out("lstsq", x, b.ndim > 1), residuals, rank if known(rank) is None else int(rank), s
 
 
 @implements(scipy.linalg.norm)
@@ -328,7 +378,7 @@ def qr(
     if pivoting or mode not in ("full", "economic", "r") or as_array(a).ndim < 2:
         return NotImplemented
     q, r = decompositions.qr(a, "reduced" if mode == "economic" else "complete")
-    return (r,) if mode == "r" else (q, r)
+    return (_by_rows(r),) if mode == "r" else (_laid_out("qr", q), _by_rows(r))
 
 
 @implements(scipy.linalg.svd)
@@ -345,14 +395,16 @@ def svd(
     if a.ndim < 2 or lapack_driver not in ("gesdd", "gesvd"):
         return NotImplemented
     if not compute_uv:
-        return decompositions.svdvals(a)
+        return _by_rows(decompositions.svdvals(a))
     if lapack_driver == "gesdd":  # which is NumPy's too
-        return tuple(decompositions.svd(a, full_matrices))
-    if full_matrices and a.shape[-1] != a.shape[-2]:  # the extra vectors may differ by more than their signs
+        u, s, vh = decompositions.svd(a, full_matrices)
+    elif full_matrices and a.shape[-1] != a.shape[-2]:  # the extra vectors may differ by more than their signs
         return NotImplemented
-    u, s, vh = decompositions.svd(a, False)
-    (signs,) = call(orientation.left_vector_signs, u, a, lapack_driver=lapack_driver)
-    return u * signs, s, vh * signs.mT
+    else:
+        u, s, vh = decompositions.svd(a, False)
+        (signs,) = call(orientation.left_vector_signs, u, a, lapack_driver=lapack_driver)
+        u, vh = u * signs, vh * signs.mT
+    return _laid_out("svd", u), _by_rows(s), _laid_out("svd", vh)
 
 
 @implements(scipy.linalg.svdvals)
@@ -402,11 +454,11 @@ def eigh(
             raise ValueError(f"eigh: subset_by_index must be in order and below {w.shape[-1]}, got {subset_by_index}.")
         w, v = w[..., first : last + 1], v[..., first : last + 1]
     if eigvals_only:
-        return w
-    if driver == "evd":  # which is NumPy's too
-        return w, v
-    options = {"lower": bool(lower), "subset_by_index": subset_by_index, "driver": driver}
-    return w, v * call(orientation.eigenvector_signs, v, *pencil, **options)[0]
+        return _by_rows(w)
+    if driver != "evd":  # which is NumPy's too
+        options = {"lower": bool(lower), "subset_by_index": subset_by_index, "driver": driver}
+        v = v * call(orientation.eigenvector_signs, v, *pencil, **options)[0]
+    return _by_rows(w), _laid_out("eigh", v)
 
 
 @implements(scipy.linalg.eigvalsh)

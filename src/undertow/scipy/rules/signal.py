@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from undertow.numpy.layouts import by_rule
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.signal import convolved
-from undertow.tracing.array import as_array
+from undertow.tracing import orders
+from undertow.tracing.array import as_array, in_order
 from undertow.tracing.dispatch import implements
+from undertow.tracing.values import Signature
 
-_METHODS = ("auto", "direct", "fft")  # they differ only in rounding
+_METHODS = ("auto", "direct", "fft")  # they differ only in rounding and in memory order
 _PADDING = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
@@ -35,14 +39,47 @@ def _mirrored(kernel: Any) -> Any:
     return np.flip(kernel.conj() if kernel.dtype.kind == "c" else kernel)
 
 
+@lru_cache(maxsize=1024)
+def _fourier_strides(shape: tuple[int, ...], axes: Any, a: Signature, b: Signature) -> tuple[int, ...]:
+    """SciPy only multiplies along an axis on which an operand has length 1, so the operands' order may show."""
+    strides: tuple[int, ...] = scipy.signal.fftconvolve(a.miniature(), b.miniature(), axes=axes).strides
+    return strides
+
+
+@lru_cache(maxsize=1024)
+def _chosen_method(first: tuple[int, ...], second: tuple[int, ...], mode: str) -> str:
+    return str(scipy.signal.choose_conv_method(np.broadcast_to(0.0, first), np.broadcast_to(0.0, second), mode))
+
+
+def _laid_out(result: Any, a: Any, b: Any, mode: str, method: str, is_swapped: bool = False) -> Any:
+    """The result of `convolve` or `correlate`, as it lies in memory after this method of SciPy's."""
+    if result.ndim < 2:
+        return result
+    if method == "auto":
+        method = "direct" if result.dtype == bool else _chosen_method(a.shape, b.shape, mode)
+    if method == "fft":
+        return by_rule(_fourier_strides, result, None, a, b)
+    # Where SciPy exchanges the operands it reverses the result, which is a view unless it has to be conjugated too.
+    if (is_swapped or (mode == "full" and b.size > a.size)) and result.dtype.kind != "c":
+        return np.flip(in_order(as_array(np.flip(result)), orders.C))
+    return in_order(result, orders.C)
+
+
 @implements(scipy.signal.convolve)
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve("convolve", in1, in2, mode) if method in _METHODS else NotImplemented
+    if method not in _METHODS:
+        return NotImplemented
+    a, b = as_array(in1), as_array(in2)
+    return _laid_out(_convolve("convolve", a, b, mode), a, b, mode, method)
 
 
 @implements(scipy.signal.correlate)
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return _convolve("correlate", in1, _mirrored(in2), mode) if method in _METHODS else NotImplemented
+    if method not in _METHODS:
+        return NotImplemented
+    a, b = as_array(in1), _mirrored(in2)
+    is_swapped = method == "direct" and mode == "valid" and b.size > a.size
+    return _laid_out(_convolve("correlate", a, b, mode), a, b, mode, method, is_swapped)
 
 
 @implements(scipy.signal.fftconvolve)
@@ -51,10 +88,10 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any
     if not a.size or not b.size:
         return NotImplemented
     result = _convolve("fftconvolve", a if a.dtype.kind in "fc" else a.astype(float), b, mode, axes)
-    if mode != "same" or result.shape == a.shape:
-        return result
-    # SciPy also crops the axes that were only broadcast.
-    return result[tuple(slice((n - m) // 2, (n - m) // 2 + m) for n, m in zip(result.shape, a.shape))]
+    if mode == "same" and result.shape != a.shape:  # SciPy also crops the axes that were only broadcast
+        result = result[tuple(slice((n - m) // 2, (n - m) // 2 + m) for n, m in zip(result.shape, a.shape))]
+    axes = axes if axes is None or not a.ndim else normalize_axis_tuple(axes, a.ndim)
+    return by_rule(_fourier_strides, result, axes, a, b)
 
 
 @implements(scipy.signal.convolve2d)
