@@ -66,3 +66,69 @@ def test_a_large_operand_on_loan_keeps_its_order():
         return np.sum(s * large)
 
     assert ut.grad(total)(1.0) == large.size
+
+
+SPACED = {
+    "every other column": lambda a: a[0, :, ::2],
+    "first columns": lambda a: a[0, :, :3],
+    "first of wide rows": lambda a: a[:, 0, :4],
+    "every other row": lambda a: a[:, ::2],
+    "one column": lambda a: a[0, :, 1],
+    "reversed": lambda a: a[0, ::-1, ::-1],
+    "reversed rows": lambda a: a[0, ::-1],
+    "transposed": lambda a: a[0, :, ::2].T,
+    "broadcast": lambda a: np.broadcast_to(a[0, 0], (3, 6)),
+    "broadcast number": lambda a: np.broadcast_to(a[0, 0, 1], (3, 2)),
+    "dense": lambda a: a.transpose(1, 0, 2),
+}
+FLATTENINGS = [
+    *(lambda x, order=order: x.ravel(order) for order in "CFAK"),
+    *(lambda x, order=order: x.reshape(-1, order=order) for order in "CFA"),
+    lambda x: x[..., ::2].reshape(-1),
+    lambda x: x[::-1].ravel(),
+]
+
+
+def block(dtype=float):
+    return np.arange(1, 49, dtype=dtype).reshape(2, 4, 6)
+
+
+@pytest.mark.parametrize("dtype", [float, np.int16])
+@pytest.mark.parametrize("convert", [np.asarray, ut.asarray])
+@pytest.mark.parametrize("name", SPACED)
+def test_an_argument_keeps_its_gaps(name, convert, dtype):
+    expected = SPACED[name](block())
+
+    def total(x):
+        assert x.strides == expected.strides
+        assert (x * 2).strides == (expected * 2).strides
+        for flattened in FLATTENINGS:
+            assert np.shares_memory(flattened(x), x) == np.shares_memory(flattened(expected), expected)
+            assert flattened(x).tolist() == flattened(expected).tolist()
+        return np.sum(x * x)
+
+    assert_allclose(ut.grad(total)(SPACED[name](convert(block(dtype)))), 2 * expected)
+
+
+@pytest.mark.parametrize("name", [name for name in SPACED if "broadcast" not in name])
+def test_a_write_reaches_an_argument_with_gaps_as_in_numpy(name, mode):
+    def total(x):
+        x.ravel()[0] *= 2
+        x.reshape(-1)[1] *= 3
+        x[-1] *= 5
+        turned = x
+        for _ in range(20):  # enough for its lenses to be merged
+            turned = turned[::-1].T
+        turned.reshape(-1)[2] *= 7
+        turned.ravel()[3] *= 11
+        turned += turned
+        return np.sum(x)
+
+    factors = SPACED[name](np.ones(block().shape))
+    total(factors)
+    given = SPACED[name](block())
+    for gradient in ut.grad(total), ut.grad(ut.jit(total)), ut.jacobian(total):
+        for _ in range(3):
+            assert_allclose(gradient(given), factors)
+    assert_allclose(ut.jvp(total, (given,), (np.ones(given.shape),))[1], factors.sum())
+    assert_allclose(given, SPACED[name](block()))

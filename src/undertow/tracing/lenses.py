@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
@@ -155,24 +155,31 @@ def bits(dtype: DType, x: Var) -> Var:
     return e.bitcast(x, dtype=dtype)
 
 
+def spaced(strides: tuple[int, ...], x: Var) -> Var:
+    """All of `x`, said to have strides that no dense array has: with gaps, reversed or broadcast."""
+    return x
+
+
 class LensKind(NamedTuple):
     """
     Attributes:
         write: `(parameter, base, new, *numbers)` to the base with `new` in the view's place; None if read-only.
         mimic: `(ndarray, parameter)` to NumPy's own view. It must not touch the elements.
+        outline: As `mimic`, for an ndarray of which only the shape and strides count. It may reach beyond the memory.
     """
 
     write: Any
     mimic: Any
+    outline: Any
 
 
 KINDS: dict[Any, LensKind] = {}
 
 
-def declare(read: Any, write: Any, mimic: Any) -> None:
+def declare(read: Any, write: Any, mimic: Any, outline: Any = None) -> None:
     """Add a kind of lens. What it shows has the memory order of NumPy's view, and a write keeps that of the base."""
-    KINDS[read] = LensKind(write, mimic)
-    RULES[read] = partial(_strides_seen, mimic)
+    KINDS[read] = LensKind(write, mimic, outline or mimic)
+    RULES[read] = partial(_strides_seen, outline or mimic)
     if write is not None:
         RULES[write] = as_first
 
@@ -194,6 +201,7 @@ declare(writable_diagonal, _write_diagonal, np.diagonal)
 declare(windows, None, lambda x, window: sliding_window_view(x, *window))
 declare(part, _write_part, getattr)
 declare(paired, lambda dtype, x, new: paired(x.dtype, new), np.ndarray.view)
+declare(spaced, lambda strides, x, new: new, lambda x, strides: x, lambda x, strides: as_strided(x, x.shape, strides))
 # A write would take a gradient into integers.
 declare(bits, None, np.ndarray.view)
 
@@ -231,5 +239,5 @@ def skeleton(shape: tuple[int, ...], dtype: DType, ops: tuple[tuple[Any, Any], .
     """An ndarray with the shape, dtype and strides of NumPy's view of a dense base. It has no memory: never read it."""
     array = orders.hollow(shape, dtype, orders.dense(shape, order))
     for read, parameter in ops:
-        array = KINDS[read].mimic(array, parameter)
+        array = KINDS[read].outline(array, parameter)
     return array

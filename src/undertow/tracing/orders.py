@@ -96,6 +96,11 @@ def strides(shape: Shape, order: Order, itemsize: int) -> tuple[int, ...]:
     return tuple(found)
 
 
+def is_dense(array: np.ndarray) -> bool:
+    """Whether the elements fill a run of memory forwards, with the axes in any order."""
+    return array.flags.forc or array.transpose(axes(array.shape, of_array(array))).flags.c_contiguous
+
+
 def hollow(shape: Shape, dtype: DType, order: Order) -> np.ndarray:
     """An ndarray to take views of. It has no memory: never read it."""
     return as_strided(np.empty(1, dtype), shape, strides(shape, order, dtype.itemsize), writeable=False)

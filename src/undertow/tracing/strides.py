@@ -71,13 +71,19 @@ def shortened(chain: tuple[Lens, ...], shape: tuple[int, ...], dtype: DType, ord
     base = view = lenses.skeleton(shape, dtype, (), order)
     offset = 0
     for (read, parameter), numbers in chain:
-        if read not in (lenses.index, lenses.transpose, lenses.reshape, strided):
+        if read not in (lenses.index, lenses.transpose, lenses.reshape, lenses.spaced, strided):
             return chain
-        view = (
-            view[numpy_index(parameter, numbers)] if read is lenses.index else lenses.KINDS[read].mimic(view, parameter)
-        )
+        mimic = lenses.KINDS[read].mimic
+        try:
+            view = view[numpy_index(parameter, numbers)] if read is lenses.index else mimic(view, parameter)
+        except ValueError:  # a reshape that is a view only thanks to the gaps of `spaced`
+            return chain
         offset += numbers[0] if read is strided else 0
     axes = tuple(zip(view.shape, [stride // dtype.itemsize for stride in view.strides]))
     lens = (strided, axes), [offset + (view.ctypes.data - base.ctypes.data) // dtype.itemsize]
     # `strided` counts elements in C order, so it is shown the base's axes as they lie in memory.
-    return (((lenses.transpose, orders.axes(shape, order)), ()), lens) if order else (lens,)
+    short: tuple[Lens, ...] = (((lenses.transpose, orders.axes(shape, order)), ()), lens) if order else (lens,)
+    ops = tuple(op for op, _ in chain)
+    if any(read is lenses.spaced for read, _ in ops):
+        return (*short, ((lenses.spaced, lenses.skeleton(shape, dtype, ops, order).strides), ()))
+    return short

@@ -52,7 +52,7 @@ class Taped:
         self._makers = list(map(trees.maker, leaves))
         values = [trees.inexact_value(name, leaf) for leaf in leaves]
         self.level = Level(transposed)
-        body = partial(self._call, name, function, values, list(map(trees.argument_maker, leaves)), has_aux)
+        body = partial(self._call, name, function, values, list(map(trees.primal_maker, leaves)), has_aux)
         self.level.run(frontend.within, body, settling(self.gives_numpy))
         if self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
             warnings.warn_explicit(_ONLY_COMPARED.format(name), GradientWarning, *user_line())

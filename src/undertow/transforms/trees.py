@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import optree
 from undertow.backends.interpreter import is_unshared
 from undertow.dtypes import is_number
 from undertow.ir import DType
-from undertow.tracing import borrowing, ops, orders
-from undertow.tracing.array import Array, View, cell, operand, wrap
+from undertow.tracing import borrowing, lenses, ops, orders
+from undertow.tracing.array import Array, View, cell, operand, viewed, wrap
 from undertow.tracing.numbers import is_number_or_stand_in, number
 from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record, record1
 from undertow.tracing.sharing import shared_value
@@ -69,6 +70,19 @@ def maker(leaf: Any) -> Callable[[Value], Array]:
 def argument_maker(leaf: Any) -> Callable[[Value], Array]:
     """As `maker`, for the user's function, to which a Python number is not a NumPy scalar."""
     return number if is_number_or_stand_in(leaf) else maker(leaf)
+
+
+def primal_maker(leaf: Any) -> Callable[[Value], Array]:
+    """As `argument_maker`, with the strides of a leaf that is not dense. They decide whether `reshape` gives a view."""
+    layout = leaf._skeleton() if type(leaf) is View else leaf
+    if not isinstance(layout, np.ndarray):
+        return argument_maker(leaf)
+    return cell if orders.is_dense(layout) else partial(_spaced, layout.strides, layout.itemsize)
+
+
+def _spaced(strides: tuple[int, ...], itemsize: int, value: Value) -> Array:
+    widening = value.signature.dtype.itemsize // itemsize  # integers have become float64
+    return viewed(cell(value), lenses.spaced, tuple(stride * widening for stride in strides))
 
 
 def array_like(leaf: Any, value: Value) -> Array:
