@@ -62,6 +62,13 @@ ROWS = [
     row(sp.stdtrit, call(positives(2, 1) + 2, fractions(4)), tolerance=10),
     row(special.polygamma, call(1, positives(4)), call(plain([[0], [3]]), positives(3) + 1), call(2, np.array(-0.5))),
     row(special.zeta, call(2.5, positives(4))),
+    row(sp.wrightomega, reals(7), reals(3, dtype=np.float32), reals(), reals(0), complexes(2, 3), integers(3)),
+    row(
+        special.lambertw,
+        *(positives(2, 3), positives(3, dtype=np.float32), positives(), complexes(3), integers(3, low=1, high=5)),
+        call(-fractions(4) / 4, -1),
+        call(complexes(3), plain([[0], [2]]), tol=1e-12),
+    ),
     row(special.multigammaln, call(positives(2, 3) + 1, 3), call(positives(), 1), call(positives(2), 1.5)),
     row(
         special.logsumexp,
