@@ -19,7 +19,7 @@ from faults.harness import finished, in_a_thread, in_new_process, started
 from undertow.backends.cpu import linker, target
 from undertow.numpy import shapes
 from undertow.runtime import launches, programs
-from undertow.tracing import lenses, recorder, trie, values
+from undertow.tracing import lenses, orders, recorder, trie, values
 
 OPERATIONS = [
     np.sin,
@@ -98,9 +98,11 @@ def peaks(step, count, samples, measure):
 
 
 def python_objects():
-    # These two are bounded by `lru_cache`, whose limit cannot be shrunk.
+    # These are bounded by `lru_cache`, whose limit cannot be shrunk.
     lenses.skeleton.cache_clear()
     shapes._reshaping.cache_clear()
+    orders.from_strides.cache_clear()
+    orders.miniature.cache_clear()
     gc.collect()
     return sys.getallocatedblocks()
 

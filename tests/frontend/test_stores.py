@@ -257,16 +257,16 @@ def test_under_every_transform(name):
 
 
 @pytest.mark.filterwarnings("error::undertow.JitWarning")
-def test_a_work_array_of_the_calls_own_is_replayed():
+def test_a_work_array_of_the_calls_own_is_replayed(capsys):
     def loss(x):
-        calls.append(1)
+        print("Python runs")
         u = np.zeros(4)
         u[1:] = np.array([float(x[0]), x[1], 2.0]) * x[1:]
         return u @ u
 
-    calls, step = [], ut.jit(ut.grad(loss))
+    step = ut.jit(ut.grad(loss))
     found = [step(X * scale) for scale in (1, 2, 3)]
-    assert len(calls) == 1
+    assert capsys.readouterr().out.count("runs") == 1
     assert_allclose(found[2], ut.grad(loss)(X * 3))
 
 

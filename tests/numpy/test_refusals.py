@@ -49,11 +49,11 @@ LEAKS = [
 
 
 @pytest.mark.parametrize("source", LEAKS)
-def test_a_gradient_that_would_be_lost_raises(source):
+def test_with_no_source_a_gradient_that_would_be_lost_raises(source):
     plain = np.zeros(3)
     names = {"np": np, "unp": unp, "io": io, "math": math, "collections": collections, "plain": plain}
     with pytest.raises(ut.GradientError):
-        ut.grad(lambda x: np.sum(eval(source, {**names, "x": x})))(X)
+        ut.grad(lambda x: np.sum(eval(compile(source, "<no source>", "eval"), {**names, "x": x})))(X)
     assert not plain.any()
 
 
@@ -103,9 +103,9 @@ def test_an_in_place_operator_on_an_ndarray_that_only_one_name_sees(size):
         "total.__iadd__(x)",
     ],
 )
-def test_an_in_place_operator_on_an_ndarray_that_something_else_sees(source):
+def test_with_no_source_an_in_place_operator_on_an_ndarray_that_something_else_sees(source):
     def loss(x):
-        exec(f"total = np.zeros(3); {source}", {"np": np, "x": x})
+        exec(compile(f"total = np.zeros(3); {source}", "<no source>", "exec"), {"np": np, "x": x})
 
     with pytest.raises(ut.GradientError):
         ut.grad(loss)(X)

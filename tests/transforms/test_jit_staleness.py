@@ -202,6 +202,7 @@ def called_by_a_library(wrap):
 def dispatched(function):
     generic = functools.singledispatch(lambda x: None)
     generic.register(np.ndarray, function)
+    generic.register(ut.Array, function)
     return generic
 
 
@@ -335,7 +336,7 @@ def test_a_value_that_steers_the_program():
         lambda x: x[x > 0].sum(),
         lambda x: x.max().item() + 0 * x[0],
         lambda x: np.unique(x)[-1],
-        lambda x: x[0] * int(x.max()),
+        lambda x: int(x.max()) + 0 * x[0],
         lambda x: x[np.argmax(x) :][0],
     ],
 )
