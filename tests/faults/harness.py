@@ -38,9 +38,9 @@ def started(function, *arguments, **settings):
     """A process that calls `function`. Warnings are errors in it, and each keyword is one of Undertow's settings."""
     tests = Path(__file__).parents[1]
     module = ".".join(Path(function.__code__.co_filename).relative_to(tests).with_suffix("").parts)
-    program = (
-        f"import sys; sys.path.append({str(tests)!r}); import {module}; {module}.{function.__name__}(*{arguments!r})"
-    )
+    # Were floating-point warnings errors too, each operation would run by itself.
+    program = f"import sys, numpy; numpy.seterr(all='ignore'); sys.path.append({str(tests)!r}); import {module}; "
+    program += f"{module}.{function.__name__}(*{arguments!r})"
     settings = {"compile": "now", "threads": 2} | settings
     environment = os.environ | {f"UNDERTOW_{name.upper()}": str(given) for name, given in settings.items()}
     # From 3.12, Python warns of any fork in a process that has threads.
