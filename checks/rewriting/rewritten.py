@@ -6,6 +6,8 @@ Each test runs as the function of a transform that differentiates nothing of it,
 without the plugin. NumPy and SciPy are normally left as they are when given plain values; here they are rewritten too.
 """
 
+import functools
+
 import pytest
 
 import undertow as ut
@@ -17,17 +19,18 @@ operands.ARGUMENTS = set()
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_pyfunc_call(pyfuncitem):
-    test = pyfuncitem.obj
+def pytest_runtest_call(item):
+    test = item.obj
 
+    @functools.wraps(test)
     def transformed(**fixtures):
         ut.vjp(lambda x: (test(**fixtures), x)[1], 1.0)
 
-    pyfuncitem.obj = transformed
+    item.obj = transformed
     try:
         return (yield)
     finally:
-        pyfuncitem.obj = test
+        item.obj = test
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -119,6 +119,12 @@ def test_a_function_with_no_source_runs_by_dispatch_and_its_refusals_say_why():
         ut.grad(unreadable("def f(x): return np.sum(np.array([x[0], x[1]]))"))(X)
 
 
+def test_a_function_with_no_source_keeps_its_own_globals():
+    function = unreadable("def f(x):\n def count():\n  global calls; calls += 1\n count(); return x @ x", calls=0)
+    ut.grad(function)(X)
+    assert function.__globals__["calls"] == 1
+
+
 def test_with_no_source_an_ndarray_with_one_name_may_be_accumulated_into():
     text = "def f(x):\n total = np.ones(4)\n for _ in range(2): total += x\n return total @ total"
     check(unreadable(text))

@@ -7,7 +7,6 @@ Python compiles only literal constants. So each object is compiled as a string, 
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Callable
 from copy import copy
 from types import CodeType
@@ -84,11 +83,11 @@ class Builder:
         return self._prefix + name if name.startswith("__") and not name.endswith("__") else name
 
     def with_objects(self, code: CodeType) -> CodeType:
+        """The code with the objects in place, and a sign that it is rewritten. Comprehensions are part of it."""
+
         def swapped(constant: Any) -> Any:
-            if isinstance(constant, CodeType):
+            if isinstance(constant, CodeType) and constant.co_name.endswith(("comp>", "<genexpr>")):
                 return self.with_objects(constant)
             return self._objects.get(constant, constant) if type(constant) is str else constant
 
-        constants = tuple(map(swapped, code.co_consts))
-        is_changed = not all(map(operator.is_, constants, code.co_consts))
-        return code.replace(co_consts=(*constants, _SIGN)) if is_changed else code
+        return code.replace(co_consts=(*map(swapped, code.co_consts), _SIGN))

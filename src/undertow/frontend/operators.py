@@ -247,7 +247,12 @@ def tested(thing: Any) -> Any:
     for name in "__bool__", "__len__":
         if member(kind, name) is not MISSING:
             method = _own_method(kind, name)
-            return callee(method)(thing) if method else contents.bare(thing)
+            if method is None:
+                return contents.bare(thing)
+            answer = callee(method)(thing)
+            if name == "__bool__" and not isinstance(answer, bool | Array):
+                raise TypeError(f"__bool__ should return bool, returned {type(answer).__name__}")
+            return answer
     return thing
 
 

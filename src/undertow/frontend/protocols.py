@@ -66,7 +66,7 @@ class _Stepping:
         return self._step()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._iterator, name)  # `yield from` passes on `send`, `throw` and `close`
+        return getattr(object.__getattribute__(self, "_iterator"), name)  # `yield from` uses `send` and `throw`
 
 
 @hook

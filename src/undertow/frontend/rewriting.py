@@ -125,6 +125,8 @@ class _Rewriter:
     _Name = _Constant = _ClassDef = _TypeAlias = _as_it_is
 
     def _Lambda(self, node: Any) -> Any:
+        if getattr(node, "type_params", None):  # the defaults of a generic function have a scope of their own
+            return node
         given = node.args
         return _changed(
             node, args=_changed(given, defaults=self.visit(given.defaults), kw_defaults=self.visit(given.kw_defaults))
@@ -300,7 +302,9 @@ class _Rewriter:
         return self._children(node, items=list(map(entered, node.items)))
 
     def _AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
-        return node if node.value is None else self._Assign(self.build.node(ast.Assign, [node.target], node.value))
+        if node.value is None or isinstance(node.target, ast.Name):
+            return _changed(node, value=self.visit(node.value))
+        return self._Assign(self.build.node(ast.Assign, [node.target], node.value))
 
     def _Assign(self, node: ast.Assign) -> ast.stmt:
         build, target = self.build, node.targets[0]

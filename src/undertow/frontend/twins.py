@@ -102,7 +102,9 @@ def _only_forwards(function: FunctionType) -> bool:
     """
     opcodes = _opcodes(function.__code__)
     is_straight = "__wrapped__" in vars(function) or opcodes.isdisjoint([*dis.hasjrel, *dis.hasjabs])
-    return is_straight and dis.opmap["STORE_GLOBAL"] not in opcodes and "globals" not in function.__code__.co_names
+    # It runs with a stand-in for its globals, which a store or an inner function would keep.
+    keeps_globals = not opcodes.isdisjoint(dis.opmap[name] for name in ("STORE_GLOBAL", "MAKE_FUNCTION"))
+    return is_straight and not keeps_globals and "globals" not in function.__code__.co_names
 
 
 def _unread(function: FunctionType, reason: str) -> Callable[..., Any]:
