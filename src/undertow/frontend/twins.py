@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from undertow.frontend import contents, escapes, unhooked
 from undertow.frontend.classes import python_method
 from undertow.frontend.rewriting import rewritten
 from undertow.frontend.sources import source_of
-from undertow.tracing import refusals
 from undertow.tracing.buffers import WRITING
 from undertow.tracing.dispatch import TABLE
 
@@ -113,18 +112,12 @@ def _unread(function: FunctionType, reason: str) -> Callable[..., Any]:
 
     runnable = _with_hooked_globals(function) if _only_forwards(function) else function
 
-    def unread(*arguments: Any, **keywords: Any) -> Any:
-        state = refusals.THREAD
-        outer = state.unread
-        try:
-            state.unread = explanation
-            if WRITING.causes:
-                arguments, keywords = contents.resolved((arguments, keywords))
-                if function.__name__ in _DISCRETE:
-                    return unhooked.discretely(function, *arguments, **keywords)
-                unhooked.protect(function.__qualname__, [function, *arguments, *keywords.values()])
-            return runnable(*arguments, **keywords)
-        finally:
-            state.unread = outer
+    def run(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if WRITING.causes:
+            arguments, keywords = contents.resolved((arguments, keywords))
+            if function.__name__ in _DISCRETE:
+                return unhooked.discretely(function, *arguments, **keywords)
+            unhooked.protect(function.__qualname__, [function, *arguments, *keywords.values()])
+        return runnable(*arguments, **keywords)
 
-    return unread
+    return lambda *arguments, **keywords: unhooked.call(explanation, partial(run, arguments, keywords))

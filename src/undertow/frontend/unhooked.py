@@ -24,13 +24,24 @@ def protect(name: str, things: Iterable[Any], code: CodeType | None = None, name
     """End the loans that some code can reach from `things`, and refuse if it can reach a shadow."""
     if not WRITING.causes:
         return
-    found = reach.of_unread(things, code, namespace or {})
+    found = reach.of_unread(things, code, {} if namespace is None else namespace)
     if found is None:
         loans.recall_all()
     for array in found or ():
         loans.recall(array)
         if contents.bare(array) is not array:
             raise refusals.would_lose(f"Letting {name} see an ndarray that holds differentiated values")
+
+
+def call(explanation: str, function: Callable[[], Any]) -> Any:
+    """Call code that has no hooks. Nothing is put on loan meanwhile, and its refusals end with the explanation."""
+    state = refusals.THREAD
+    outer = state.unread
+    try:
+        state.unread = explanation
+        return function()
+    finally:
+        state.unread = outer
 
 
 def discretely(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -6,12 +6,14 @@ import ast
 import pickle
 import queue
 import threading
+from collections import ChainMap
 from collections.abc import Callable
 from functools import lru_cache, partial
 from types import CodeType, MethodType
 from typing import Any
 
 from undertow.frontend import contents, reach, unhooked
+from undertow.frontend.building import is_rewritten
 from undertow.frontend.calls import RECOGNISERS, replaces, replaces_method
 from undertow.frontend.classes import package_of
 from undertow.frontend.rewriting import rewritten_text
@@ -38,9 +40,11 @@ def _running(function: Callable[..., Any]) -> None:
             globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
         if type(source) is str:
             source = _compiled(source, function.__name__) or source
-        elif type(source) is CodeType:
-            unhooked.protect(function.__name__, (), source, {**globals, **(locals or {})})
-        return function(source, globals, locals, **keywords)
+        if type(source) is not CodeType or is_rewritten(source):
+            return function(source, globals, locals, **keywords)
+        unhooked.protect(function.__name__, (), source, ChainMap(locals or {}, globals))
+        explanation = f"Undertow could not read the code that {function.__name__} was given. Pass its text."
+        return unhooked.call(explanation, partial(function, source, globals, locals, **keywords))
 
 
 _running(eval)
