@@ -126,12 +126,12 @@ def of_unread(things: Iterable[Any], code: CodeType | None, namespace: dict[str,
     """
     names = _names(code) if code else set()
     found: list[np.ndarray] = []
-    owners: list[Any] = []
+    owners: dict[int, Any] = {}  # the namespaces of the objects and classes so far, each by its owner's id
     waiting: list[Any] = [*things, *map(namespace.get, names)]
     seen = set()
     while waiting:
         thing = waiting.pop()
-        kind, known = type(thing), len(names)
+        kind = type(thing)
         if kind in SCALARS or id(thing) in seen or isinstance(thing, Array):
             continue
         seen.add(id(thing))
@@ -144,16 +144,15 @@ def of_unread(things: Iterable[Any], code: CodeType | None, namespace: dict[str,
         elif isinstance(thing, (*_CONTAINERS, deque, partial, MethodType, BuiltinFunctionType)):
             waiting += gc.get_referents(thing)
         elif kind is FunctionType:
-            if package_of(thing.__globals__.get("__name__")) not in (*LIBRARIES, "undertow"):
+            if package_of(thing.__globals__.get("__name__")) not in (*LIBRARIES, *adapters.PACKAGES, "undertow"):
                 own = _names(thing.__code__)
+                waiting += [space[name] for space in owners.values() for name in own - names if name in space]
                 names |= own
                 waiting += [thing.__globals__.get(name) for name in own]
                 waiting += [*gc.get_referents(*thing.__closure__ or ()), thing.__defaults__]
         elif kind is not ModuleType or package_of(thing.__name__) not in (*LIBRARIES, "undertow"):
-            spaces: list[Any] = [vars(base) for base in (thing if isinstance(thing, type) else kind).__mro__[:-1]]
-            spaces.append(getattr(thing, "__dict__", {}))
-            owners += spaces
-            waiting += [space[name] for space in spaces for name in names if name in space]
-        if len(names) > known:
-            waiting += [space[name] for space in owners for name in names if name in space]
+            for owner in thing, *(thing if isinstance(thing, type) else kind).__mro__[:-1]:
+                if id(owner) not in owners:
+                    space = owners[id(owner)] = getattr(owner, "__dict__", {})
+                    waiting += [space[name] for name in names.intersection(space)]
     return found
