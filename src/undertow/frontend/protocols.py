@@ -13,7 +13,7 @@ import numpy as np
 from undertow.frontend import adapters, contents, items, unhooked
 from undertow.frontend.building import hook, is_rewritten
 from undertow.frontend.calls import callee
-from undertow.frontend.classes import MISSING, bound, member, python_method
+from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
 from undertow.frontend.kinds import ARRAY_TYPES
 from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
 
@@ -40,7 +40,9 @@ def resumed(method: Any, /, *arguments: Any) -> Any:
     """Resume a generator. One that was made outside the transform has no hooks."""
     generator = method.__self__
     if WRITING.causes and (frame := generator.gi_frame) is not None and not is_rewritten(frame.f_code):
-        unhooked.protect(generator.__qualname__, frame.f_locals.values(), frame.f_code, frame.f_globals)
+        is_ours = package_of(frame.f_globals.get("__name__")) == "undertow"  # an adapter's takes its own precautions
+        if not is_ours:
+            unhooked.protect(generator.__qualname__, frame.f_locals.values(), frame.f_code, frame.f_globals)
     return method(*arguments)
 
 
