@@ -10,9 +10,10 @@ own functions, and `scope` is what a transform opens.
 """
 
 from undertow.frontend import adapters, attributes, items, operators, protocols, rules  # noqa: F401
+from undertow.frontend.calls import inside
 from undertow.frontend.checking import is_asked_for as is_checking
 from undertow.frontend.contents import resolved
 from undertow.frontend.items import store
-from undertow.frontend.scope import Settling, inside, result_leaf, within
+from undertow.frontend.scope import Settling, result_leaf, within
 
 __all__ = ["Settling", "adapters", "inside", "is_checking", "resolved", "result_leaf", "store", "within"]

@@ -125,7 +125,12 @@ def remembered(function: Any, replacement: F) -> F:
     return replacement
 
 
-TABLE.callee = lambda function: function if refusals.THREAD.refusals is None else callee(function)
+def inside(function: F) -> F:
+    """What to call in place of the user's function: its twin, if this thread is in a scope."""
+    return function if refusals.THREAD.refusals is None else callee(function)
+
+
+TABLE.callee = inside
 
 
 def _is_bound(function: Any) -> bool:
@@ -327,6 +332,6 @@ def _of_object(thing: Any) -> Any:
         return thing  # calling it raises
     if type(method) is not WrapperDescriptorType:
         return callee(bound(method, thing))
-    # A compiled function of this kind says which module it is from, unless it is f2py's, whose class claims Python's.
+    # A named callable, such as Cython's or f2py's, speaks for itself. Any other belongs where its class does.
     module = getattr(thing, "__module__", None) if hasattr(thing, "__name__") else method.__objclass__.__module__
     return _of_compiled(thing, module)

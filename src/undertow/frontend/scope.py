@@ -27,11 +27,6 @@ class Settling(Enum):
     ALL = auto()
 
 
-def inside(function: Callable[..., T]) -> Callable[..., T]:
-    """What to call in place of the user's function: its twin, if this thread is in a scope."""
-    return function if refusals.THREAD.refusals is None else calls.callee(function)
-
-
 def result_leaf(leaf: Any, is_aux: bool = False) -> Any:
     """A leaf of what the user's function has returned, as the transform needs it. An auxiliary table stays one."""
     if shadows.THREAD.has_had_one:
