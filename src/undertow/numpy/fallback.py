@@ -85,6 +85,11 @@ def eagerly(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any])
     return _replaced(is_numeric, result, _as_array, values), operands
 
 
+def values_of(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """What a function returns or raises, with no gradient, for a rule that supplies one."""
+    return eagerly(function, arguments, keywords)[0]
+
+
 def _as_array(original: Any, value: Value) -> Array:
     return cell(value) if isinstance(original, np.ndarray) else wrap(value)
 

@@ -15,6 +15,7 @@ from undertow.numpy.linalg import decompositions, norms, systems
 from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known
 from undertow.primitives import matrix_functions, orientation, solvers
 from undertow.primitives.library import mirrored
+from undertow.scipy.rules import banded, riccati  # noqa: F401
 from undertow.tracing import orders
 from undertow.tracing.array import apply, as_array, holds_array, in_order, value_of, wrap
 from undertow.tracing.batches import for_each_example
