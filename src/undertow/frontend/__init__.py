@@ -6,10 +6,10 @@ with hooks. The functions themselves are never changed.
 
 Reading order: `sources`, `rewriting`, `guards` and `twins` make a twin. `calls` is the hook that finds what to call,
 and `operators`, `attributes`, `items` and `protocols` are the others. `rules/` has the differentiable forms of Python's
-own functions, and `scope` is what a transform opens.
+own functions, `solvers/` those of SciPy's that call the user's, and `scope` is what a transform opens.
 """
 
-from undertow.frontend import adapters, attributes, items, operators, protocols, rules  # noqa: F401
+from undertow.frontend import adapters, attributes, items, operators, protocols, rules, solvers  # noqa: F401
 from undertow.frontend.calls import inside
 from undertow.frontend.checking import is_asked_for as is_checking
 from undertow.frontend.contents import resolved

@@ -6,7 +6,7 @@ import gc
 import weakref
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -101,8 +101,10 @@ def _search(waiting: list[Any]) -> tuple[list[np.ndarray] | None, int]:
     return found, len(seen)
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(x) for x in code.co_consts if isinstance(x, CodeType)))
+@lru_cache(maxsize=_MAX_OBJECTS)
+def names_in(code: CodeType) -> frozenset[str]:
+    """The globals and attributes that some code mentions, with the functions inside it."""
+    return frozenset(code.co_names).union(*(names_in(x) for x in code.co_consts if isinstance(x, CodeType)))
 
 
 def of_everything(things: Iterable[Any]) -> list[np.ndarray]:
@@ -124,7 +126,7 @@ def of_unread(things: Iterable[Any], code: CodeType | None, namespace: dict[str,
 
     The functions among the things count as code too.
     """
-    names = _names(code) if code else set()
+    names = set(names_in(code) if code else ())
     found: list[np.ndarray] = []
     owners: dict[int, Any] = {}  # the namespaces of the objects and classes so far, each by its owner's id
     waiting: list[Any] = [*things, *map(namespace.get, names)]
@@ -145,7 +147,7 @@ def of_unread(things: Iterable[Any], code: CodeType | None, namespace: dict[str,
             waiting += gc.get_referents(thing)
         elif kind is FunctionType:
             if package_of(thing.__globals__.get("__name__")) not in (*LIBRARIES, *adapters.PACKAGES, "undertow"):
-                own = _names(thing.__code__)
+                own = names_in(thing.__code__)
                 waiting += [space[name] for space in owners.values() for name in own - names if name in space]
                 names |= own
                 waiting += [thing.__globals__.get(name) for name in own]

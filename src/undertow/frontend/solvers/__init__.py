@@ -1,0 +1,28 @@
+"""SciPy's solvers that call the user's function: roots, minima, integrals and ODEs.
+
+A parameter can reach such a function through a closure or an attribute, so a solver needs its rule even when all its
+arguments are plain. That is why these rules are not in the table of `tracing/dispatch.py`.
+
+Each rule has SciPy solve the problem on plain numbers (`callbacks`), and takes the derivative from the equation that
+was solved.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from undertow.frontend.calls import LIBRARY_RECOGNISERS, RULES
+
+# By subpackage of SciPy, the modules here that enter its rules with `calls.replaces`. They wait until it is called.
+_FAMILIES: dict[str, tuple[str, ...]] = {}
+
+
+def _rule(function: Any) -> Callable[..., Any] | None:
+    for family in _FAMILIES.get(".".join(function.__module__.split(".")[:2]), ()):
+        importlib.import_module(f"{__name__}.{family}")
+    return RULES.get(id(function))
+
+
+LIBRARY_RECOGNISERS.append(_rule)

@@ -1,0 +1,126 @@
+"""Letting SciPy call the user's functions on plain numbers, and learning whether they depend on anything else.
+
+    callbacks = Callbacks()
+    f = callbacks.add(function, args)
+    root = callbacks.solve(lambda: brentq(f.plain, a, b))
+    if callbacks.are_followed:
+        residual = f(root)  # differentiated, in whatever it captures
+
+A call is recorded like any other code, and its result is read. That is always right, and is slow. So after the first
+call that has touched an `Array`, plain values take the places of those that the functions capture (`captures`), and the
+rest of the solve runs at SciPy's own speed, with nothing on the tape. If a function then turns out to keep what it
+computes, its stores are undone and it goes back to being recorded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from undertow.frontend import adapters, contents
+from undertow.frontend.calls import inside
+from undertow.frontend.kinds import SCALARS
+from undertow.frontend.solvers.captures import Captures
+from undertow.tracing.recorder import THREAD
+
+T = TypeVar("T")
+
+
+def _unlabelled(leaf: Any) -> Any:
+    adapter = adapters.of_type(type(leaf))
+    return adapter.array(leaf) if adapter else contents.bare(leaf)
+
+
+def numbers_in(thing: Any) -> Any:
+    """`thing`, with an `Array` for each table or ndarray that stands for one."""
+    return contents.mapped(_unlabelled, thing)
+
+
+def plain(thing: Any) -> Any:
+    """`thing` as SciPy is to see it."""
+    return thing if type(thing) in SCALARS else contents.plain(numbers_in(thing))
+
+
+class Callback:
+    """A function of the user's, with the arguments that follow the solver's own."""
+
+    def __init__(self, owner: Callbacks, function: Any, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
+        self._owner = owner
+        self.parts: list[Any] = [function, tuple(args), dict(kwargs)]
+
+    def __call__(self, *leading: Any) -> Any:
+        """Call it as the program would, differentiated."""
+        function, args, kwargs = self.parts
+        return inside(function)(*leading, *args, **kwargs)
+
+    def plain(self, *leading: Any) -> Any:
+        """What SciPy calls, inside `Callbacks.solve`."""
+        return self._owner.call_plainly(self, leading)
+
+
+class Callbacks:
+    """The functions that one call of a solver is given.
+
+    Attributes:
+        are_followed: A call has used an `Array`, if only to compare it. Otherwise SciPy's result is all there is to it.
+        keep_state: They may store what they compute, so one call may affect the next.
+    """
+
+    def __init__(self) -> None:
+        self.are_followed = self.keep_state = False
+        self._all: list[Callback] = []
+        self._captures: Captures | None = None  # while plain values are in place
+        self._untried: set[Callback] = set()
+
+    def add(self, function: Any, args: Iterable[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Callback:
+        self._all.append(Callback(self, function, args, kwargs or {}))
+        return self._all[-1]
+
+    def solve(self, run: Callable[[], T]) -> T:
+        """Call `run`, which has SciPy call the `plain` forms. It may be called again, and must start afresh."""
+        try:
+            result = run()
+            if self._captures is None or not self._captures.has_changed():
+                return result
+            self._give_up()
+        finally:
+            if self._captures is not None:
+                self._captures.restore()
+                self._captures = None
+        return run()
+
+    def call_plainly(self, callback: Callback, leading: tuple[Any, ...]) -> Any:
+        if self._captures is None:
+            return self._recorded(callback, leading)
+        if callback not in self._untried:
+            return plain(callback(*leading))
+        self._untried.remove(callback)
+        try:
+            result = plain(callback(*leading))
+            if not self._captures.has_changed():
+                return result
+        except (AttributeError, TypeError):
+            pass  # it may use what only an `Array` has; if not, the error comes again
+        self._give_up()
+        return self._recorded(callback, leading)
+
+    def _give_up(self) -> None:
+        assert self._captures is not None
+        self._captures.undo()
+        self._captures, self.keep_state = None, True
+
+    def _recorded(self, callback: Callback, leading: tuple[Any, ...]) -> Any:
+        recorder = THREAD.recorder
+        token, count = recorder.token, len(recorder.results)
+        result = numbers_in(callback(*leading))
+        if recorder.token is token and len(recorder.results) == count and not contents.has_arrays(result):
+            return result
+        self.are_followed = True
+        result = contents.plain(result)
+        if not self.keep_state:
+            captures = Captures([each.parts for each in self._all])
+            self.keep_state = not captures.is_complete
+            if captures.is_complete:
+                self._captures, self._untried = captures, set(self._all)
+                captures.make_plain()
+        return result
