@@ -21,6 +21,7 @@ jobs:
           - { python: "3.11", dependencies: newest }
           - { python: "3.12", dependencies: newest }
           - { python: "3.13", dependencies: newest }
+          - { python: "3.14", dependencies: newest }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

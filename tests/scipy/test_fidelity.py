@@ -108,8 +108,10 @@ def test_check_finite_can_be_turned_off_by_position_or_by_name():
 
 @pytest.mark.parametrize("transform", [ut.jit, ut.vmap])
 def test_checks_hold_under_jit_and_vmap(transform):
+    det, multigammaln = TABLE.find(linalg.det), TABLE.find(special.multigammaln)
+
     def total(a):
-        return TABLE.find(linalg.det)(a) + TABLE.find(special.multigammaln)(a[..., 0, 0], 2)
+        return det(a) + multigammaln(a[..., 0, 0], 2)
 
     function, stack = transform(total), np.stack([A, B])
     with warnings.catch_warnings():

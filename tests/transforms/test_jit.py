@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import logging
 import threading
 import types
 import weakref
@@ -25,10 +26,11 @@ RNG = np.random.default_rng(0)
 
 def counted(function):
     """`function` under jit, and a list that grows whenever its Python runs."""
-    calls = []
+    calls, logger = [], logging.Logger("calls")
+    logger.addFilter(calls.append)
 
     def logged(*arguments, **keywords):
-        calls.append(1)
+        logger.info("called")
         return function(*arguments, **keywords)
 
     return ut.jit(logged), calls
@@ -205,12 +207,34 @@ def test_a_write_to_overlapping_ndarrays_is_refused():
     assert_array_equal(x, [0, 1, 2, 3])
 
 
-def test_large_ndarrays_are_writable_afterwards_and_not_shared_with_the_result():
-    step, x = ut.jit(lambda x: (x, x.sum())), np.ones(1 << 18)
-    for turn in range(3):
-        x[0] = turn
-        same, total = step(x)
-        assert total == x.sum() and same.flags.writeable and not np.shares_memory(same, x)
+@pytest.mark.parametrize("size", [4, 1 << 18], ids=["copied", "lent"])
+def test_results_alias_ndarrays_as_they_would(size):
+    def function(x):
+        return x, {"row": x.reshape(2, -1)[1, ::-1]}, x + 0
+
+    step, calls = counted(function)
+    for _ in range(3):
+        x = np.zeros(size)
+        same, views, new = step(x)
+        assert same is x and x.flags.writeable
+        views["row"][0], new[0] = 1, 2
+        assert x[-1] == x.sum() == 1
+    assert len(calls) == 1
+
+
+def test_a_view_that_is_put_in_an_argument_is_a_view():
+    parts = [np.zeros(2)]
+    ut.jit(lambda parts: parts.append(parts[0][1:]))(parts)
+    parts[1].fill(3)
+    assert parts[0].tolist() == [0, 3]
+
+
+def test_a_returned_row_at_a_computed_index_is_a_view():
+    step = ut.jit(lambda x: x[np.argmax(x[:, 0])])
+    x = np.array([[1.0, 5.0], [2.0, 6.0]])
+    with pytest.warns(ut.JitWarning, match="computed index"):
+        step(x).fill(0)
+    assert x.tolist() == [[1, 5], [0, 0]]
 
 
 def test_rebound_variables_and_attributes(mode):
@@ -241,22 +265,6 @@ def test_state_that_the_first_call_creates():
     for _ in range(5):
         step(ut.asarray([1.0]))
     assert (state["total"].tolist(), len(calls)) == ([5], 2)
-
-
-def test_a_counter_with_no_bearing_on_the_result_is_skipped():
-    calls, counts, holder = 0, {"calls": 0}, types.SimpleNamespace(count=0, shapes=[])
-
-    @ut.jit
-    def step(x):
-        nonlocal calls
-        calls += 1
-        counts["calls"] += 1
-        holder.count += 1
-        holder.shapes.append(x.shape)
-        return 2 * x
-
-    assert [step(np.array([x])).item() for x in range(5)] == [0, 2, 4, 6, 8]
-    assert (calls, counts["calls"], holder.count, holder.shapes) == (1, 1, 1, [(1,)])
 
 
 class Classifier(nn.Module):

@@ -8,10 +8,13 @@ import dataclasses
 import enum
 import functools
 import linecache
+import logging
 import operator
 import os
+import pathlib
 import random
 import sys
+import threading
 import time
 import types
 import warnings
@@ -19,11 +22,13 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
 import undertow.autograd.numpy
+import undertow.numpy
 from undertow import nn, optim
 
 pytestmark = pytest.mark.filterwarnings("error::undertow.JitWarning")
@@ -74,7 +79,7 @@ def test_a_copy_is_not_taken_for_its_original():
     assert [step(a, a.copy()).item(), step(a, ut.asarray([5.0])).item()] == [-1, -9]
 
 
-def test_views_that_move_and_overlap():
+def test_views_that_move_and_overlap(capsys):
     def write(a, b):
         a += 1
         return b.sum()
@@ -82,15 +87,14 @@ def test_views_that_move_and_overlap():
     def store(x, row):
         x[6] = row
 
-    calls = []
-    read = ut.jit(lambda a, b: calls.append(1) or a @ b)
+    read = ut.jit(lambda a, b: print("runs") or a @ b)
     writer, storer = ut.jit(write), ut.jit(store)
     expected = np.arange(20.0)
     x = ut.asarray(expected)
     for i, j in [(1, 1), (1, 2), (1, 9), (7, 6), (1, 2)]:
         assert read(x[i : i + 3], x[j : j + 3]) == expected[i : i + 3] @ expected[j : j + 3]
         assert writer(x[i : i + 3], x[j : j + 3]) == write(expected[i : i + 3], expected[j : j + 3])
-    assert len(calls) == 1
+    assert capsys.readouterr().out == "runs\n"
     for i in 6, 2:
         storer(x.reshape(10, 2), x.reshape(10, 2)[i])
         store(expected.reshape(10, 2), expected.reshape(10, 2)[i])
@@ -412,6 +416,104 @@ def test_a_log_that_the_result_depends_on():
     assert "changes Python state" in warning_of(function, *[(1.0, t) for t in range(1, 7)])[0]
 
 
+def test_counts_and_logs_are_kept():
+    calls, counts, holder = 0, {"calls": 0}, types.SimpleNamespace(count=0, shapes=[])
+
+    def in_cell(x):
+        nonlocal calls
+        calls += 1
+        return 2 * x
+
+    def in_item(x):
+        counts["calls"] += 1
+        return 2 * x
+
+    def in_attribute(x):
+        holder.count += 1
+        return 2 * x
+
+    for function in in_cell, in_item, in_attribute, lambda x: holder.shapes.append(x.shape) or 2 * x:
+        assert "changes Python state" in warning_of(function, *[(1.0, 2)] * 6)[0]
+    assert (calls, counts["calls"], holder.count, holder.shapes) == (6, 6, 6, [()] * 6)
+
+
+def first_line(name):
+    with open(name) as file:
+        return float(file.readline())
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: np.load("k.npy"),
+        lambda fetch=np.load: fetch("k.npy"),
+        lambda mapped=np.memmap: mapped("k.npy", float, "r")[-1],
+        lambda: undertow.numpy.loadtxt("k.txt"),
+        lambda: scipy.io.loadmat("k.mat")["k"].item(),
+        lambda: first_line("k.txt"),
+        lambda opened=open: float(opened("k.txt", buffering=0, mode="rb").read()),
+        lambda: float(pathlib.Path("k.txt").read_text()),
+        lambda path=pathlib.Path("k.txt"): float(path.read_text()),
+        lambda: float(os.environ["JIT_FACTOR"]),
+        lambda get=os.getenv: float(get("JIT_FACTOR")),
+    ],
+)
+def test_files_and_the_environment(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    step = ut.jit(lambda x: x * read())
+    with pytest.warns(ut.JitWarning, match="a file|cannot be followed"):
+        for k in 1.0, 2.0, 3.0:
+            np.save("k.npy", k)
+            np.savetxt("k.txt", [k])
+            scipy.io.savemat("k.mat", {"k": k})
+            monkeypatch.setenv("JIT_FACTOR", str(k))
+            assert step(np.ones(1)) == k
+
+
+def test_state_inside_the_standard_library():
+    event, table = threading.Event(), functools.cache(lambda: np.zeros(1))
+    for function, change in (lambda x: x + event.is_set(), event.set), (lambda x: x + table(), lambda: table().fill(1)):
+        step = ut.jit(function)
+        with pytest.warns(ut.JitWarning, match="cannot be followed"):
+            assert [step(np.zeros(1)), step(np.zeros(1)), change(), step(np.zeros(1))] == [0, 0, None, 1]
+
+
+def test_state_inside_an_installed_package(monkeypatch):
+    package = types.ModuleType("jit_package")
+    package.__file__ = os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "jit_package.py")
+    monkeypatch.setitem(sys.modules, "jit_package", package)
+    exec("def scaled(x): return x * factor", vars(package))
+    step = ut.jit(lambda x: package.scaled(x))
+    for package.factor in 1.0, 1.0, 2.0:
+        assert step(np.ones(1)) == package.factor
+
+
+def test_a_path_or_an_annotation_that_is_not_used_is_harmless():
+    @dataclasses.dataclass
+    class Options:
+        scale: float
+        folder: pathlib.Path
+        clock: time.struct_time | None = None
+
+    step = ut.jit(lambda x, options: x * getattr(options, "SCALE".lower()))
+    assert [step(np.ones(1), Options(k, pathlib.Path("data"))) for k in (1.0, 1.0, 2.0)] == [1, 1, 2]
+
+
+def test_an_ndarray_that_is_stored_stays_the_callers():
+    def keep(x):
+        holder.parts, holder.other = (x, [x[1:]]), np.ones(1)
+
+    holder = types.SimpleNamespace()
+    for function, kept in (keep, lambda _: holder.parts), (lambda x: Frozen((x, [x[1:]])), lambda box: box.held):
+        step = ut.jit(function)
+        with pytest.warns(ut.JitWarning):
+            for _ in range(3):
+                x = np.zeros(2)
+                whole, (tail,) = kept(step(x))
+                x[1] = 5
+                assert whole is x and tail.tolist() == [5]
+
+
 def descent(lr=1.0, kind=optim.SGD):
     return kind(ut.asarray([0.0]), lr=lr)
 
@@ -450,7 +552,7 @@ def test_a_counter_that_a_schedule_reads():
         optimiser.step(g)
         return optimiser.params + 0
 
-    assert "afresh reads" in warning_of(function, *[([1.0], -t * (t + 1) / 2) for t in range(1, 6)])[0]
+    assert "changes Python state" in warning_of(function, *[([1.0], -t * (t + 1) / 2) for t in range(1, 6)])[0]
 
 
 def test_an_array_that_an_afresh_function_reads():
@@ -527,14 +629,14 @@ def test_arrays_that_are_collected_in_a_list():
     assert [x.item() for x in seen] == [0, 2, 4, 6, 8]
 
 
-def test_an_array_that_cannot_be_found():
-    hidden = functools.cache(lambda: ut.asarray(1.0))
-    step = ut.jit(lambda x: x + hidden())
-    hidden()
+def test_an_array_that_cannot_be_found(monkeypatch):
+    array = ut.asarray(1.0)
+    step = ut.jit(lambda x: x + logging.getLogger("jit").hidden)
+    monkeypatch.setattr(logging.getLogger("jit"), "hidden", array, raising=False)
     with pytest.warns(ut.JitWarning, match="was not found"):
         for expected in 1, 2, 3:
             assert step(ut.asarray(0.0)) == expected
-            hidden()[...] += 1
+            array[...] += 1
 
 
 def test_a_custom_rule_for_a_transform_outside():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -22,7 +23,7 @@ from undertow.tracing.loans import lending
 from undertow.tracing.recorder import THREAD
 from undertow.tracing.transcripts import Refusal
 from undertow.transforms import trees
-from undertow.transforms.jit.border import Border
+from undertow.transforms.jit.border import Border, contained
 from undertow.transforms.jit.fresh_calls import afresh, made_already
 from undertow.transforms.jit.recordings import Recording
 from undertow.transforms.jit.replays import Abandoned, Replay
@@ -42,6 +43,7 @@ _MAX_UNSETTLED = 3
 _TOKEN_BYTES = 32
 _NOT_ARRAYS = frozenset({bool, int, float, complex, str})
 _NORMALLY, _RECORD = object(), object()
+_KEEPS_ARGUMENT = "stores an ndarray that it was given, or a view of one. Store a .copy(), or pass an Array"
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -55,7 +57,7 @@ class _Jitted:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._scope = Scope(function)
+        self._scope = Scope()
         self._cache: dict[Hashable, tuple[Replay | None, int]] = {}
         self._unsettled = 0
         self._patience = _PATIENCE
@@ -77,16 +79,14 @@ class _Jitted:
             result = self._replayed_across_border(arguments)
         else:
             result = self._replayed(arguments)
+        record = self._recorded_across_border if np.ndarray in kinds else self._recorded
         if result is _NORMALLY:
             result = self._normally(*arguments[0], **arguments[1])
         elif result is _RECORD:
-            result = self._recorded(arguments, np.ndarray in kinds)
+            result = record(arguments)
         elif type(result) is Abandoned:
             with made_already(result.results):
-                if result.is_outdated:
-                    result = self._recorded(arguments, np.ndarray in kinds)
-                else:
-                    result = self._normally(*arguments[0], **arguments[1])
+                result = record(arguments) if result.is_outdated else self._normally(*arguments[0], **arguments[1])
         if np.ndarray not in kinds or not all(issubclass(k, np.ndarray | np.generic) for k in kinds - _NOT_ARRAYS):
             return result
         leaves, structure = trees.flatten(result)
@@ -115,9 +115,9 @@ class _Jitted:
         # No Python of the user's runs in a replay, so that may use large arrays where they lie.
         border, result = lending(replayed)
         border.write_back()
-        return result
+        return border.restored(result)
 
-    def _survey(self, arguments: Arguments) -> tuple[Survey, Hashable]:
+    def _survey(self, arguments: Arguments) -> tuple[Survey, tuple[Hashable, ...]]:
         recorder, current = THREAD.recorder, settings.current
         try:
             survey = Survey(self._scope, (*arguments[0], *arguments[1].items(), self._function, *recorder.interceptors))
@@ -152,14 +152,22 @@ class _Jitted:
         self._patience = min(max(self._patience, 0) + _REWARD, _PATIENCE)
         return result
 
-    def _recorded(self, arguments: Arguments, has_ndarrays: bool) -> Any:
-        if has_ndarrays:
-            border = Border(arguments)
-            try:
-                return self._recorded(border.arguments, False)
-            finally:
-                border.let_go()
-                border.write_back()
+    def _recorded_across_border(self, arguments: Arguments) -> Any:
+        border = Border(arguments)
+        inside, result = border.arguments, None
+        key = self._survey(inside)[1]
+        try:
+            result = self._recorded(inside)
+        finally:
+            border.let_go()
+            border.write_back()
+            with suppress(Refusal, RecursionError):  # too much to look through, for which the call has been refused
+                if border.restore_kept(Survey(Scope(refuses=False), (self._function, *inside, *contained(result)))):
+                    self._keep(key, None, _TOKEN_BYTES * len(key))
+                    self._warn(Refusal(_KEEPS_ARGUMENT))
+        return border.restored(result)
+
+    def _recorded(self, arguments: Arguments) -> Any:
         survey, key = self._survey(arguments)
         recording, key_bytes = Recording(survey), _TOKEN_BYTES * len(survey.tokens)
         result = recording.take(lambda: frontend.within(lambda: self._traced(arguments), frontend.Settling.NUMBERS))
@@ -212,8 +220,8 @@ def jit(function: Callable[P, Any]) -> Callable[P, Any]:
 
     Calls are of one kind if their arguments, and the variables and attributes that the function can reach, have the
     same structure, array types, aliasing and other values. A replay writes to the same arrays and rebinds the same
-    variables to new ones, but has no other side effect. A function that reads a value, draws from `np.random` or
-    captures an ndarray runs normally, with one `JitWarning`.
+    variables to new ones, but does not print or log. A function that reads a value or a file, counts its calls, draws
+    from `np.random` or captures an ndarray runs normally, with one `JitWarning`.
 
     >>> step = jit(ut.grad(lambda x: np.sum(x**2)))
     >>> step(np.array([1.0, 3.0])), step(np.array([5.0, 7.0]))

@@ -9,10 +9,13 @@ import numpy as np
 
 from undertow import frontend
 from undertow.dtypes import is_number
-from undertow.tracing import borrowing
-from undertow.tracing.array import cell
+from undertow.tracing import borrowing, lenses, placing
+from undertow.tracing.array import View, cell
+from undertow.tracing.recorder import read
 from undertow.tracing.values import Value
 from undertow.transforms import trees
+from undertow.transforms.jit import changes
+from undertow.transforms.jit.surveys import Survey
 
 _CONTAINERS = (list, tuple, dict)
 
@@ -34,6 +37,18 @@ def _is_container(thing: Any) -> bool:
 
 def _contents(stand_in: Any) -> list[Any]:
     return [*stand_in, *stand_in.values()] if type(stand_in) is dict else list(stand_in)
+
+
+def contained(thing: Any) -> list[Any]:
+    """What a thing holds that is no list, tuple or dict."""
+    return [leaf for item in _contents(thing) for leaf in contained(item)] if _is_container(thing) else [thing]
+
+
+def _with_number(lens: lenses.Lens) -> lenses.Lens:
+    (kind, axis), numbers = lens
+    if kind is not lenses.pick:
+        return lens
+    return (lenses.index, (*[lenses.WHOLE] * axis, lenses.PICK)), [int(read(numbers[0]))]
 
 
 class Border:
@@ -62,10 +77,38 @@ class Border:
         self._stand_ins[id(thing)], self._originals[id(stand_in)] = stand_in, thing
         return stand_in
 
+    def _is_view(self, thing: Any) -> bool:
+        return type(thing) is View and id(thing._base) in self._originals
+
     def _left(self, thing: Any) -> Any:
         if id(thing) in self._originals:
             return self._originals[id(thing)]
+        if self._is_view(thing):  # NumPy's view of an ndarray on loan would stay read-only
+            return thing
         return _mapped(self._left, thing) if _is_container(thing) else trees.exported([thing], True)[0]
+
+    def restored(self, thing: Any) -> Any:
+        """A thing with the caller's ndarrays and views of them for the stand-ins. Call this after `write_back`."""
+        if id(thing) in self._originals:
+            return self._originals[id(thing)]
+        if self._is_view(thing):
+            view = placing.in_ndarray(self._originals[id(thing._base)], list(map(_with_number, thing._lenses)))
+            return thing if view is None else view
+        return _mapped(self.restored, thing) if _is_container(thing) else thing
+
+    def restore_kept(self, survey: Survey) -> bool:
+        """Put the caller's ndarrays wherever the call has stored their stand-ins. Returns whether it had."""
+        kept = {
+            place: restored
+            for place, member in changes.snapshot(survey).items()
+            if id(survey.objects[place.position]) not in self._originals
+            # A list or dict is changed where it is, through its own places.
+            and (type(member) not in (list, dict) or id(member) in self._originals)
+            and (restored := self.restored(member)) is not member
+        }
+        for place, member in kept.items():
+            place.set(survey, member)
+        return bool(kept)
 
     def let_go(self) -> None:
         """Keep only what the call has changed. A loan that is still referred to when it ends has to be copied."""
@@ -90,4 +133,4 @@ class Border:
             frontend.store(stand_in, array, ...)
         for container, changed in self._changed:
             container.clear()
-            (container.update if type(container) is dict else container.extend)(changed)
+            (container.update if type(container) is dict else container.extend)(self.restored(changed))

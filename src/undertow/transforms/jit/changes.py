@@ -58,12 +58,12 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 def are_seen(survey: Survey, before: dict[Place, Any], function: Callable[..., Any], arguments: Sequence[Any]) -> bool:
-    """Whether a function marked with `afresh` can read what the call has rebound so far, or what it counts or logs."""
-    changed = [(id(survey.objects[place.position]), place.key) for place in rebound(survey, before)] + survey.tallies
+    """Whether a function marked with `afresh` can read what the call has rebound so far."""
+    changed = [(id(survey.objects[place.position]), place.key) for place in rebound(survey, before)]
     if not changed:
         return False
     try:
-        reach = Survey(Scope(function, is_afresh=True), (function, *arguments))
+        reach = Survey(Scope(is_afresh=True, refuses=False), (function, *arguments))
     except (Refusal, RecursionError):
         return True
     members = {(id(owner), name) for owner, named in reach.owners for name, _ in named}

@@ -7,6 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import CodeType, FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -29,11 +30,19 @@ _REFLECTION = frozenset(
 _CONSTRUCTION = frozenset({"type", "__class__", "replace"})
 _CONTAINERS = (list, tuple, set, deque, dict)
 _STATELESS_BASES = (object, *_CONTAINERS)
-_NUMERICAL = ("numpy", "scipy", "optree", "undertow")
+# Libraries call these of any object that they are given.
+_CALLED_BY_LIBRARIES = ("__wrapped__", "matvec", "rmatvec", "matmat", "rmatmat")
 
 
 def _package(module: str | None) -> str:
     return (module or "").partition(".")[0]
+
+
+def _is_library(module: str) -> bool:
+    package, file = _package(module), getattr(sys.modules.get(module), "__file__", None) or ""
+    # A file of the user's may have the name of a standard module.
+    is_standard = package in sys.stdlib_module_names and (not file or file.startswith(installed_folders()))
+    return is_standard or package in hazards.NUMERICAL or file.endswith(tuple(EXTENSION_SUFFIXES))
 
 
 def innermost(function: Callable[..., Any]) -> Any:
@@ -50,7 +59,6 @@ class Treatment(NamedTuple):
         is_compared: They hold something besides attributes, so each is part of the key itself.
         is_open: Code that is not followed may read any attribute, so all count, but for the `hidden` ones.
         hidden: What the methods marked with `afresh` use. These count only if other code mentions them.
-        is_shared: Installed code uses their attributes too, so none of those is a mere counter.
     """
 
     own_bases: list[type]
@@ -60,7 +68,6 @@ class Treatment(NamedTuple):
     is_compared: bool
     is_open: bool
     hidden: frozenset[str]
-    is_shared: bool
 
 
 class Scope:
@@ -68,32 +75,29 @@ class Scope:
 
     Attributes:
         lines: For each attribute that the code mentions, a line that does.
-        tallies: The attributes that all the code only counts up or appends to.
         is_reflective: The code may get at any attribute, as with `getattr`.
         is_constructing: It may make an instance of a class that it does not name, as with `type(x)(y)`.
         is_afresh: The function is one that replays call. Its survey is no key, and only tells what it can read.
     """
 
-    def __init__(self, function: Callable[..., Any], is_afresh: bool = False) -> None:
-        self.lines: dict[str, Source | None] = {"__wrapped__": None}
-        self.tallies: set[str] = set()
+    def __init__(self, is_afresh: bool = False, refuses: bool = True) -> None:
+        self.lines: dict[str, Source | None] = dict.fromkeys(_CALLED_BY_LIBRARIES)
         self.is_reflective = self.is_constructing = self._is_copying = False
         self.is_afresh = is_afresh
+        self._refuses = refuses
         self.growths = 0
-        self._own_package = _package(getattr(innermost(function), "__module__", None))
         self._entered: dict[Mentions, None] = {}
         self._libraries: dict[str | None, bool] = {}
         self._treatments: dict[type, Treatment] = {}
+        self._trusted: dict[tuple[str, str], None] = {}
 
     def enter(self, code: CodeType) -> Mentions:
         mentions = mentions_of(code)
         if mentions not in self._entered:
             self._refuse(hazards.of_code(mentions))
-            new = set(mentions.attributes)
-            self.tallies = (self.tallies | new.difference(self.lines)) - (new - mentions.tallies)
             self.lines = {name: mentions.lines.get(name) for name in mentions.attributes} | self.lines
             self.is_reflective |= mentions.has_patterns or not _REFLECTION.isdisjoint(mentions.lines)
-            self.is_constructing |= not _CONSTRUCTION.isdisjoint([*mentions.globals, *new])
+            self.is_constructing |= not _CONSTRUCTION.isdisjoint([*mentions.globals, *mentions.attributes])
             self._grow()
             remember(self._entered, mentions, None, _MAX_CACHED)
         return mentions
@@ -105,28 +109,30 @@ class Scope:
             self._grow()
 
     def _grow(self) -> None:
-        if self.is_reflective:
-            self.tallies = set()
         self._libraries, self._treatments = {}, {}
         self.growths += 1
 
     def _refuse(self, refusal: Refusal | None) -> None:
-        if refusal is not None and not self.is_afresh:
+        if refusal is not None and self._refuses:
             raise refusal
 
     def is_library(self, module: str | None) -> bool:
-        """Whether a module is installed code, which is not followed. The function's own package never is."""
+        """Whether a module's code is not followed: it is the standard library's, NumPy's and the like, or compiled."""
         if module not in self._libraries:
-            package, file = _package(module), getattr(sys.modules.get(module or ""), "__file__", None) or ""
-            is_installed = file.startswith(installed_folders()) and package not in ("__main__", self._own_package)
-            is_library = is_installed or package in (*_NUMERICAL, *sys.builtin_module_names)
+            is_library = _is_library(module or "")
             if is_library:
-                self._refuse(hazards.of_library(module, self.lines))
+                self._refuse(hazards.of_library(module or "", self.lines))
             if module in ("copy", "pickle", "_pickle") and not self._is_copying:
                 self._is_copying = self.is_reflective = True
                 self._grow()
             self._libraries[module] = is_library
         return self._libraries[module]
+
+    def trust(self, module: str, name: str) -> None:
+        """Refuse a function or class whose code is not followed, unless it is known to keep no state."""
+        if (module, name) not in self._trusted:
+            self._refuse(hazards.of_function(module, name))
+            remember(self._trusted, (module, name), None, _MAX_CACHED)
 
     def bases(self, kind: type) -> tuple[list[type], frozenset[str]]:
         """The classes whose code is followed, and the names that the installed ones define, and so may call."""
@@ -153,10 +159,7 @@ class Scope:
         slots = [x.__name__ for x in members if type(x) is MemberDescriptorType and hasattr(kind, "__slots__")]
         hidden = self._hidden([member for member in members if type(member) is FunctionType])
         is_open = is_tree or (bool(own) and self.is_reflective) or (bool(foreign) and not is_compared)
-        is_shared = is_tree or bool(foreign - sys.stdlib_module_names)
-        return Treatment(
-            own, overrides, slots, is_container, is_compared, is_open and not self.is_afresh, hidden, is_shared
-        )
+        return Treatment(own, overrides, slots, is_container, is_compared, is_open and not self.is_afresh, hidden)
 
     def _hidden(self, methods: list[FunctionType]) -> frozenset[str]:
         marked = [vars(method)[AFRESH] for method in methods if AFRESH in vars(method)]

@@ -3,7 +3,7 @@ from closures and from globals.
 
 The survey is the cache key. Numbers and strings count by value, `Array`s by type, containers and objects by structure,
 and whatever is met twice by where it was met first. Two calls with one key have corresponding `objects` and `arrays`,
-so a recording refers to those by position and keeps none of them alive. Counters and logs are left out.
+so a recording refers to those by position and keeps none of them alive.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial, partialmethod, singledispatchmethod
-from importlib.util import resolve_name
 from itertools import accumulate
 from operator import attrgetter, methodcaller
 from types import (
@@ -44,10 +43,9 @@ Members: TypeAlias = list[tuple[Any, Any]]
 
 # No two of these are equal unless they are the same, as 1, 1.0 and True are.
 _PLAIN = frozenset({int, str, type(None)})
-_ATOMS = (int, float, str, type(None), np.generic, np.dtype, type)
 _METHODS = (FunctionType, staticmethod, classmethod, partialmethod, singledispatchmethod)
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
-_SELDOM_CALLED = frozenset({*_CONSTRUCTORS, "__init_subclass__", "__repr__", "__del__"})
+_SELDOM_CALLED = frozenset({*_CONSTRUCTORS, "__init_subclass__", "__repr__", "__del__", "__annotate_func__"})
 _END, _AGAIN, UNSET = object(), object(), object()
 
 
@@ -59,7 +57,6 @@ class Survey:
         positions: That of each of the above in its list, by id; `~n` for `arrays[n]`.
         containers: The lists and dicts, all of whose items were looked at.
         owners: Each other object with the members that were: attributes, or the variables of a cell or of globals.
-        tallies: The counters and logs that were left out, each as its owner's id and its name.
         is_tracked: A transform is differentiating one of the arrays.
     """
 
@@ -74,7 +71,6 @@ class Survey:
             self.positions: dict[int, int] = {}
             self.containers: list[Any] = []
             self.owners: list[tuple[Any, Members]] = []
-            self.tallies: list[tuple[int, str]] = []
             self.is_tracked = False
             self._each(roots)
 
@@ -90,15 +86,7 @@ class Survey:
         if len(tokens) > MAX_TOKENS:
             raise Refusal(f"can reach more than {MAX_TOKENS:,} Python values. Keep data in Arrays")
 
-    def _is_left_out(self, owner: Any, name: str, member: Any) -> bool:
-        if not _is_tally(member):
-            return False
-        self.tallies.append((id(member), "cell_contents") if type(member) is CellType else (id(owner), name))
-        return True
-
-    def _named(self, owner: Any, members: Members, names: Mentions | Scope | None, is_shared: bool = False) -> None:
-        if names is not None and names.tallies and not is_shared:
-            members = [(n, x) for n, x in members if n not in names.tallies or not self._is_left_out(owner, n, x)]
+    def _named(self, owner: Any, members: Members, names: Mentions | Scope | None) -> None:
         if owner is not None:
             self.owners.append((owner, members))
         tokens = self.tokens
@@ -213,6 +201,7 @@ class Survey:
         elif AFRESH in own and not scope.is_afresh:
             self.tokens.append(mentions_of(own[AFRESH]))
         else:
+            scope.trust(namespace["__name__"], function.__name__)
             self.tokens.append(weakref.ref(function))
             if AFRESH in own:
                 scope.enter(own[AFRESH])
@@ -222,7 +211,9 @@ class Survey:
                 self._mentioned(function, ("registry",))  # that of `singledispatch`
 
     def _builtin(self, function: BuiltinFunctionType) -> None:
-        self.scope.is_library(getattr(function, "__module__", None))
+        if module := getattr(function, "__module__", None):
+            self.scope.is_library(module)
+            self.scope.trust(module, function.__name__)
         owner = getattr(function, "__self__", None)
         self.tokens.append(function if owner is None or type(owner) is ModuleType else function.__qualname__)
         self._each([owner])
@@ -262,6 +253,8 @@ class Survey:
 
     def _other(self, thing: Any) -> None:
         if isinstance(thing, type):
+            if self.scope.is_library(thing.__module__):
+                self.scope.trust(thing.__module__, thing.__name__)
             self._class(thing, *self.scope.bases(thing), is_called=True)
         elif isinstance(thing, np.generic):
             self._number(thing)
@@ -276,9 +269,7 @@ class Survey:
 
     def _instance(self, thing: Any) -> None:
         scope = self.scope
-        own_bases, overrides, slots, is_container, is_compared, is_open, hidden, is_shared = scope.treatment(
-            type(thing)
-        )
+        own_bases, overrides, slots, is_container, is_compared, is_open, hidden = scope.treatment(type(thing))
         self._class(type(thing), own_bases, overrides, scope.is_constructing)
         if is_container:
             self._items(thing)
@@ -286,27 +277,18 @@ class Survey:
             self.tokens.append(thing)
         lines = scope.lines
         members = [*getattr(thing, "__dict__", {}).items(), *[(name, attribute_of(thing, name)) for name in slots]]
-        self._named(
-            thing, [(n, x) for n, x in members if n in lines or (is_open and n not in hidden)], scope, is_shared
-        )
+        self._named(thing, [(n, x) for n, x in members if n in lines or (is_open and n not in hidden)], scope)
 
 
-def _imported(names: list[str], package: str | None) -> Members:
-    """The modules that imports name, and the packages that hold them."""
-    full_names = [resolve_name(name, package) for name in names if package or name[0] != "."]
-    return [
-        (each, sys.modules.get(each)) for name in full_names for each in accumulate(name.split("."), "{}.{}".format)
-    ]
+def _and_parents(module: str) -> Iterable[str]:
+    return accumulate(module.split("."), "{}.{}".format)
 
 
-def _is_tally(thing: Any) -> bool:
-    """Whether a thing is numbers and text alone."""
-    if type(thing) is CellType:
-        return _is_tally(attribute_of(thing, "cell_contents"))
-    if not isinstance(thing, list | tuple | dict | deque):
-        return isinstance(thing, _ATOMS)
-    items = thing.values() if isinstance(thing, dict) else thing
-    return all(issubclass(kind, _ATOMS) for kind in set(map(type, items))) or all(map(_is_tally, items))
+def _imported(names: Sequence[str], package: str | None) -> Members:
+    """The modules that imports may name, relative or not, and the packages that hold them."""
+    relative = [f"{parent}.{name}".rstrip(".") for parent in _and_parents(package or "") for name in names]
+    full_names = [*names, *filter(sys.modules.__contains__, relative)]
+    return [(each, sys.modules.get(each)) for name in full_names for each in _and_parents(name)]
 
 
 def attribute_of(owner: Any, name: str) -> Any:
