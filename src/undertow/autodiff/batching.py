@@ -19,8 +19,8 @@ from undertow.primitives.contraction import matmul, swapped
 from undertow.primitives.library import BROADCASTING
 from undertow.primitives.rules import Sparse
 from undertow.primitives.sources import iota
-from undertow.primitives.stacks import STACKING
-from undertow.primitives.views import broadcasted, full, reshaped
+from undertow.primitives.stacks import COLUMNWISE, STACKING
+from undertow.primitives.views import broadcasted, full, reshaped, transposed
 
 Flags = Sequence[bool]
 
@@ -119,8 +119,17 @@ def _scatter(node: Node, operands: list[Var], batched: Flags, count: Dim) -> Seq
     return node.primitive.apply(*_spread(operands[:2], batched, count), *places, **_shifted(node.params, count))
 
 
+def _as_more_columns(node: Node, operands: list[Var], count: Dim) -> Sequence[Var]:
+    matrix, b, *others = operands
+    side_by_side = transposed(b, (*range(1, b.ndim), 0))
+    x = node.primitive(matrix, reshaped(side_by_side, (*b.shape[1:-1], b.shape[-1] * count)), *others, **node.params)
+    return [transposed(reshaped(x, (*node.result.shape, count)), (x.ndim, *range(x.ndim)))]
+
+
 def _library(node: Node, operands: list[Var], batched: Flags, count: Dim) -> Sequence[Var]:
     primitive = node.primitive
+    if primitive in COLUMNWISE and batched[1] and sum(batched) == 1:
+        return _as_more_columns(node, operands, count)
     if primitive in BROADCASTING:
         return primitive.apply(*_padded(operands, batched, max(x.ndim for x in node.operands)), **node.params)
     stacks = primitive in STACKING or primitive is reductions.product_of_others

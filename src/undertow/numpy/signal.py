@@ -15,11 +15,11 @@ from undertow.tracing.ops import promoted
 _MODES = ("valid", "same", "full")
 
 
-def _convolution(shape: tuple[int, ...], mode: str, a: Var, b: Var) -> Var:
-    return convolution.convolve(*promoted(a, b), shape=shape, mode=mode)
+def _convolution(shape: tuple[int, ...], mode: str, method: str, a: Var, b: Var) -> Var:
+    return convolution.convolve(*promoted(a, b), shape=shape, mode=mode, method=method)
 
 
-def convolved(a: Array, b: Array, ndim: int, mode: str) -> Array:
+def convolved(a: Array, b: Array, ndim: int, mode: str, method: str = "direct") -> Array:
     """The convolution over the last `ndim` axes; the others broadcast. With "same" it has the lengths of `a`."""
     if mode not in _MODES:
         raise ValueError(f"convolve: mode must be one of {_MODES}, got {mode!r}.")
@@ -34,8 +34,8 @@ def convolved(a: Array, b: Array, ndim: int, mode: str) -> Array:
                     f"axis, got shapes {a.shape} and {b.shape}. Use mode 'same' or 'full'."
                 )
             a, b = b, a
-        return apply((_convolution, tuple(abs(m - n) + 1 for m, n in pairs), mode), a, b)
-    whole = apply((_convolution, tuple(m + n - 1 for m, n in pairs), "full"), a, b)
+        return apply((_convolution, tuple(abs(m - n) + 1 for m, n in pairs), mode, method), a, b)
+    whole = apply((_convolution, tuple(m + n - 1 for m, n in pairs), "full", method), a, b)
     return whole if mode == "full" else whole[..., *(slice((n - 1) // 2, (n - 1) // 2 + m) for m, n in pairs)]
 
 

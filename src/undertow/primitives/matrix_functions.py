@@ -14,6 +14,7 @@ from undertow.primitives.contraction import swapped
 from undertow.primitives.indexing import gather
 from undertow.primitives.library import batch_of, broadcasting, matrix_by_matrix, offsets, same_length, square_type
 from undertow.primitives.reductions import reduce_max, reduce_sum
+from undertow.primitives.stacks import columnwise
 from undertow.primitives.rules import each
 from undertow.primitives.solvers import solve_triangular
 from undertow.primitives.sources import iota, length
@@ -125,4 +126,6 @@ def _banded_rule(position: int, g: Var, x: Var, bands: Var, b: Var, above: int, 
 
 
 # One system in SciPy's layout, with `above` diagonals over the main one. NaN if it is singular.
-solve_banded: Primitive = Primitive("solve_banded", Kind.LIBRARY, _solve_banded, _banded_type, _banded_rule, 4 * e.SLOW)
+solve_banded: Primitive = columnwise(
+    Primitive("solve_banded", Kind.LIBRARY, _solve_banded, _banded_type, _banded_rule, 4 * e.SLOW)
+)

@@ -23,6 +23,7 @@ from undertow.primitives.library import (
     with_adjoints,
 )
 from undertow.primitives.rules import each
+from undertow.primitives.stacks import columnwise
 from undertow.primitives.views import reshaped
 
 
@@ -41,7 +42,9 @@ def _solve_rule(position: int, g: Var, x: Var, a: Var, b: Var) -> Var:
     return pulled if position else -(pulled @ swapped(x))
 
 
-solve: Primitive = matrix_call("solve", _directly(lapack.solve, np.linalg.solve), _solution_type, _solve_rule)
+solve: Primitive = columnwise(
+    matrix_call("solve", _directly(lapack.solve, np.linalg.solve), _solution_type, _solve_rule)
+)
 inverse = matrix_call(
     "inverse", _directly(lapack.inv, np.linalg.inv), square_type, each(lambda g, y, a: -(swapped(y) @ g @ swapped(y)))
 )
@@ -71,7 +74,9 @@ def _substitution_rule(position: int, g: Var, x: Var, a: Var, b: Var, lower: boo
 
 
 # Reads one triangle. A zero on the diagonal gives infinities or NaNs.
-solve_triangular: Primitive = matrix_call("solve_triangular", _substitute, _solution_type, _substitution_rule)
+solve_triangular: Primitive = columnwise(
+    matrix_call("solve_triangular", _substitute, _solution_type, _substitution_rule)
+)
 
 
 def _products_without(s: Any, count: int) -> Any:
@@ -165,4 +170,33 @@ pseudo_inverse = matrix_call(
     lambda a, x: np.broadcast_to(x, np.broadcast_shapes(a.mT.shape, x.shape)).copy(),
     _pseudo_inverse_type,
     each(with_adjoints(_pseudo_inverse_rule)),
+)
+
+
+def _least_squares_type(a: Type, b: Type, inverse: Type) -> Type:
+    same_length("lstsq", a.shape[-2], b.shape[-2], inverse.shape[-1])
+    rows = same_length("lstsq", a.shape[-1], inverse.shape[-2])
+    return Type((*batch_of("lstsq", b, inverse), rows, b.shape[-1]), b.dtype)
+
+
+def _least_squares_side_rule(g: Var, _: Var, a: Var, b: Var, inverse: Var) -> Var:
+    return least_squares(adjoint(a), g, adjoint(inverse))
+
+
+def _least_squares_matrix_rule(g: Var, x: Var, a: Var, b: Var, inverse: Var) -> Var:
+    # The derivative of the pseudo-inverse, applied to `b` first: each term is an outer product of thin matrices.
+    pulled = _least_squares_side_rule(g, x, a, b, inverse)
+    of_residual = (b - a @ x) @ adjoint(least_squares(a, pulled, inverse))
+    of_null_space = _least_squares_side_rule(x, x, a, b, inverse) @ adjoint(g - adjoint(a) @ pulled)
+    return of_residual + of_null_space - pulled @ adjoint(x)
+
+
+# `inverse @ b`, as a function of `a` and `b`. The third operand is the pseudo-inverse of the first, and gets no gradient.
+least_squares: Primitive = columnwise(
+    matrix_call(
+        "least_squares",
+        lambda a, b, inverse: inverse @ b,
+        _least_squares_type,
+        each(with_adjoints(_least_squares_matrix_rule), with_adjoints(_least_squares_side_rule)),
+    )
 )

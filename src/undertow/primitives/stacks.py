@@ -3,6 +3,7 @@
 from undertow.ir import Primitive
 
 STACKING: set[Primitive] = set()
+COLUMNWISE: set[Primitive] = set()
 
 
 def stacking(primitive: Primitive) -> Primitive:
@@ -12,4 +13,13 @@ def stacking(primitive: Primitive) -> Primitive:
     so only where all operands have one rank.
     """
     STACKING.add(primitive)
+    return primitive
+
+
+def columnwise(primitive: Primitive) -> Primitive:
+    """Declare that each column of the result comes from the same column of the second operand alone.
+
+    Where the examples differ only in that operand, `vmap` makes them further columns, so a matrix is factorised once.
+    """
+    COLUMNWISE.add(primitive)
     return primitive

@@ -146,10 +146,13 @@ ROWS = [
         )
         for function in (signal.convolve, signal.correlate)
     ),
-    row(
-        signal.fftconvolve,
-        *(call(reals(2, 5, 4), reals(1, 2, 3), mode, (1, 2)) for mode in MODES),
-        *(call(reals(2, 1), reals(5, 3), mode, 0) for mode in MODES),
+    *(
+        row(
+            function,
+            *(call(reals(2, 5, 4), reals(1, 2, 3), mode, (1, 2)) for mode in MODES),
+            *(call(reals(2, 1), reals(5, 3), mode, 0) for mode in MODES),
+        )
+        for function in (signal.fftconvolve, signal.oaconvolve)
     ),
     row(
         signal.convolve2d,

@@ -103,20 +103,24 @@ class Truncation:
     def _inverted(self, coordinates: Any) -> Any:
         return hermitian_transpose(self._vh) @ (np.where(self.kept, 1 / self.s, 0)[..., None] * coordinates)
 
-    def inverse(self) -> Any:
-        a, s, x = self._a, self.s, self._inverted(self._uh)
+    def _matrix(self) -> Any:
+        a, s = self._a, self.s
         # Dropping more than rounding noise inverts another matrix than `a`, and the gradient has to pass through that.
         differs = known((~self.kept & (s > s[..., :1] * (max(a.shape[-2:]) * np.finfo(s.dtype).eps))).any())
         if differs is None or differs:
             basis = np.where(self.kept[..., None], self._vh, 0)
-            a = a @ hermitian_transpose(basis) @ basis
+            return a @ hermitian_transpose(basis) @ basis
+        return a
+
+    def inverse(self) -> Any:
+        a, x = self._matrix(), self._inverted(self._uh)
         if a.shape[-2] < a.shape[-1]:
             return call(solvers.pseudo_inverse, a.mT, x.mT)[0].mT
         return call(solvers.pseudo_inverse, a, x)[0]
 
     def solution(self, b: Any) -> Any:
-        # The explicit inverse carries the gradient. Its product would leave residuals as large as the condition number.
-        x = self.inverse() @ b
+        # The explicit inverse serves the gradient. Its product would leave residuals as large as the condition number.
+        (x,) = call(solvers.least_squares, self._matrix(), b, apply(stop_gradient, self._inverted(self._uh)))
         return x + apply(stop_gradient, self._inverted(self._uh @ b) - x)
 
 

@@ -17,21 +17,21 @@ from undertow.tracing.array import as_array, in_order
 from undertow.tracing.dispatch import implements
 from undertow.tracing.values import Signature
 
-_METHODS = ("auto", "direct", "fft")  # they differ only in rounding and in memory order
+_METHODS = ("auto", "direct", "fft")
 _PADDING = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
 
-def _convolve(name: str, in1: Any, in2: Any, mode: str, axes: Any = None) -> Any:
+def _convolve(name: str, in1: Any, in2: Any, mode: str, method: str, axes: Any = None) -> Any:
     a, b = as_array(in1), as_array(in2)
     if a.ndim != b.ndim:
         raise ValueError(f"{name}: expected operands with equally many axes, got shapes {a.shape} and {b.shape}.")
     if not a.ndim:
         return a * b
     if axes is None:
-        return convolved(a, b, a.ndim, mode)
+        return convolved(a, b, a.ndim, mode, method)
     axes = normalize_axis_tuple(axes, a.ndim)
     last = range(-len(axes), 0)
-    return moveaxis(convolved(moveaxis(a, axes, last), moveaxis(b, axes, last), len(axes), mode), last, axes)
+    return moveaxis(convolved(moveaxis(a, axes, last), moveaxis(b, axes, last), len(axes), mode, method), last, axes)
 
 
 def _mirrored(kernel: Any) -> Any:
@@ -51,12 +51,19 @@ def _chosen_method(first: tuple[int, ...], second: tuple[int, ...], mode: str) -
     return str(scipy.signal.choose_conv_method(np.broadcast_to(0.0, first), np.broadcast_to(0.0, second), mode))
 
 
+def _resolved(method: str, a: Any, b: Any, mode: str) -> str:
+    """The method that SciPy takes."""
+    if method != "auto":
+        return method
+    if a.dtype == b.dtype == bool or a.ndim != b.ndim or not (a.ndim and a.size and b.size):
+        return "direct"
+    return _chosen_method(a.shape, b.shape, mode)
+
+
 def _laid_out(result: Any, a: Any, b: Any, mode: str, method: str, is_swapped: bool = False) -> Any:
     """The result of `convolve` or `correlate`, as it lies in memory after this method of SciPy's."""
     if result.ndim < 2:
         return result
-    if method == "auto":
-        method = "direct" if result.dtype == bool else _chosen_method(a.shape, b.shape, mode)
     if method == "fft":
         return by_rule(_fourier_strides, result, None, a, b)
     # Where SciPy exchanges the operands it reverses the result, which is a view unless it has to be conjugated too.
@@ -70,7 +77,8 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     if method not in _METHODS:
         return NotImplemented
     a, b = as_array(in1), as_array(in2)
-    return _laid_out(_convolve("convolve", a, b, mode), a, b, mode, method)
+    method = _resolved(method, a, b, mode)
+    return _laid_out(_convolve("convolve", a, b, mode, method), a, b, mode, method)
 
 
 @implements(scipy.signal.correlate)
@@ -79,19 +87,29 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
         return NotImplemented
     a, b = as_array(in1), _mirrored(in2)
     is_swapped = method == "direct" and mode == "valid" and b.size > a.size
-    return _laid_out(_convolve("correlate", a, b, mode), a, b, mode, method, is_swapped)
+    method = _resolved(method, a, b, mode)
+    return _laid_out(_convolve("correlate", a, b, mode, method), a, b, mode, method, is_swapped)
 
 
-@implements(scipy.signal.fftconvolve)
-def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+def _by_fourier(name: str, method: str, in1: Any, in2: Any, mode: str, axes: Any) -> Any:
     a, b = as_array(in1), as_array(in2)
     if not a.size or not b.size:
         return NotImplemented
-    result = _convolve("fftconvolve", a if a.dtype.kind in "fc" else a.astype(float), b, mode, axes)
+    result = _convolve(name, a if a.dtype.kind in "fc" else a.astype(float), b, mode, method, axes)
     if mode == "same" and result.shape != a.shape:  # SciPy also crops the axes that were only broadcast
         result = result[tuple(slice((n - m) // 2, (n - m) // 2 + m) for n, m in zip(result.shape, a.shape))]
     axes = axes if axes is None or not a.ndim else normalize_axis_tuple(axes, a.ndim)
     return by_rule(_fourier_strides, result, axes, a, b)
+
+
+@implements(scipy.signal.fftconvolve)
+def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    return _by_fourier("fftconvolve", "fft", in1, in2, mode, axes)
+
+
+@implements(scipy.signal.oaconvolve)
+def oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    return _by_fourier("oaconvolve", "overlap-add", in1, in2, mode, axes)
 
 
 @implements(scipy.signal.convolve2d)
