@@ -18,4 +18,4 @@ def merged(name: str, *rows: Row) -> Row:
 
     calls = [Call((entry.name, *sample.arguments), sample.keywords) for entry in rows for sample in entry.calls]
     covers = tuple(covered for entry in rows for covered in entry.covers)
-    return Row(name, function, calls, order, max(entry.tolerance for entry in rows), covers)
+    return Row(name, function, calls, order, max(entry.tolerance for entry in rows), covers, rows[0].maps)

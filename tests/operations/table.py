@@ -42,6 +42,7 @@ class Row(NamedTuple):
     order: int
     tolerance: float
     covers: tuple[Any, ...]
+    maps: bool
 
 
 def call(*arguments: Any, **keywords: Any) -> Call:
@@ -53,7 +54,13 @@ def plain(array: Any) -> Plain:
 
 
 def row(
-    function: Callable[..., Any], *calls: Any, name: str = "", order: int = 2, tolerance: float = 1, covers: Any = ()
+    function: Callable[..., Any],
+    *calls: Any,
+    name: str = "",
+    order: int = 2,
+    tolerance: float = 1,
+    covers: Any = (),
+    maps: bool = True,
 ) -> Row:
     """A row of the table.
 
@@ -63,10 +70,11 @@ def row(
         order: The highest derivative to check. Use 0 for samples that sit on a kink or hold NaN.
         tolerance: A factor on every tolerance, for an ill-conditioned operation.
         covers: The NumPy functions that a lambda stands for in the table of supported functions.
+        maps: False if `vmap` must refuse the first call, because the operation reads its operands' values.
     """
     samples = [sample if isinstance(sample, Call) else call(sample) for sample in calls]
     covered = (*covers,) if isinstance(covers, tuple | list) else (covers,)
-    return Row(name or function.__name__, function, samples, order, tolerance, (function, *covered))
+    return Row(name or function.__name__, function, samples, order, tolerance, (function, *covered), maps)
 
 
 def reals(*shape: int, low: float = -2.0, high: float = 2.0, dtype: Any = np.float64) -> np.ndarray:

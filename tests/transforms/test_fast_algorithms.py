@@ -26,7 +26,7 @@ SOLVERS = {
     "solve_triangular": (sl.solve_triangular, A),
     "cho_solve": (lambda a, b: sl.cho_solve((a, True), b), A),
     "lu_solve": (lambda a, b: sl.lu_solve((a, np.arange(N)[::-1].clip(np.arange(N))), b), A),
-    "solve_banded": (lambda a, b: sl.solve_banded((1, 1), a, b), RANDOM.normal(size=(3, N)) + [[0], [5], [0]]),
+    "solve_banded": (lambda a, b: sl.solve_banded((1, 1), a, b), RANDOM.normal(size=(3, N)) + np.c_[[0, 5, 0]]),
 }
 
 
@@ -123,7 +123,11 @@ def test_a_long_convolution_takes_one_transform_each_way(convolve, mode, inverse
 
 @pytest.mark.parametrize(
     ("convolve", "shape"),
-    [(np.convolve, (300,)), (signal.convolve2d, (20, 20)), (lambda a, b: signal.convolve(a, b, "full", "direct"), (9, 9))],
+    [
+        (np.convolve, (300,)),
+        (signal.convolve2d, (20, 20)),
+        (lambda a, b: signal.convolve(a, b, "full", "direct"), (9, 9)),
+    ],
 )
 def test_a_direct_convolution_keeps_its_tails(convolve, shape):
     tails = np.logspace(0, -100, 2 * np.prod(shape)).reshape(2, *shape)

@@ -1,4 +1,7 @@
-"""`vmap` and `jvp` on every row of the table of operations, against a loop and against `grad`."""
+"""`vmap` and `jvp` on every row of the table of operations, against a loop and against `grad`.
+
+A row that `vmap` is meant to refuse says so with `maps=False`.
+"""
 
 import numpy as np
 import pytest
@@ -25,10 +28,12 @@ def test_an_operation_pushes_forward_and_maps(name):
         expected = [both(example) for example in examples]
         slope = ut.jvp(loss, (loss.point,), (loss.point,))[1]
         np.testing.assert_allclose(slope, sum(np.sum(g * x).real for g, x in zip(expected[0][1], loss.point)), **close)
-        try:
-            values, gradients = ut.vmap(both)([np.stack(pair) for pair in zip(*examples)])
-        except ut.BatchingError:
-            pytest.skip("It reads its operand's values, and vmap refuses that.")
+        stacks = [np.stack(pair) for pair in zip(*examples)]
+        if not row.maps:
+            with pytest.raises(ut.BatchingError):
+                ut.vmap(both)(stacks)
+            return
+        values, gradients = ut.vmap(both)(stacks)
     for number, (value, gradient) in enumerate(expected):
         for found, right in zip([values, *gradients], [value, *gradient]):
             np.testing.assert_allclose(found[number], right, **close)

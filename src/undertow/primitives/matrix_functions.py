@@ -14,10 +14,10 @@ from undertow.primitives.contraction import swapped
 from undertow.primitives.indexing import gather
 from undertow.primitives.library import batch_of, broadcasting, matrix_by_matrix, offsets, same_length, square_type
 from undertow.primitives.reductions import reduce_max, reduce_sum
-from undertow.primitives.stacks import columnwise
 from undertow.primitives.rules import each
 from undertow.primitives.solvers import solve_triangular
 from undertow.primitives.sources import iota, length
+from undertow.primitives.stacks import columnwise
 from undertow.primitives.views import broadcasted, full, joined, narrowed, reshaped
 
 

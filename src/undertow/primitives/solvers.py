@@ -191,7 +191,7 @@ def _least_squares_matrix_rule(g: Var, x: Var, a: Var, b: Var, inverse: Var) -> 
     return of_residual + of_null_space - pulled @ adjoint(x)
 
 
-# `inverse @ b`, as a function of `a` and `b`. The third operand is the pseudo-inverse of the first, and gets no gradient.
+# `inverse @ b`, as a function of `a` and `b`. `inverse` is the pseudo-inverse of `a`, and gets no gradient.
 least_squares: Primitive = columnwise(
     matrix_call(
         "least_squares",

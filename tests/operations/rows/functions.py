@@ -63,13 +63,17 @@ ROWS = [
         row(f, call(np.ones(3), np.ones((2, 3))), call(np.ones(2), [1, 1]), order=0)
         for f in (np.array_equal, np.array_equiv)
     ),
-    *(row(getattr(np.emath, name), reals(9), reals(5, low=0.1, high=0.9), name=f"emath.{name}") for name in EMATH),
+    *(
+        row(getattr(np.emath, name), reals(9), reals(5, low=0.1, high=0.9), name=f"emath.{name}", maps=False)
+        for name in EMATH
+    ),
     *(
         row(
             f,
             call(reals(9, low=-0.9, high=0.9), 2.5),
             call(positives(5) + 1, integers(5, high=0)),
             name=f"emath.{f.__name__}",
+            maps=False,
         )
         for f in (np.emath.logn, np.emath.power)
     ),

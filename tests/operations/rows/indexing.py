@@ -139,7 +139,12 @@ ROWS = [
         call(integers(3), 0, float("nan")),
         name="assigned_values",
     ),
-    row(lambda x: (x[np.argmax(x[:, 0])], x[: np.argmax(x[0]), np.argmin(x[1])]), reals(3, 5), name="computed_index"),
+    row(
+        lambda x: (x[np.argmax(x[:, 0])], x[: np.argmax(x[0]), np.argmin(x[1])]),
+        reals(3, 5),
+        name="computed_index",
+        maps=False,
+    ),
     row(through_views, call(reals(3, 5), reals(3)), call(strided(reals(3, 5)), reals())),
     row(parts, call(complexes(5), reals(5)), call(strided(complexes(3, 5)), reals(3, 5))),
     row(flat, call(reals(3, 5), reals()), call(strided(reals(3, 5)), reals())),
@@ -150,7 +155,7 @@ ROWS = [
     row(lambda x: x.view(np.int64).copy(), reals(5), name="as_bits"),
     row(lambda x, i: [x[i], x[..., i], x[i, ...]], call(np.array([0.5, 1.5]), np.array(1)), name="index_without_axes"),
     row(lambda x: [x.reshape(()), x.view(), x.T, x.squeeze()], np.array([0.5]), name="views_of_one_element"),
-    row(lambda x: [*x, *reversed(x), 1.0 in x], reals(3, 2), reals(3), reals(0), name="iteration"),
+    row(lambda x: [*x, *reversed(x), 1.0 in x], reals(3, 2), reals(3), reals(0), name="iteration", maps=False),
     row(
         np.where,
         call(booleans(3, 5), reals(5), reals(3, 1)),
@@ -174,6 +179,7 @@ ROWS = [
         call(reals(19), reals()),
         call(reals(), reals()),
         name="piecewise",
+        maps=False,
         covers=np.piecewise,
     ),
     each(

@@ -129,6 +129,7 @@ ROWS = [
         complexes(4),
         reals(1),
         np.array([0, 2, 4, 0]),
+        maps=False,
     ),
     row(np.vander, reals(4), call(complexes(3), 5, True), call(integers(3), 2), call(reals(3), 0), reals(2, 2)),
     row(

@@ -143,6 +143,7 @@ ROWS = [
             call(integers(7), [0, 1, 2], []),
             name=f.__name__,
             covers=f,
+            maps=f not in (np.setdiff1d, np.setxor1d),
         )
         for f in (np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d, np.isin)
     ),

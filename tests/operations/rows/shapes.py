@@ -99,6 +99,7 @@ ROWS = [
         *(call(reals(6), plain([0, 0, 1, 0, 1, 0]), trim) for trim in ("fb", "f", "b", *_BAD_TRIMS)),
         *(call(reals(3), plain([0, 0, 0]), trim) for trim in ("fb", "f", "b")),
         name="trim_zeros",
+        maps=False,
         covers=np.trim_zeros,
     ),
     each(
@@ -190,6 +191,7 @@ ROWS = [
     each(
         lambda x: [np.iscomplexobj(x), np.isrealobj(x), np.min_scalar_type(x), np.common_type(x)],
         name="kinds",
+        maps=False,
         covers=(np.iscomplexobj, np.isrealobj, np.min_scalar_type, np.common_type),
     ),
     *(each(f, shape=(3, 3)) for f in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)),
