@@ -6,6 +6,9 @@ import pytest
 import undertow as ut
 import undertow.numpy as unp
 from marks import marked
+from undertow.inspect.findings import findings_in
+from undertow.inspect.records import Line
+from undertow.ir import Source
 
 
 @pytest.fixture(autouse=True)
@@ -263,6 +266,14 @@ def test_a_write_that_has_to_copy(mode):
     copying, in_place = (explained(fill, np.ones(400), is_squared) for is_squared in (True, False))
     assert events(copying, marked(fill), "copy")["write", ""] >= 23
     assert not events(in_place, marked(fill), "copy") and in_place.lines[marked(fill)].in_place >= 23
+
+
+def test_a_minor_call_of_numpy_comes_after_recording():
+    tiny, transform = Line(Source("model.py", 1), operations=9000, record_seconds=0.5), Line(Source("model.py", 2))
+    transform.event("numpy", "operation", "rfft").add(0.02)
+    assert [finding.kind for finding in findings_in([transform, tiny], 1.0)] == ["recording", "numpy"]
+    transform.event("numpy", "operation", "rfft").add(0.6)
+    assert [finding.kind for finding in findings_in([transform, tiny], 1.0)] == ["numpy", "recording"]
 
 
 def test_operations_on_tiny_arrays():

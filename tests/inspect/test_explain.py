@@ -10,13 +10,15 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.fft
 
 import undertow as ut
 from marks import marked
 from undertow import observing
-from undertow.inspect import catalogue, collecting, gradient_rule, memory
+from undertow.inspect import catalogue, collecting, gradient_rule, memory, names
 from undertow.inspect.words import Places
 from undertow.ir import Source
+from undertow.primitives.names import primitive_named
 from undertow.runtime import launches
 
 
@@ -109,6 +111,46 @@ def test_the_peak_is_close_to_what_numpy_allocates():
         tracemalloc.stop()
     assert report.peak_bytes == pytest.approx(peak, rel=0.2)
     assert report.timeline[-1].nbytes < peak / 4
+
+
+def test_the_peak_leaves_out_the_interpreter_once_a_block_is_compiled():
+    def total(x):
+        return float(np.sum(np.exp(x[:, None] - x)))  # here
+
+    x, square = ut.asarray(np.linspace(0, 1, 301)), 301 * 301 * 8
+    with ut.explain() as report:
+        for mode in "off", "now":
+            with ut.config(compile=mode):
+                total(x)
+    assert report.lines[marked(total)].peak_bytes == report.peak_bytes < square / 10
+    assert report.warm_up_bytes >= 2 * square and "while warming up" in " ".join(report.text().split())
+
+
+def test_one_time_costs_belong_to_no_line(monkeypatch):
+    clock, rfft = [0.0], scipy.fft.rfft
+
+    def importing(*arguments, **keywords):
+        clock[0] += 0.002 if "slow_to_import" in sys.modules else 0.866
+        monkeypatch.setitem(sys.modules, "slow_to_import", sys)
+        return rfft(*arguments, **keywords)
+
+    def spectrum(x):
+        return np.asarray(np.fft.rfft(x))  # here
+
+    with ut.config(compile="off"):
+        spectrum(ut.asarray(np.ones(8)))
+        monkeypatch.setattr(collecting, "perf_counter", lambda: clock[0])
+        monkeypatch.setattr(scipy.fft, "rfft", importing)
+        with ut.explain() as report:
+            for _ in range(3):
+                spectrum(ut.asarray(np.ones(8)))
+    assert (report.seconds["starting up"], report.lines[marked(spectrum)].seconds) == pytest.approx((0.866, 0.004))
+    assert sum(report.seconds.values()) == pytest.approx(0.870)
+    assert "no machine code at test_explain.py:{1}.".format(*marked(spectrum)) in report.text()
+
+
+def test_the_public_names_are_of_primitives():
+    assert all(map(primitive_named, names._NAMES))
 
 
 def test_no_array_is_kept_alive(mode):

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 import shutil
 
 import numpy as np
@@ -97,6 +98,91 @@ def test_source_graphs_kernels_and_timeline_are_linked(show, report):
     assert page.text_content("#moment").startswith("at most")
     page.click("#timeline", position={"x": 1, "y": 40})
     assert "in run 1, of block 0" in page.text_content("#moment")
+
+
+def mixed(x):
+    y = np.tanh(x) * np.sin(x)  # large
+    few = np.sort(x[:9])  # sorted
+    few = few + np.linalg.det(np.outer(few, few) + np.eye(9))  # a determinant, with a comment that is far too long ....
+    return np.sum(y) + np.sum(few)
+
+
+@pytest.fixture(scope="module")
+def merged():
+    with ut.config(compile="now"), ut.explain() as report:
+        ut.grad(mixed)(np.linspace(0, 1, 20_000))
+    assert [block.role for block in report.blocks.values()] == ["forward", "backward", "merged"]
+    return report
+
+
+def test_a_merged_run_is_shown_whole_and_apart(show, merged):
+    page = show(merged.html())
+    time = page.evaluate("seconds => duration(seconds)", merged.blocks[2].run_seconds)
+    for pane in "forward", "backward":
+        assert f"\u00b7 {time} merged in 2 \u00b7" in page.text_content(f"#{pane}-choice")
+        assert page.locator(f"#{pane}-notes .kernel").count() == 0
+    assert page.locator("#merged-notes .kernel").count() == len(merged.blocks[2].kernels())
+    page.click("#merged-notes .kernel.numpy")
+    assert "np.sort" in page.text_content("#source .chosen")
+
+
+def test_every_line_that_ran_in_numpy_is_marked(show, merged, monkeypatch):
+    monkeypatch.setattr(merged, "findings", [])
+    page = show(merged.html())
+    numbers = page.locator("#source .row:has(.mark.numpy) .number").all_text_contents()
+    assert numbers == [str(marked(mixed, "sorted")[1] + step) for step in (0, 1)]
+    page.click("#source .ran:has-text('linalg.det')")
+    assert "the gradient of det" in page.text_content("#line") and "cofactors" not in page.text_content("#merged-notes")
+
+
+def test_choosing_a_line_keeps_the_sideways_scroll(show, merged):
+    page = show(merged.html())
+    page.eval_on_selector("#source", "pane => pane.scrollLeft = 200")
+    page.press("#source", "ArrowDown")
+    page.dispatch_event("#source .ran:has-text('np.tanh')", "click")
+    assert page.eval_on_selector("#source", "pane => pane.scrollLeft") == 200
+
+
+@pytest.mark.parametrize("button", ["#forward-notes .kernel.product", "#line button"])
+def test_enter_keeps_the_focus(show, report, button):
+    page = show(report.html())
+    page.click("#source .ran:has-text('np.tanh')")
+    page.locator(button).first.press("Enter")
+    assert page.locator(button).first.evaluate("button => button === document.activeElement")
+
+
+def test_a_click_on_the_peak_chooses_the_line_that_holds_most(show, report):
+    page = show(report.html())
+    assert "x.max() > 2" in page.text_content("#source .chosen")
+    share = float(page.get_attribute("#timeline line", "x1")) / 1000
+    page.click("#timeline", position={"x": share * page.locator("#timeline").bounding_box()["width"], "y": 40})
+    assert "np.tanh" in page.text_content("#source .chosen")
+
+
+def test_a_narrow_window_cuts_nothing_off(show, merged):
+    page = show(merged.html())
+    page.set_viewport_size({"width": 420, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 420
+    for pane in "#forward", "#backward":
+        assert page.eval_on_selector(pane, "pane => pane.scrollWidth === pane.clientWidth && pane.clientWidth > 350")
+
+
+def luminance(colour):
+    """As WCAG 2 defines it."""
+    parts = np.array(re.findall(r"\d+", colour), float) / 255
+    return np.where(parts <= 0.04045, parts / 12.92, ((parts + 0.055) / 1.055) ** 2.4) @ [0.2126, 0.7152, 0.0722]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_has_enough_contrast(show, report, scheme):
+    page = show(report.html())
+    page.emulate_media(color_scheme=scheme)
+    resolve = "(body, name) => (body.style.color = `var(--${name})`, getComputedStyle(body).color)"
+    texts, grounds = (
+        {name: luminance(page.eval_on_selector("body", resolve, name)) + 0.05 for name in names.split()}
+        for names in ("ink dim blue teal amber violet red", "page pane chosen near")
+    )
+    assert not [(t, g) for t, x in texts.items() for g, y in grounds.items() if max(x / y, y / x) < 4.5]
 
 
 def test_ten_thousand_operations(show, monkeypatch):

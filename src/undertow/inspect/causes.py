@@ -14,6 +14,7 @@ from undertow import settings
 from undertow.backends.cpu.arithmetic import is_native
 from undertow.backends.cpu.routines import has_routine
 from undertow.compiler.complexes import as_complex, as_reals, in_reals
+from undertow.inspect.names import public_name
 from undertow.ir import Graph, Kind, Node, Source, Var
 from undertow.ir.rewrite import copy_node
 from undertow.tracing import intercepting
@@ -94,5 +95,5 @@ def of_host_call(node: Node) -> tuple[str, str] | None:
         return None
     odd = [var.dtype for var in node.operands + node.results if var.dtype.char not in "fd?"]
     if not odd or node.primitive.kind is Kind.LIBRARY:
-        return "operation", name
-    return "dtype", f"{name} of {max(odd, key=lambda dtype: dtype.kind in 'fc')}"
+        return "operation", public_name(node)
+    return "dtype", f"{public_name(node)} of {max(odd, key=lambda dtype: dtype.kind in 'fc')}"

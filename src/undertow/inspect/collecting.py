@@ -3,11 +3,15 @@
 It keeps no run, value or array beyond the call that shows it one, since reference counts decide what is computed and
 what may be overwritten. Whatever it times, its own work included, is taken off one clock. What is left on that clock
 between two events is the Python of the program, and of recording.
+
+What is done only once belongs to no line, and counts as starting up: a stretch in which a module was imported, and the
+first recording of a block.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import weakref
 from collections import Counter, OrderedDict
@@ -27,7 +31,7 @@ from undertow.inspect import causes
 from undertow.inspect.catalogue import Catalogue, Entry
 from undertow.inspect.findings import findings_in
 from undertow.inspect.memory import Ledger
-from undertow.inspect.profiles import Profile, profile_of
+from undertow.inspect.profiles import Profile, is_interpreted, profile_of
 from undertow.inspect.records import Block, Event, Line, Role
 from undertow.inspect.report import Report
 from undertow.ir import Node
@@ -45,7 +49,7 @@ _MIN_COPY_BYTES = 32 << 10
 _KNOWN_SECONDS, _NEW_SECONDS = 20e-6, 500e-6
 _BLOCK_AS_NODES = 4
 
-_ACTIVITIES = ("machine code", "GPU launches", "NumPy", "recording", "compiling")
+_ACTIVITIES = ("machine code", "GPU launches", "NumPy", "recording", "compiling", "starting up")
 
 
 @dataclass(slots=True)
@@ -74,7 +78,7 @@ def _untimed(method: Callable[..., Any]) -> Any:
     @wraps(method)
     def untimed(self: Collector, *arguments: Any) -> Any:
         with LOCK:
-            self._now = perf_counter()
+            self._tick()
             try:
                 return method(self, *arguments)
             finally:
@@ -104,7 +108,8 @@ class Collector(Observer):
     def begin(self) -> None:
         self._counters = stats()
         self._off_clock = 0.0
-        self._start = self._mark = self._now = perf_counter()
+        self._start = self._mark = self._now = self._last_tick = perf_counter()
+        self._modules = len(sys.modules)
 
     def end(self) -> None:
         report, counters = self.report, stats()
@@ -112,14 +117,29 @@ class Collector(Observer):
         report.seconds = {**self._spent, "other Python": max(other, 0.0)}
         report.operations["native"] = counters.native_ops - self._counters.native_ops
         report.operations["interpreted"] = counters.interpreted_ops - self._counters.interpreted_ops
-        report.timeline = self._ledger.timeline
-        for source, nbytes in self._ledger.peak.by_line.items():
+        peak, report.timeline, report.warm_up_bytes = self._ledger.summary()
+        for source, nbytes in peak.by_line.items():
             self._catalogue.line(source).peak_bytes += nbytes
-        report.findings = findings_in(report.lines.values(), sum(report.seconds.values()) - self._spent["compiling"])
+        recurring = sum(report.seconds.values()) - self._spent["compiling"] - self._spent["starting up"]
+        report.findings = findings_in(report.lines.values(), recurring)
 
     def _spend(self, activity: str, seconds: float) -> None:
         self._spent[activity] += seconds
         self._off_clock += seconds
+        self._last_tick = min(self._last_tick, perf_counter() - self._off_clock)
+
+    def _has_imported(self) -> bool:
+        """Whether a module was imported since this was last asked."""
+        before, self._modules = self._modules, len(sys.modules)
+        return before != self._modules
+
+    def _tick(self) -> float:
+        """Read the clock. It is put back to the last reading if a module was imported since."""
+        self._now = perf_counter()
+        if self._has_imported():
+            self._spend("starting up", max(self._now - self._off_clock - self._last_tick, 0.0))
+        self._last_tick = self._now - self._off_clock
+        return self._last_tick
 
     def _lap(self) -> float:
         """The time on the clock since the last lap."""
@@ -131,6 +151,10 @@ class Collector(Observer):
     def _recorded(self, entry: Entry, is_new: bool) -> None:
         nodes = sum(count for _, count in entry.operations)
         seconds = min(self._lap(), (nodes + _BLOCK_AS_NODES) * (_NEW_SECONDS if is_new else _KNOWN_SECONDS))
+        if is_new and not entry.record.novelty:
+            self._spend("starting up", seconds)
+            self._mark -= seconds
+            return
         self._spent["recording"] += seconds
         for line, count in entry.operations:
             line.record_seconds += seconds * count / (nodes or 1)
@@ -249,7 +273,9 @@ class Collector(Observer):
     # Running
 
     def compiled(self, launch: Any, reason: str, seconds: float) -> None:
-        self._spend("compiling", seconds)
+        is_loading = self._has_imported()  # the first compilation loads the compiler
+        self._spend("starting up" if is_loading else "compiling", seconds)
+        seconds *= not is_loading
         record = self._catalogue.entry(launch.block).record
         record.compilations[reason] += 1
         record.compile_seconds += seconds
@@ -264,9 +290,9 @@ class Collector(Observer):
         line = self._catalogue.line(node.source)
 
         def timed(*operands: Any) -> Any:
-            start = perf_counter()
+            start = self._tick()
             result = function(*operands)
-            seconds = perf_counter() - start
+            seconds = max(self._tick() - start, 0.0)
             line.event("numpy", *cause).add(seconds)
             line.run_seconds += seconds
             self._spend("NumPy", seconds)
@@ -305,7 +331,7 @@ class Collector(Observer):
         key = launch, launch.data is None
         profile = self._profiles.get(key) or remember(self._profiles, key, profile_of(launch), _MAX_PROFILES)
         copies = self._follow(profile, inputs, results)
-        self._ledger.end_run(record.number, profile.temporaries)
+        self._ledger.end_run(record.number, profile.temporaries, is_interpreted(launch))
         rate = seconds / (profile.work.total() + sum(elements for _, elements in copies) or 1)
         for source, work in profile.work.items():
             line = self._catalogue.line(source)

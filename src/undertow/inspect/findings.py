@@ -131,9 +131,12 @@ def _large(lines: Collection[Line]) -> Iterator[Finding]:
 
 
 def findings_in(lines: Collection[Line], seconds: float) -> list[Finding]:
-    """What has a cure of its own comes first, the costliest at the top. `seconds` leaves out compiling."""
+    """What has a cure of its own comes first, the costliest at the top. `seconds` is what recurs."""
     least = _MIN_SHARE * seconds
     slow = sorted(_slow(lines, least), key=lambda finding: -finding.seconds)[:_MAX_FINDINGS]
     changing = {finding.source for finding in slow if finding.kind == "change"}  # their recording is accounted for
-    recording = _recording([line for line in lines if line.source not in changing], least)
-    return [finding for finding in (*slow, *_large(lines), *recording) if finding.source != UNKNOWN]
+    recording = list(_recording([line for line in lines if line.source not in changing], least))
+    # The other kinds slow recording down too, but a call of NumPy costs only its own time.
+    minor = [x for x in slow if x.kind == "numpy" and recording and x.seconds < recording[0].seconds]
+    ranked = *(finding for finding in slow if finding not in minor), *_large(lines), *recording, *minor
+    return [finding for finding in ranked if finding.source != UNKNOWN]

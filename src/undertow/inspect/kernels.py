@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from undertow.backends.cpu.routines import has_routine
 from undertow.compiler.loops import Buffer, HostCall, Nest, Parallel, Product, Schedule
+from undertow.inspect.names import public_name
 from undertow.ir import Primitive, Source
 from undertow.ir.sizes import evaluate_shape
 
@@ -70,7 +71,7 @@ def kernels_of(schedule: Schedule, sizes: Mapping[str, int]) -> list[Kernel]:
             kind, shape, operations = "product", step.shape, Counter(["matmul", "add"] if step.onto else ["matmul"])
         else:
             kind = "routine" if step.may_be_native and has_routine(step.node) else "NumPy"
-            shape, operations = step.node.result.shape, Counter([step.node.primitive.name])
+            shape, operations = step.node.result.shape, Counter([public_name(step.node)])
         written = [access.buffer for access in step.writes if access.buffer]
         in_place = any(buffer.shares or buffer in schedule.inputs for buffer in written)
         lines = sorted(set(filter(None, sources)))

@@ -1,7 +1,8 @@
 """Who holds memory, and when.
 
 The arrays that runs return are followed by weak references, so that they are counted for just as long as they live.
-What a run needs only while it lasts is worked out from its graph or its schedule.
+What a run needs only while it lasts is worked out from its graph or its schedule. The interpreter needs far more of
+that than machine code does, so it stops counting for a block once that block has run as machine code.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ Bytes: TypeAlias = Counter[Source | None]
 
 MAX_MOMENTS = 512
 _LINES_A_MOMENT = 16
+_MAX_INTERPRETED = 256
 
 
 class _Life(NamedTuple):
@@ -83,6 +85,15 @@ class Moment(NamedTuple):
     block: int
     nbytes: int
     by_line: Bytes
+    interpreter: Bytes | None = None  # the part that is the interpreter's temporaries
+
+    def as_compiled(self) -> Moment:
+        extra = self.interpreter or Counter()
+        return Moment(self.run, self.block, self.nbytes - extra.total(), self.by_line - extra)
+
+
+def _fullest(moments: Iterable[Moment]) -> Moment:
+    return max(moments, key=lambda moment: moment.nbytes)
 
 
 class _Followed(weakref.ref[Any]):
@@ -95,14 +106,17 @@ class _Followed(weakref.ref[Any]):
 class Ledger:
     """
     Attributes:
-        timeline: The fullest moment of each stretch of runs. The stretches double in length when there are too many.
+        _timeline: The fullest moment of each stretch of runs. The stretches double in length when there are too many.
             These have only their largest lines.
-        peak: The fullest moment of all, with every line.
+        _peak: The fullest moment of all, with every line, and without what may yet turn out to be warming up.
+        _interpreted: The fullest moment of each block that has not run as machine code since.
     """
 
     def __init__(self) -> None:
-        self.timeline: list[Moment] = []
-        self.peak = Moment(0, 0, 0, Counter())
+        self._timeline: list[Moment] = []
+        self._peak = Moment(0, 0, 0, Counter())
+        self._interpreted: dict[int, Moment] = {}
+        self._most = 0
         self._stretch = 1
         self._runs = 0
         self._total = 0
@@ -133,20 +147,44 @@ class Ledger:
         self._held[source] += entry.nbytes
         self._total += entry.nbytes
 
-    def end_run(self, block: int, temporaries: Bytes) -> None:
+    def end_run(self, block: int, temporaries: Bytes, is_interpreted: bool) -> None:
         """The arrays that died during the run still count: they were there beside its results."""
-        timeline, run, nbytes = self.timeline, self._runs, self._total + temporaries.total()
+        timeline, run, nbytes = self._timeline, self._runs, self._total + temporaries.total()
         self._runs += 1
-        if timeline and timeline[-1].run // self._stretch == run // self._stretch:
-            if timeline[-1].nbytes >= nbytes:
-                return
-            timeline.pop()
-        by_line = self._held + temporaries
-        if nbytes > self.peak.nbytes:
-            self.peak = Moment(run, block, nbytes, by_line)
-        if len(by_line) > _LINES_A_MOMENT:
-            by_line = Counter(dict(by_line.most_common(_LINES_A_MOMENT)))
-        timeline.append(Moment(run, block, nbytes, by_line))
+        self._most = max(self._most, nbytes)
+        if not is_interpreted and block in self._interpreted:
+            del self._interpreted[block]
+            timeline[:] = [moment.as_compiled() if moment.block == block else moment for moment in timeline]
+        is_in_stretch = bool(timeline) and timeline[-1].run // self._stretch == run // self._stretch
+        is_shown = not is_in_stretch or nbytes > timeline[-1].nbytes
+        is_known = not is_interpreted or block in self._interpreted
+        if is_known and not is_shown and nbytes <= self._peak.nbytes:
+            return
+        moment = Moment(run, block, nbytes, self._held + temporaries, temporaries if is_interpreted else None)
+        self._note_peak(moment)
+        if is_shown:
+            timeline[len(timeline) - is_in_stretch :] = [_with_largest_lines(moment)]
         if len(timeline) == MAX_MOMENTS:
             self._stretch *= 2
-            timeline[:] = [max(pair, key=lambda moment: moment.nbytes) for pair in zip(timeline[::2], timeline[1::2])]
+            timeline[:] = map(_fullest, zip(timeline[::2], timeline[1::2]))
+
+    def _note_peak(self, moment: Moment) -> None:
+        if moment.interpreter is not None:
+            if moment.block not in self._interpreted and len(self._interpreted) >= _MAX_INTERPRETED:
+                self._peak = _fullest([self._peak, self._interpreted.pop(next(iter(self._interpreted)))])
+            self._interpreted[moment.block] = _fullest([self._interpreted.get(moment.block, moment), moment])
+        if moment.nbytes > self._peak.nbytes:
+            self._peak = _fullest([self._peak, moment.as_compiled()])
+
+    def summary(self) -> tuple[Moment, list[Moment], int]:
+        """The peak, the timeline, and the most that was in use if warming up is counted too."""
+        peak = _fullest([self._peak, *self._interpreted.values()])
+        stretch = peak.run // self._stretch
+        timeline = [peak if peak.nbytes and x.run // self._stretch == stretch else x for x in self._timeline]
+        return peak, timeline, self._most
+
+
+def _with_largest_lines(moment: Moment) -> Moment:
+    if len(moment.by_line) <= _LINES_A_MOMENT:
+        return moment
+    return moment._replace(by_line=Counter(dict(moment.by_line.most_common(_LINES_A_MOMENT))))

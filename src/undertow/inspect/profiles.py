@@ -70,17 +70,20 @@ def _result(slot: int, output: Var) -> Result:
     return Result(slot, maker.source if maker else None, writer is None, writer is not None)
 
 
+def is_interpreted(launch: Any) -> bool:
+    return launch.data is None and not launch.block.devices
+
+
 def profile_of(launch: Any) -> Profile:
     graph, sizes = launch.variant.graph, named_sizes(launch.block.sizes)
-    is_interpreted = launch.data is None and not launch.block.devices
     work: Counter[Source | None] = Counter()
     instructions: Counter[Source | None] = Counter()
     for node in graph.nodes:
         own = _instructions(node, sizes)
         instructions[node.source] += own
         if not of_host_call(node):
-            work[node.source] += own + (_INTERPRETER_OVERHEAD if is_interpreted else _OVERHEAD)
-    if is_interpreted:
+            work[node.source] += own + (_INTERPRETER_OVERHEAD if is_interpreted(launch) else _OVERHEAD)
+    if is_interpreted(launch):
         temporaries = memory.interpreter_temporaries(graph, sizes)
     else:
         temporaries = Counter() if launch.block.devices else memory.arena(launch.schedule, sizes)

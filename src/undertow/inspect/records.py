@@ -70,6 +70,10 @@ class Line:
     def seconds(self) -> float:
         return self.record_seconds + self.run_seconds
 
+    @property
+    def ran_in_numpy(self) -> bool:
+        return any(event.kind == "numpy" for event in self.events.values())
+
     def event(self, kind: Kind, cause: str, detail: str = "") -> Event:
         key = (kind, cause) if kind == "change" else (kind, cause, detail)
         return self.events.setdefault(key, Event(kind, cause, detail))

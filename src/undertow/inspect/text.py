@@ -36,11 +36,12 @@ def code_at(source: Source, report: Report) -> str:
 
 def totals(report: Report) -> str:
     runs, operations = sum(block.runs for block in report.blocks.values()), report.operations.total()
+    warm_up = f" ({size(report.warm_up_bytes)} while warming up)" * (report.warm_up_bytes > 1.1 * report.peak_bytes)
     return (
         f"{counted(operations, 'operation')} ran, {report.operations['native'] / (operations or 1):.0%} of them as "
         f"machine code, in {counted(runs, 'run')} of {counted(len(report.blocks), 'block')}"
         f"{f' (and {report.forgotten:,} lesser blocks)' * bool(report.forgotten)}. "
-        f"Their arrays took at most {size(report.peak_bytes)}."
+        f"Their arrays took at most {size(report.peak_bytes)}{warm_up}."
     )
 
 
@@ -118,6 +119,8 @@ def _lines(report: Report, places: Places, everything: bool) -> Iterator[str]:
         row = f"  {places.line(line.source):<{width}}" + columns(*(form(x) if x else "-" for x, form in figures))
         yield f"{row}  {_shortened(code_at(line.source, report).strip(), max(_WIDTH - len(row) - 2, 20))}".rstrip()
         yield from (_wrapped(": ".join(event), 6) for event in (events(line) if everything else ()))
+    if in_numpy := [line.source for line in lines if line.ran_in_numpy]:
+        yield _wrapped(f"NumPy ran operations that have no machine code at {places.lines(in_numpy)}.", 0).strip()
 
 
 def _blocks(report: Report, places: Places, everything: bool) -> Iterator[str]:

@@ -16,6 +16,7 @@ from string import Template
 from typing import TYPE_CHECKING, Any
 
 from undertow.inspect import text
+from undertow.inspect.memory import Moment
 from undertow.inspect.records import Block
 from undertow.inspect.words import Places, counted, duration, printable, size
 from undertow.ir import Graph, Source
@@ -52,7 +53,7 @@ def _rows(report: Report, places: Places) -> tuple[list[dict[str, Any]], dict[So
                 ("in place", f"{line.in_place:,}"),
             ]
             rows[-1].update(place=places.line(source), figures=figures, events=text.events(line))
-            rows[-1].update(seconds=line.seconds, nbytes=line.peak_bytes)
+            rows[-1].update(seconds=line.seconds, nbytes=line.peak_bytes, inNumpy=line.ran_in_numpy)
     return rows, numbers
 
 
@@ -120,6 +121,10 @@ def _block(block: Block, places: Places, rows: dict[Source | None, int]) -> dict
     }
 
 
+def _largest_row(moment: Moment, rows: dict[Source | None, int]) -> int:
+    return next((rows[source] for source, _ in moment.by_line.most_common() if source in rows), -1)
+
+
 def _data(report: Report) -> dict[str, Any]:
     places = text.places_in(report)
     rows, numbers = _rows(report, places)
@@ -143,7 +148,10 @@ def _data(report: Report) -> dict[str, Any]:
         "rows": rows,
         "blocks": [_block(block, places, numbers) for block in report.blocks.values()],
         "bands": [numbers[source] for source in bands],
-        "timeline": [[m.run, m.block, m.nbytes, [m.by_line[source] for source in bands]] for m in report.timeline],
+        "timeline": [
+            [m.run, m.block, m.nbytes, [m.by_line[source] for source in bands], _largest_row(m, numbers)]
+            for m in report.timeline
+        ],
     }
 
 

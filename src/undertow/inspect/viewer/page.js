@@ -24,6 +24,15 @@ function button(className, action, ...children) {
   return Object.assign(html("button", className, ...children), { onclick: action });
 }
 
+// New children for a pane. The focus stays with the button of the same name, or failing that in the pane.
+function refill(pane, children) {
+  const focused = pane.contains(document.activeElement) && document.activeElement;
+  pane.replaceChildren(...children);
+  if (focused) ([...pane.querySelectorAll("button")].find((x) => x.name === focused.name) ?? pane).focus({ preventScroll: true });
+}
+
+const named = (name, element) => Object.assign(element, { name });
+
 function styled(element, style) {
   Object.assign(element.style, style);
   return element;
@@ -101,7 +110,8 @@ const source = new Rows(byId("source"), (index) => {
     "div", "row",
     html("span", "bars", bar("time", row.seconds / mostSeconds), bar("bytes", row.nbytes / mostBytes)),
     html("span", "number", String(row.number)),
-    html("span", `mark ${report.findings.find((finding) => finding.row === index)?.kind ?? ""}`),
+    html("span", `mark ${report.findings.find((x) => x.row === index && x.kind !== "numpy")?.kind ?? ""}`),
+    html("span", `mark ${row.inNumpy ? "numpy" : ""}`),
     html("span", "code", row.code),
   );
   if (row.place) {
@@ -112,6 +122,9 @@ const source = new Rows(byId("source"), (index) => {
   }
   return element;
 });
+
+// The width must not depend on which rows have elements, or the pane would lose its place sideways.
+source.sheet.style.minWidth = `calc(${largest(report.rows.map((row) => row.code?.length))}ch + 142px)`;
 
 byId("source").onkeydown = (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
@@ -124,13 +137,14 @@ byId("source").onkeydown = (event) => {
 
 function drawLine() {
   const row = report.rows[state.row];
-  if (!row) return byId("line").replaceChildren(html("p", "dim", "Choose a line, an operation or a kernel."));
+  if (!row) return refill(byId("line"), [html("p", "dim", "Choose a line, an operation or a kernel.")]);
   const own = forwards.filter((block) => block.rows.includes(state.row)).slice(0, 12);
-  byId("line").replaceChildren(
-    html("h3", "", row.place, ...own.map((block) => button("", () => chooseBlock(block), `Block ${block.number}`))),
+  const link = (block) => named(block.number, button("", () => chooseBlock(block), `Block ${block.number}`));
+  refill(byId("line"), [
+    html("h3", "", row.place, ...own.map(link)),
     html("div", "figures", ...row.figures.map(([name, x]) => html("span", "", html("b", "", x), html("span", "dim", name)))),
     ...row.events.map(([time, words]) => html("p", "event", html("b", "", time), html("span", "", words))),
-  );
+  ]);
 }
 
 // The graphs: a row for each node, in order. A value runs down a lane from its node to its last reader.
@@ -163,18 +177,18 @@ class GraphPane {
       Object.assign(this, { block }, block ? (block.layout ??= laidOut(block)) : { nodes: [] });
       this.rows.reset(this.nodes.length);
     }
-    const label = (x) => `Block ${x.number} \u00b7 ${duration(x.total)} \u00b7 ${x.size} \u00b7 ${x.where}`;
+    const label = (x) => `Block ${x.number} \u00b7 ${timeOf(x)} \u00b7 ${x.size} \u00b7 ${x.where}`;
     const choice = byId(`${this.role}-choice`);
     choice.replaceChildren(...choices.map((x) => new Option(label(x), x.number, false, x === block)));
     choice.hidden = !choices.length;
     this.rows.draw();
-    byId(`${this.role}-notes`).replaceChildren(...this.notes());
+    const absent = this.role === "forward" ? "Nothing was recorded." : "No backward run.";
+    refill(byId(`${this.role}-notes`), block ? notesOn(block, this) : [html("p", "dim", absent)]);
   }
 
   reveal() {
     this.rows.reveal(this.nodes.findIndex((node) => node.row === state.row));
-    const notes = byId(`${this.role}-notes`), kernel = notes.querySelector(".chosen");
-    if (kernel) notes.scrollTop = kernel.offsetTop + kernel.offsetHeight > notes.clientHeight ? kernel.offsetTop - 8 : 0;
+    revealKernel(byId(`${this.role}-notes`));
   }
 
   row(index) {
@@ -213,18 +227,36 @@ class GraphPane {
     }
     return picture;
   }
-
-  // A block that was merged ran as part of another, so that one's kernels are its own too.
-  notes() {
-    if (!this.block) return [html("p", "dim", this.role === "forward" ? "Nothing was recorded." : "No backward run.")];
-    return [this.block, ...this.block.mergers.slice(0, 2)].flatMap((block) => [
-      html("h3", "", block.title + (block.kernels.length ? ` \u00b7 kernels: ${block.kernels.length}` : "")),
-      html("p", "dim", block.facts.join(" ")),
-      ...block.kernels.slice(0, MAX_KERNELS).map((kernel) => kernelButton(kernel, this)),
-      ...(block.kernels.length > MAX_KERNELS ? [html("p", "dim", "report.text(everything=True) lists the rest.")] : []),
-    ]);
-  }
 }
+
+// Only what was measured: the time of a merged run cannot be divided among its parts.
+function timeOf(block) {
+  const shared = block.mergers.slice(0, 2).map((merger) => `${duration(merger.seconds)} merged in ${merger.number}`);
+  return [...(block.seconds || !shared.length ? [duration(block.seconds)] : []), ...shared].join(", ");
+}
+
+function notesOn(block, pane) {
+  return [
+    html("h3", "", block.title + (block.kernels.length ? ` \u00b7 kernels: ${block.kernels.length}` : "")),
+    html("p", "dim", block.facts.join(" ")),
+    ...block.kernels.slice(0, MAX_KERNELS).map((kernel, n) => named(`${block.number}.${n}`, kernelButton(kernel, pane))),
+    ...(block.kernels.length > MAX_KERNELS ? [html("p", "dim", "report.text(everything=True) lists the rest.")] : []),
+  ];
+}
+
+function revealKernel(notes) {
+  const kernel = notes.querySelector(".chosen");
+  if (kernel) notes.scrollTop = kernel.offsetTop + kernel.offsetHeight > notes.clientHeight ? kernel.offsetTop - 8 : 0;
+}
+
+const mergedPane = {
+  show() {
+    const mergers = new Set([state.forward, state.backward].flatMap((block) => block?.mergers ?? []));
+    byId("merged-pane").hidden = !mergers.size;
+    refill(byId("merged-notes"), costliestFirst([...mergers]).slice(0, 4).flatMap((block) => notesOn(block, this)));
+  },
+  reveal: () => revealKernel(byId("merged-notes")),
+};
 
 function kernelButton(kernel, pane) {
   const next = kernel.rows[(kernel.rows.indexOf(state.row) + 1) % kernel.rows.length];
@@ -246,7 +278,7 @@ for (const block of report.blocks) {
   const parts = [...new Set(block.parts)].map((number) => blocks.get(number)).filter(Boolean);
   for (const part of parts) {
     (block.role === "merged" ? part.mergers : part.backwards).push(block);
-    if (block.role === "merged") part.total += block.seconds / parts.length;
+    if (block.role === "merged") part.total += block.seconds;
   }
   block.first = parts[0];
 }
@@ -262,6 +294,7 @@ function select(block) {
 function draw() {
   panes[0].show(state.forward, forwards);
   panes[1].show(state.backward, costliestFirst(state.forward?.backwards ?? []));
+  mergedPane.show();
   source.draw();
   drawLine();
 }
@@ -278,7 +311,7 @@ function chooseRow(index, clicked) {
   if (holder && !clicked) select(holder);
   source.reveal(index);
   draw();
-  for (const pane of panes) if (pane !== clicked) pane.reveal();
+  for (const pane of [...panes, mergedPane]) if (pane !== clicked) pane.reveal();
 }
 
 // The parts that never change
@@ -301,7 +334,7 @@ function drawSummary() {
 }
 
 function drawTimeline() {
-  const moments = report.timeline.map(([run, block, bytes, bands]) => ({ run, block, bytes, bands }));
+  const moments = report.timeline.map(([run, block, bytes, bands, row]) => ({ run, block, bytes, bands, row }));
   if (!moments.length) return;
   const chart = byId("timeline"), peak = largest(moments.map((moment) => moment.bytes)), step = 1000 / moments.length;
   const area = (className, height) => {
@@ -329,7 +362,12 @@ function drawTimeline() {
   };
   chart.onmousemove = (event) => point(under(event), "");
   chart.onmouseleave = () => point(moments.findIndex((moment) => moment.bytes === peak), "at most ");
-  chart.onclick = (event) => chooseBlock(blocks.get(moments[under(event)].block) ?? state.forward);
+  // The block that ran, and the line that held most. The panes follow the line if another block made it.
+  chart.onclick = (event) => {
+    const { block, row } = moments[under(event)];
+    select(blocks.get(block) ?? state.forward);
+    chooseRow(row);
+  };
   chart.onmouseleave();
 }
 
