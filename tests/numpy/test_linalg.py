@@ -5,10 +5,16 @@ import traceback
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
+import undertow.autograd
+import undertow.autograd.numpy
+import undertow.autograd.scipy
 import undertow.numpy as unp
+from differences import numeric_gradient
 from undertow.scipy import linalg
 
 RANDOM = np.random.default_rng(0)
@@ -167,11 +173,42 @@ def test_a_norm_that_underflows_has_slope_zero():
     assert_array_equal(ut.grad(np.linalg.norm)(np.full(2, 1e-30, np.float32)), 0)
 
 
-def test_cholesky_shares_its_gradient_and_eigh_gives_it_to_the_triangle_read():
-    a = np.array([[2.0, 1.0], [1.0, 3.0]])
-    inverse = np.array([[3, -1], [-1, 2]]) / 5
-    assert_allclose(ut.grad(lambda a: 2 * np.log(np.linalg.cholesky(a).diagonal()).sum())(a), inverse)
-    assert_allclose(ut.grad(lambda a: np.log(np.linalg.eigvalsh(a)).sum())(a), inverse * [[1, 0], [2, 1]], atol=1e-15)
+B = np.array([1.0, -2.0, 0.5])
+OF_ONE_TRIANGLE = {
+    "cholesky": np.linalg.cholesky,
+    "upper cholesky": lambda a: np.linalg.cholesky(a, upper=True),
+    "complex cholesky": lambda a: np.linalg.cholesky(a + 0.2j * np.tril(a, -1)).imag,
+    "eigvalsh": np.linalg.eigvalsh,
+    "cho_factor": lambda a: scipy.linalg.cho_solve(scipy.linalg.cho_factor(a), B),
+    "pos": lambda a: scipy.linalg.solve(a, B, assume_a="pos"),
+    "lower pos": lambda a: scipy.linalg.solve(a, B, lower=True, assume_a="pos"),
+    "sym": lambda a: scipy.linalg.solve(a, B, assume_a="sym"),
+    "generalised": lambda a: scipy.linalg.eigvalsh(np.diag(B), a),
+    "logpdf": lambda a: scipy.stats.multivariate_normal.logpdf(B, cov=a),
+    "allow_singular": lambda a: scipy.stats.multivariate_normal.logpdf(B, cov=a, allow_singular=True),
+    "entropy": lambda a: scipy.stats.multivariate_normal(cov=a).entropy(),
+}
+
+
+@pytest.mark.parametrize("name", OF_ONE_TRIANGLE)
+def test_the_gradient_lies_in_the_triangle_that_is_read(name):
+    a = np.array([[3.0, 0.2, -0.7], [0.5, 2.0, 0.1], [0.3, -0.4, 4.0]])
+
+    def loss(a):
+        return np.sum(np.sin(OF_ONE_TRIANGLE[name](a)))
+
+    assert_allclose(ut.grad(loss)(a), numeric_gradient(loss, a), atol=1e-8)
+
+
+def test_the_drop_in_shares_the_gradient_between_the_triangles():
+    a, inverse = np.array([[2.0, 1.0], [1.0, 3.0]]), np.array([[3, -1], [-1, 2]]) / 5
+    normal = undertow.autograd.scipy.stats.multivariate_normal
+    for log_determinant in (
+        lambda a: 2 * np.log(undertow.autograd.numpy.linalg.cholesky(a).diagonal()).sum(),
+        lambda a: -2 * normal.logpdf(np.zeros(2), np.zeros(2), a),
+        lambda a: 2 * normal.entropy(np.zeros(2), cov=a),
+    ):
+        assert_allclose(undertow.autograd.grad(log_determinant)(a), inverse)
 
 
 @pytest.mark.parametrize(

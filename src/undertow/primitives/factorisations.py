@@ -57,11 +57,12 @@ def _skew(x: Var) -> Var:
 
 def _cholesky_rule(g: Var, factor: Var, a: Var) -> Var:
     upper = adjoint(factor)
-    half = solve_triangular(upper, mirrored(True, upper @ g) * 0.5, lower=False)
-    return solve_triangular(upper, adjoint(half), lower=False)
+    half = solve_triangular(upper, mirrored(True, upper @ g), lower=False)
+    both, offset = solve_triangular(upper, adjoint(half), lower=False), offsets(a)
+    return e.where(offset < 0, both, e.where(offset > 0, 0, both * 0.5))
 
 
-# Reads the lower triangle. As in autograd, the gradient is shared equally between an element and its mirror image.
+# Reads the lower triangle, so an element below the diagonal stands for its mirror image too.
 cholesky = matrix_call("cholesky", np.linalg.cholesky, square_type, each(with_adjoints(_cholesky_rule)))
 
 

@@ -16,7 +16,6 @@ from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg import decompositions, systems
 from undertow.numpy.linalg.operands import call
 from undertow.primitives import solvers
-from undertow.primitives.elementwise import stop_gradient
 from undertow.primitives.library import mirrored
 from undertow.scipy.rules.stats.distributions import Methods, real
 from undertow.tracing.array import apply, as_array
@@ -79,9 +78,8 @@ def _singular_terms(deviations: Any, cov: Any) -> Any:
 
 
 def _symmetric(cov: Any) -> Any:
-    """The matrix of the lower triangle, which is all that SciPy reads. Both triangles share the gradient."""
-    mean = (cov + cov.T) / 2
-    return mean + apply(stop_gradient, apply((mirrored, True), cov) - mean)
+    """The matrix of the lower triangle, which is all that SciPy reads."""
+    return apply((mirrored, True), cov)
 
 
 def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
@@ -102,7 +100,7 @@ def _entropy(cov: Any) -> Any:
     # A factor is preferred, since second derivatives through repeated eigenvalues are NaN.
     if not fails(cov._value, partial(_is_refused, False)):
         return 0.5 * len(cov) * (_LOG_2PI + 1) + np.log(decompositions.cholesky(cov).diagonal()).sum()
-    w, cutoff = _spectrum(_symmetric(cov))
+    w, cutoff = _spectrum(cov)
     return 0.5 * np.where(w > cutoff, np.log(w) + _LOG_2PI + 1, 0).sum()
 
 
