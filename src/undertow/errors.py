@@ -10,7 +10,7 @@ class GradientWarning(UserWarning):
 
 
 class FailedRunError(RuntimeError):
-    """A value was read whose computation failed or was interrupted."""
+    """A value was read that can no longer be computed."""
 
 
 class CompileWarning(RuntimeWarning):

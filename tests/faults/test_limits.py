@@ -71,10 +71,9 @@ def test_a_number_that_does_not_fit_fails_its_run(mode):
     # The operators check their numbers, so only the recorder itself can be given this one.
     x = ut.asarray(np.arange(3))
     total = recorder.record(add, x._value, 1 << 70)
-    with pytest.raises(OverflowError):
-        recorder.read(total)
-    with pytest.raises(ut.FailedRunError):
-        recorder.read(total)
+    for _ in range(2):
+        with pytest.raises(OverflowError):
+            recorder.read(total)
     assert_array_equal(x + 1, [1, 2, 3])
 
 

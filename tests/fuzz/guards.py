@@ -17,12 +17,12 @@ from unittest.mock import patch
 import numpy as np
 
 import undertow as ut
-from undertow.backends.cpu import blocks, plans, runner
+from undertow.backends.cpu import blocks, plans, products, runner, stopping
 from undertow.compiler import lowering, tiling
 from undertow.compiler.loops import PART, Origin, Parallel
 from undertow.ir.generalise import named_sizes
 from undertow.ir.sizes import evaluate, symbol
-from undertow.runtime import compilation, merging, programs
+from undertow.runtime import compilation, launches, merging, programs
 from undertow.tracing import recorder, trie
 
 _PAGE, _NO_ACCESS = mmap.PAGESIZE, 0
@@ -144,6 +144,9 @@ _SMALL_AS_LARGE = [
     (tiling, "_TILE_BYTES", 1000),
     (tiling, "_PRODUCT_ROWS", 4),
     (lowering, "_MIN_PIECED_ELEMENTS", 0),
+    (launches, "LONG_WORK", 300),
+    (stopping, "WORK_BETWEEN_POLLS", 100),
+    (products, "_PIECE", (7, 9, 5)),
     (merging, "_LARGE_BYTES", 0),
 ]
 
@@ -152,17 +155,17 @@ _SMALL_AS_LARGE = [
 def guarded(threads=1):
     """Compile all that is recorded within the block, and run it between guard pages. Yields the list of launches.
 
-    With more than one thread, small arrays pass for large: they are merged, tiled, and kept in pieces.
+    With more than one thread, small arrays pass for large: they are merged, tiled, polled and kept in pieces.
     """
-    emit, errors, launches = blocks.emit, [], []
+    emit, errors, guards = blocks.emit, [], []
 
     def plan_for(kernel, sizes, *others):
-        launches.append(_Launch(kernel, sizes, errors))
-        address = ctypes.cast(launches[-1].callback, ctypes.c_void_p).value
-        return plans.plan_for(kernel._replace(address=address, library=launches[-1]), sizes, *others)
+        guards.append(_Launch(kernel, sizes, errors))
+        address = ctypes.cast(guards[-1].callback, ctypes.c_void_p).value
+        return plans.plan_for(kernel._replace(address=address, library=guards[-1]), sizes, *others)
 
     patches = [
-        (blocks, "emit", lambda schedule, target: emit(_with_table(schedule), target)),
+        (blocks, "emit", lambda schedule, *others: emit(_with_table(schedule), *others)),
         (compilation, "plan_for", plan_for),
         *(_SMALL_AS_LARGE if threads > 1 else []),
     ]
@@ -174,7 +177,7 @@ def guarded(threads=1):
             stack.enter_context(patch.object(*arguments))
         stack.callback(recorder.flush)
         try:
-            yield launches
+            yield guards
         finally:
             if errors:
                 raise errors[0]

@@ -122,10 +122,9 @@ def test_a_primitive_that_is_named_runs_through_numpy():
 def test_running_out_of_memory_fails_one_run_and_no_other(mode):
     x = ut.asarray(np.ones(3))
     huge = np.broadcast_to(x, (1 << 55, 3)) * 2.0
-    with pytest.raises(MemoryError):
-        np.asarray(huge)
-    with pytest.raises(ut.FailedRunError):
-        np.asarray(huge[0])
+    for index in ..., ..., 0:
+        with pytest.raises(MemoryError):
+            np.asarray(huge[index])
     assert float(np.sum(x + 1.0)) == 6
 
 

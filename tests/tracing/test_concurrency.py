@@ -11,8 +11,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
-from undertow.ir import Kind, Primitive
-from undertow.tracing.array import apply
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -148,29 +146,3 @@ def test_a_forked_child_carries_on_beside_a_busy_parent(compile, tmp_path):
     )
     assert (done.returncode, done.stdout) == (0, "5.0\n"), done.stderr
     assert "CompileWarning" not in done.stderr
-
-
-def _raise(x, error):
-    raise error
-
-
-FAILING = Primitive("failing", Kind.LIBRARY, _raise, lambda x, error: x)
-
-
-def failing(error, x):
-    return FAILING(x, error=error)
-
-
-@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
-def test_the_results_of_a_failed_run_raise_when_read(error, mode):
-    x = ut.asarray(X)
-    broken = apply((failing, error), x * 2) + 1
-    ut.grad(np.sin)(ut.asarray(1.0))  # ends the block, so that the next is a run of its own
-    later = x + 5
-    with pytest.raises(error):
-        np.asarray(broken)
-    for array in (broken, broken * 2):
-        with pytest.raises(ut.FailedRunError, match="Compute it again"):
-            np.asarray(array)
-    assert_array_equal(later, X + 5)
-    assert_array_equal(x, X)

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow import observing
+from undertow.backends.holder import Holder
 from undertow.compiler.ordering import readers_first
 from undertow.ir import Graph, Kind, Node, Var
-from undertow.primitives import views
+from undertow.primitives import indexing, views
+
+_JOURNALLED_BYTES = 16 << 10  # a smaller array is copied in less time than it takes to note a write to it
 
 
 class _Instruction(NamedTuple):
@@ -18,7 +21,7 @@ class _Instruction(NamedTuple):
     operands: tuple[int, ...]
     results: tuple[int, ...]
     last_uses: tuple[int, ...]
-    overwrites: bool
+    scatter: Node | None
 
 
 def _references(arrays: list[Any], position: int) -> int:
@@ -28,12 +31,43 @@ def _references(arrays: list[Any], position: int) -> int:
 _ONLY_THE_LIST = _references([object()], 0)
 
 
-def is_unshared(arrays: list[Any], position: int) -> bool:
-    """Whether nothing but this list can see the memory of one of its ndarrays. A view refers to its base."""
-    if _references(arrays, position) > _ONLY_THE_LIST:
+def is_unshared(arrays: list[Any], position: int, known: int = 0) -> bool:
+    """Whether nothing but this list and `known` others can see one of its ndarrays. A view refers to its base."""
+    if _references(arrays, position) > _ONLY_THE_LIST + known:
         return False
     array = arrays[position]
     return type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
+
+
+class Journal:
+    """What a run has overwritten of its inputs, so that it can begin again after a failure."""
+
+    __slots__ = ("_entries", "_inputs")
+
+    def __init__(self, inputs: list[Holder]) -> None:
+        self._inputs = inputs
+        self._entries: list[tuple[int, Callable[..., Any], list[Any]]] = []
+
+    def allows(self, scatter: Node, arguments: list[Any]) -> bool:
+        """Whether a scatter may write in place, to an input that only the run can see. If so, the old part is kept."""
+        if arguments[0].nbytes < _JOURNALLED_BYTES or not is_unshared(arguments, 0, known=1):
+            return False
+        target, part, *where = arguments
+        position = next((n for n in range(len(self._inputs)) if self._inputs[n].data is target), None)
+        if position is None or _references(self._inputs, position) > _ONLY_THE_LIST:
+            return False
+        if "steps" in scatter.params:
+            old = views.slice.reference(target, *where, shape=part.shape, **scatter.params).copy()
+            write = partial(views.update.reference, **scatter.params)
+        else:
+            old, write = np.array(indexing.gather.reference(target, *where)), partial(indexing.scatter.reference)
+        self._entries.append((position, write, [old, *where]))
+        return True
+
+    def undo(self) -> None:
+        """This can be done again after an interrupt."""
+        for position, write, arguments in reversed(self._entries):
+            write(self._inputs[position].data, *arguments)
 
 
 def _owned(array: Any) -> Any:
@@ -69,21 +103,21 @@ class Interpreter:
                 tuple(register[var] for var in node.operands),
                 tuple(register[var] for var in node.results),
                 tuple({register[var] for var in node.operands if users[var][-1] is node and var not in outputs}),
-                node.primitive.kind is Kind.SCATTER,
+                node if node.primitive.kind is Kind.SCATTER else None,
             )
             for node in graph.nodes
         ]
 
-    def __call__(self, arrays: list[Any], scalars: Sequence[Any]) -> list[Any]:
-        """The outputs. `arrays` is used up, and those that nothing else refers to may be overwritten."""
+    def __call__(self, arrays: list[Any], scalars: Sequence[Any], journal: Journal | None = None) -> list[Any]:
+        """The outputs. `arrays` is used up. Those that nothing else refers to, or that `journal` allows, may change."""
         arrays += [convert(number) for convert, number in zip(self._scalar_types, scalars)]
         arrays += [None] * (self._registers - len(arrays))
         with np.errstate(all="ignore"):
-            for function, operands, results, last_uses, overwrites in self._instructions:
+            for function, operands, results, last_uses, scatter in self._instructions:
                 arguments = [arrays[register] for register in operands]
                 for register in last_uses:
                     arrays[register] = None
-                if overwrites and not is_unshared(arguments, 0):
+                if scatter and not (is_unshared(arguments, 0) or (journal and journal.allows(scatter, arguments))):
                     arguments[0] = np.array(arguments[0], order="C")
                 if len(results) == 1:
                     arrays[results[0]] = function(*arguments)

@@ -224,11 +224,12 @@ class Nest:
         folded = next((s.access for s in self.stores if s.fold and not s.access.indirect), None)
         return tuple(axis for axis, stride in enumerate(folded.strides) if stride == 0) if folded else ()
 
+    def point_work(self) -> int:
+        return sum(own_cost(expr) for expr in self.exprs if expr.varies) + len(self.reads) + len(self.writes)
+
     def work(self) -> Dim:
         """Rough instructions, were none of them vectors."""
-        return product(self.shape) * (
-            sum(own_cost(expr) for expr in self.exprs if expr.varies) + len(self.reads) + len(self.writes)
-        )
+        return product(self.shape) * self.point_work()
 
 
 @dataclass(eq=False)

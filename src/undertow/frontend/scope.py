@@ -14,7 +14,7 @@ from undertow.numpy import rebinding
 from undertow.tracing import pinning, refusals, shadows
 from undertow.tracing.array import Array
 from undertow.tracing.batches import every_example
-from undertow.tracing.recorder import THREAD
+from undertow.tracing.recorder import THREAD, wind_up
 
 T = TypeVar("T")
 
@@ -73,11 +73,11 @@ def within(function: Callable[[], T], settling: Settling = Settling.NOTHING) -> 
         result = _unmasked(function, noted)
         _close(kept)
         state.refusals = None
-    except BaseException:
+    except BaseException as error:
         # Closing may itself have been interrupted, and can be done twice.
         try:
             rebinding.check_claims()
-            _close(kept)
+            wind_up(error, lambda: _close(kept))
         finally:
             state.refusals = None
         raise

@@ -37,7 +37,14 @@ class Buffer:
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._value: Array = asarray(stop_gradient(value)).copy()
+        new, old = asarray(stop_gradient(value)), getattr(self, "_value", None)
+        if old is not None and (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device):
+            # A write, unlike a new array, is undone if the gradient that makes it runs out of memory.
+            copy = old.copy()
+            copy[...] = new
+        else:
+            copy = new.copy()
+        self._value: Array = copy
 
     def __repr__(self) -> str:
         return f"Buffer({self._value!r})"

@@ -39,7 +39,8 @@ class Compilation:
     the interpreter does with less ado.
     """
 
-    def __init__(self, graph: Graph, is_urgent: bool) -> None:
+    def __init__(self, graph: Graph, is_urgent: bool, is_stoppable: bool) -> None:
+        self._is_stoppable = is_stoppable
         self.kernel: Kernel | None = None
         self.error: Exception | None = None
         self.is_reported = self.is_pointless = False
@@ -53,7 +54,7 @@ class Compilation:
     def _begin(self, graph: Graph, current: settings.Settings, run: Callable[[Callable[[], None]], None]) -> None:
         try:
             schedule = schedule_of(graph, is_native, current.interpret, current.threads)
-            emitted = blocks.emit(schedule, target.host())
+            emitted = blocks.emit(schedule, target.host(), self._is_stoppable)
         except Exception as error:
             self.error = _detached(error)
             return
@@ -65,7 +66,9 @@ class Compilation:
     def _finish(self, graph: Graph, schedule: Schedule, emitted: blocks.Emitted, current: settings.Settings) -> None:
         try:
             library = _library(emitted, current)
-            self.kernel = Kernel(graph, schedule, emitted.host_calls, library[blocks.ENTRY], library)
+            self.kernel = Kernel(
+                graph, schedule, emitted.host_calls, self._is_stoppable, library[blocks.ENTRY], library
+            )
         except Exception as error:
             self.error = _detached(error)
 

@@ -10,14 +10,13 @@ import math
 import sys
 import time
 import warnings
-from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from undertow import observing, settings
 from undertow.backends.holder import Holder
-from undertow.backends.interpreter import Interpreter
+from undertow.backends.interpreter import Interpreter, Journal
 from undertow.bounded import remember
 from undertow.compiler.widening import long_sums, widened
 from undertow.counters import COUNTERS
@@ -25,7 +24,7 @@ from undertow.errors import CompileWarning
 from undertow.ir import Node
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import clone, resizer
-from undertow.runtime.programs import Block, Program, bytes_of
+from undertow.runtime.programs import LONG_WORK, Block, Load, Program, bytes_of, load_of
 
 if TYPE_CHECKING:
     from undertow.compiler.loops import Schedule
@@ -39,6 +38,7 @@ _SPARE_BYTES = 16 << 10  # storing an unwanted result up to this size is cheaper
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 3e-3, 2.5e-4
 _START_SECONDS = 0.15  # what loading LLVM takes. Nothing is compiled until the process has interpreted for as long.
 _HUGE_BYTES, _HUGE_BYTES_A_NODE = 192 << 20, 1 << 20  # of all the values that a run makes
+_HUGE_WORK = 1 << 31  # about a second of a matrix product, which NumPy would not stop for Ctrl-C
 _MAX_SPECIALISATIONS = 8
 _MAX_VARIANTS = 16
 _MAX_NODES = 2500  # only joining thousands of arrays makes more, and code would be no faster at that
@@ -50,7 +50,7 @@ class Variant:
     """
     Attributes:
         compilations: By the sizes that each takes as constants; None stands for a size that is an argument. Also by
-            the sums that it widens.
+            the sums that it widens, and by whether Ctrl-C can stop it.
         seconds: How long it has been interpreted since the last compilation began.
     """
 
@@ -61,16 +61,18 @@ class Variant:
         self.slots = slots
         self.graph = program.graph.with_outputs(program.graph.outputs[slot] for slot in slots)
         self.operations = self.graph.operations()
-        self.compilations: dict[tuple[Sizes, frozenset[Node]], Compilation] = {}
+        self.compilations: dict[tuple[Sizes, frozenset[Node], bool], Compilation] = {}
         self.seconds = 0.0
 
-    def compilation_for(self, sizes: tuple[int, ...], wide: frozenset[Node], is_huge: bool) -> Compilation | None:
+    def compilation_for(self, sizes: tuple[int, ...], wide: frozenset[Node], load: Load) -> Compilation | None:
         """One that serves these sizes, begun now if it is due."""
-        for (constants, its_wide), compilation in self.compilations.items():
-            if wide == its_wide and all(constant in (None, size) for constant, size in zip(constants, sizes)):
+        is_long = load.work >= LONG_WORK
+        for (constants, its_wide, is_stoppable), compilation in self.compilations.items():
+            fits = all(constant in (None, size) for constant, size in zip(constants, sizes))
+            if fits and wide == its_wide and (is_stoppable or not is_long):
                 return compilation
         cost = _COMPILE_SECONDS + _COMPILE_SECONDS_A_NODE * len(self.graph.nodes)
-        is_urgent = is_huge or settings.current.compile == "now"
+        is_urgent = self._is_huge(load) or settings.current.compile == "now"
         if not is_urgent and (self.seconds < cost or Variant.all_seconds < _START_SECONDS):
             return None
         from undertow.runtime.compilation import Compilation
@@ -81,8 +83,8 @@ class Variant:
             constants = (None,) * len(sizes)
         self.seconds = 0.0
         graph = clone(widened(self.graph, wide), resizer(named_sizes(constants)))
-        self.compilations[constants, wide] = Compilation(graph, is_urgent)
-        return self.compilations[constants, wide]
+        self.compilations[constants, wide, is_long] = Compilation(graph, is_urgent, is_long)
+        return self.compilations[constants, wide, is_long]
 
     def make_due(self) -> None:
         """Have it compiled when it is next asked for, though it has not been interpreted."""
@@ -90,7 +92,7 @@ class Variant:
 
     def why_compiled(self) -> str:
         """What made the latest compilation necessary. Nothing, if it is the program's first."""
-        *earlier, (sizes, _) = self.compilations
+        *earlier, (sizes, _, is_stoppable) = self.compilations
         if not earlier:
             others = self.program.derived[Variant, settings.current.interpret, settings.current.threads]
             is_first = not any(other.compilations for other in others if other is not self)
@@ -98,12 +100,13 @@ class Variant:
         freed = sorted({old for old, new in zip(earlier[-1][0], sizes) if old is not None and old != new})
         if freed:
             return f"a length that had always been {' or '.join(map(str, freed))} changed, and became an argument"
+        if is_stoppable and not earlier[-1][2]:
+            return "its runs grew long enough to need code that Ctrl-C can stop"
         return "a float32 sum changed length, and with it the precision that it needs"
 
-    def is_huge(self, sizes: Mapping[str, int]) -> bool:
+    def _is_huge(self, load: Load) -> bool:
         """Whether one interpreted run would take longer than compiling does, and far more memory than compiled code."""
-        total = sum(bytes_of(node.result.type, sizes) for node in self.graph.nodes if node.primitive.cost)
-        return total > _HUGE_BYTES + _HUGE_BYTES_A_NODE * len(self.graph.nodes)
+        return load.nbytes > _HUGE_BYTES + _HUGE_BYTES_A_NODE * len(self.graph.nodes) or load.work > _HUGE_WORK
 
 
 class Launch(Holder):
@@ -169,23 +172,26 @@ class Launch(Holder):
         return "its code was not ready" if self._may_compile else "its arrays are too large for machine code"
 
     @cached_property
-    def _survey(self) -> tuple[frozenset[Node], bool]:
-        """The sums to widen at these sizes, and whether a run is huge."""
+    def _survey(self) -> tuple[frozenset[Node], Load]:
+        """The sums to widen at these sizes, and the load of a run."""
         sizes = named_sizes(self.block.sizes)
-        return long_sums(self.variant.graph, sizes), self.variant.is_huge(sizes)
+        return long_sums(self.variant.graph, sizes), load_of(self.variant.graph, sizes)
 
     @cached_property
     def _interpreter(self) -> Interpreter:
         return Interpreter(self.block.concrete(self.variant.graph))
 
-    def interpret(self, arrays: list[Any], scalars: Sequence[Any]) -> list[Any]:
+    def interpret(self, run: list[Any]) -> None:
+        _, inputs, scalars, results, _ = run
         variant, interpreter, start = self.variant, self._interpreter, time.perf_counter()
-        outputs = interpreter(arrays, scalars)
+        run.append(journal := Journal(inputs))
+        outputs = interpreter([holder.data for holder in inputs], scalars, journal)
+        for slot, output in zip(self.slots, outputs):
+            results[slot].data = output
         seconds = time.perf_counter() - start
         variant.seconds += seconds
         Variant.all_seconds += seconds
         COUNTERS.interpreted_ops += variant.operations
-        return outputs
 
 
 def _warn_once(compilation: Compilation, variant: Variant) -> None:
@@ -229,6 +235,13 @@ def _new_launch(block: Block, variant: Variant) -> Any:
 NOTHING = object()
 # By the block and the reference count of each of its results. Changing a setting empties this.
 LAUNCHES: dict[tuple[Any, ...], Any] = {}
+
+
+def exactly(block: Block, wanted: set[int]) -> Any:
+    """A launch that computes these results and no others."""
+    slots = tuple(sorted(wanted))
+    key = block, slots
+    return LAUNCHES.get(key) or remember(LAUNCHES, key, _new_launch(block, Variant(block.program, slots)), MAX_LAUNCHES)
 
 
 def choose(key: tuple[Any, ...]) -> Any:

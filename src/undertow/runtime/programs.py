@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from undertow.backends.holder import HOST
 from undertow.bounded import remember
-from undertow.ir import Graph, Type
+from undertow.ir import Graph, Kind, Node, Type, Var
 from undertow.ir.generalise import generalise, named_sizes
 from undertow.ir.rewrite import clone, resizer
 from undertow.ir.sizes import evaluate_shape
 
 MAX_PROGRAMS, MAX_NODES = 2048, 100_000
+LONG_WORK = 1 << 27  # a run with less is over before anyone could miss Ctrl-C
+_PRODUCTS_AN_INSTRUCTION = 8
 
 
 class Program:
@@ -49,10 +52,36 @@ def devices_of(inputs: Iterable[str], outputs: Iterable[str]) -> Devices | None:
     return None if {HOST}.issuperset(devices.inputs + devices.outputs) else devices
 
 
+class Load(NamedTuple):
+    """
+    Attributes:
+        nbytes: Of all the values that a run makes, whether or not they are ever stored.
+        work: Rough instructions.
+    """
+
+    nbytes: int
+    work: int
+
+
+def load_of(graph: Graph, sizes: Mapping[str, int]) -> Load:
+    def elements(var: Var) -> int:
+        return math.prod(evaluate_shape(var.shape, sizes))
+
+    def work(node: Node) -> int:
+        kind, made = node.primitive.kind, elements(node.results[0])
+        if kind is Kind.CONTRACTION:
+            return made * (evaluate_shape(node.operands[0].shape, sizes)[-1] // _PRODUCTS_AN_INSTRUCTION + 1)
+        if kind is Kind.SCATTER:
+            return elements(node.operands[1])
+        is_all_read = kind is Kind.REDUCTION or kind is Kind.LIBRARY
+        return node.primitive.cost * max([made, *map(elements, node.operands if is_all_read else ())])
+
+    nodes = [node for node in graph.nodes if node.primitive.cost]
+    return Load(sum(bytes_of(node.results[0].type, sizes) for node in nodes), sum(map(work, nodes)))
+
+
 class Block:
     """A program with a value for each of its symbols, and with `devices` unless it is wholly on the host."""
-
-    __slots__ = ("devices", "program", "sizes")
 
     def __init__(self, program: Program, sizes: tuple[int, ...], devices: Devices | None = None) -> None:
         self.devices = devices
@@ -60,6 +89,10 @@ class Block:
         self.sizes = sizes
         seen = sizes if program.steady_sizes is None else program.steady_sizes
         program.steady_sizes = tuple(old if old == new else None for old, new in zip(seen, sizes, strict=True))
+
+    @cached_property
+    def load(self) -> Load:
+        return load_of(self.program.graph, named_sizes(self.sizes))
 
     def output_devices(self) -> tuple[str, ...]:
         return self.devices.outputs if self.devices else (HOST,) * len(self.program.graph.outputs)

@@ -5,34 +5,47 @@ filled in by `flush`. Machine code reads these lists, so their layout is fixed.
 
 A result is wanted if anything but its own run refers to it when the queue is flushed. Reference counts tell that at
 no cost to recording.
+
+No failure loses a value. A run stays in its list until its results are stored, and one that fails either leaves its
+inputs as they were or has a sixth item: what it takes to restore them, or to carry on. See `postponing`.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from itertools import repeat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from sys import getrefcount
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from undertow import observing
-from undertow.backends.holder import Resident
+from undertow.backends.holder import Holder
 from undertow.errors import FailedRunError
-from undertow.runtime import launches, merging
+from undertow.runtime import launches, merging, postponing
 from undertow.runtime.launches import LAUNCHES
+from undertow.runtime.postponing import ARRAYS, Postponed
+from undertow.runtime.programs import LONG_WORK
 
 Run: TypeAlias = list[Any]
 
 MAX_RUNS = 512
 MAX_HELD_BYTES = 64 << 20
-_ARRAYS = (np.ndarray, Resident)
+HEAVY_BYTES = 32 << 20
 
 # Guards the queue, the trie and the caches of programs.
 LOCK = threading.RLock()
 PENDING: list[Run] = []
+largest = 0  # the bytes of the largest value that a pending forward run makes, if that is heavy
 _held_bytes = 0
+# Runs on their way to being postponed. Should a second interrupt come, they wait here.
+_abandoned: list[Run] = []
+
+
+class _PerThread(threading.local):
+    is_winding_up = False
+
+
+_THREAD = _PerThread()
 
 
 def hold(nbytes: int) -> bool:
@@ -43,10 +56,12 @@ def hold(nbytes: int) -> bool:
 
 
 def flush() -> None:
-    """Compute every pending run. If one fails, its results say so when read, and the rest stay pending."""
-    global _held_bytes
+    """Compute every pending run. If one fails, it and the rest are postponed."""
+    global _held_bytes, largest
     with LOCK:
-        _held_bytes = 0
+        _held_bytes = largest = 0
+        if _abandoned:
+            _postpone_abandoned()
         if not PENDING:
             return
         runs: list[Any] = PENDING[:]
@@ -55,14 +70,16 @@ def flush() -> None:
             prepare(runs)
             (_launch if observing.current is None else _launch_observed)(runs)
         except BaseException:
-            PENDING[:0] = filter(None, runs)
+            _abandoned[:] += runs  # Python takes no interrupt before this, since it is no call
+            _postpone_abandoned()
             raise
 
 
 def run(runs: list[Any], commit: Callable[[], None] | None = None) -> None:
     """Compute runs that are prepared already, after those that are pending.
 
-    `commit` makes others depend on their results. If a run then fails, the rest stay pending, as in a flush.
+    `commit` makes others depend on their results, and can be done twice. If a run then fails, it and the rest are
+    postponed, as in a flush.
     """
     with LOCK:
         flush()
@@ -71,8 +88,59 @@ def run(runs: list[Any], commit: Callable[[], None] | None = None) -> None:
                 commit()
             (_launch if observing.current is None else _launch_observed)(runs)
         except BaseException:
-            PENDING[:0] = filter(None, runs) if commit else ()
+            if commit is not None:
+                _abandoned[:] += runs
+                commit()
+                _postpone_abandoned()
             raise
+
+
+def _postpone_abandoned() -> None:
+    while _abandoned:
+        if _abandoned[-1] is not None:
+            postponing.postpone(_abandoned[-1])
+        del _abandoned[-1]
+
+
+def catch_up(holders: Sequence[Holder]) -> None:
+    """Compute those that are postponed. If that fails, they stay so."""
+    if _THREAD.is_winding_up:
+        raise failure()
+    with LOCK:
+        for run in postponing.runs_for(holders):
+            _launch([run])
+        postponing.collect(holders)
+    if any(type(holder.data) is Postponed for holder in holders):
+        raise failure()
+
+
+def is_heavy() -> bool:
+    """Whether the pending runs may well run out of memory, or take long enough to be interrupted on purpose."""
+    nbytes = work = 0
+    for run in PENDING[:]:
+        load = run[0].load
+        nbytes += load.nbytes
+        work += load.work
+    return nbytes >= HEAVY_BYTES or work >= LONG_WORK
+
+
+def wind_up(clean_up: Callable[[], None]) -> None:
+    """Clean up after an interrupt or a `MemoryError`, without beginning or repeating a heavy computation.
+
+    Reading a value that would take one raises `FailedRunError`, which goes no further than this.
+    """
+    with LOCK:
+        if is_heavy():
+            count = len(PENDING)
+            _abandoned[:] += PENDING[:count]
+            del PENDING[:count]
+            _postpone_abandoned()
+    try:
+        _THREAD.is_winding_up = True
+        with suppress(FailedRunError):
+            clean_up()
+    finally:
+        _THREAD.is_winding_up = False
 
 
 def prepare(runs: list[Any]) -> None:
@@ -91,15 +159,32 @@ def prepare(runs: list[Any]) -> None:
 
 
 def _launch(runs: list[Any]) -> None:
-    """Each run is replaced by None once it has begun, so that its inputs are freed as soon as it is over."""
+    """Each run is replaced by None once it is over, which frees its inputs."""
     position = 0
     while position < len(runs):
         if runs[position] is None:
             position += 1
-        elif runs[position][4].is_native() and not _obstacles(runs[position]):
+        elif obstacles := [holder for holder in runs[position][1] if not isinstance(holder.data, ARRAYS)]:
+            _pass(obstacles, runs, position)
+        elif runs[position][4].is_native():
             position = runs[position][4].run_queue(runs, position)
         else:
-            _interpret(runs, position)
+            runs[position][4].interpret(runs[position])
+            runs[position] = None
+
+
+def _pass(obstacles: list[Holder], runs: list[Any], position: int) -> None:
+    """Deal with inputs that have no array. Unless they are postponed, the run's results get what they have instead.
+
+    That is a marker of the recorder's, or None for a value that is lost.
+    """
+    if lacking := [holder.data for holder in obstacles if type(holder.data) is not Postponed]:
+        _, _, _, results, launch, *_ = runs[position]
+        for slot in launch.slots:
+            results[slot].data = lacking[0]
+        runs[position] = None
+    else:
+        catch_up(obstacles)
 
 
 def _launch_observed(runs: list[Any]) -> None:
@@ -117,24 +202,9 @@ def _launch_observed(runs: list[Any]) -> None:
                 observer.finished()
 
 
-def _obstacles(run: Run) -> list[Any]:
-    """What stands in the place of any input's array: None after a failed run, or a marker of the recorder's."""
-    return [holder.data for holder in run[1] if not isinstance(holder.data, _ARRAYS)]
-
-
-def _interpret(runs: list[Any], position: int) -> None:
-    obstacles = _obstacles(runs[position])
-    _, inputs, scalars, results, launch = runs[position]
-    runs[position] = None
-    arrays = [holder.data for holder in inputs]
-    del inputs
-    for slot, output in zip(launch.slots, repeat(obstacles[0]) if obstacles else launch.interpret(arrays, scalars)):
-        results[slot].data = output
-
-
 def failure() -> FailedRunError:
     """The error for reading a holder that has no array after a flush."""
     return FailedRunError(
-        "This value was never computed: an earlier error or interrupt ended the run that should have made it. "
-        "Compute it again from its inputs."
+        "This value cannot be computed: an operand was lost for want of memory to copy it, or a signal handler has "
+        "asked for the value while it is being computed. Compute it again from its inputs."
     )

@@ -13,7 +13,8 @@ from undertow.dtypes import is_floating, is_number
 from undertow.ir import Primitive
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
 from undertow.primitives.indexing import scatter
-from undertow.tracing import borrowing, devices, indexing, lenses, ops, orders, strides, swaps
+from undertow.runtime import queue
+from undertow.tracing import borrowing, devices, indexing, lenses, ops, orders, overwriting, strides, swaps
 from undertow.tracing.buffers import ALIASES
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.lenses import PICK, Lens
@@ -291,7 +292,10 @@ class Array(Methods):
         shape = self.shape
         if type(index) is int and shape and -shape[0] <= index < shape[0]:
             if type(new) is Array is type(self) and id(self) not in ALIASES:
-                self._value = record(_WRITE_FIRST, self._value, new._value, index % shape[0])
+                value = record(_WRITE_FIRST, self._value, new._value, index % shape[0])
+                if queue.largest or THREAD.recorder.step.largest:
+                    overwriting.before_write(self)
+                self._value = value
                 return
             if type(new) is View and new._base is self._base and swaps.is_second_half(self, index, new):
                 new = cell(new._derived)
@@ -337,7 +341,10 @@ class Array(Methods):
         self._write((), result)
 
     def _write(self, further: Sequence[Lens], new: Any) -> None:
-        self._value = lenses.write(self._value, further, new)
+        value = lenses.write(self._value, further, new)
+        if queue.largest or THREAD.recorder.step.largest:
+            overwriting.before_write(self)
+        self._value = value
         if id(self) in ALIASES:
             ALIASES[id(self)](self, further)
 

@@ -46,10 +46,10 @@ def lending(function: Callable[[], T]) -> T:
         result = function()
         _THREAD.loans = None
         loans.give_back()
-    except BaseException:
+    except BaseException as error:
         # Giving back may itself have been interrupted, and can be done twice.
         _THREAD.loans = None
-        loans.give_back()
+        recorder.wind_up(error, loans.give_back)
         raise
     return result
 
@@ -153,13 +153,14 @@ class _Loans:
 
     def give_back(self, owner: np.ndarray | None = None) -> None:
         """Compute what uses the loans, and copy those that are still needed: all, or those of one owner."""
-        if self.values:
-            try:
+        try:
+            if self.values:
                 recorder.flush()
-            finally:
+        finally:
+            if self.values:
                 self._copy_used(owner)
-        if not self.values and self in WRITING.causes:
-            WRITING.end(self)
+            if not self.values and self in WRITING.causes:
+                WRITING.end(self)
 
     def _copy_used(self, owner: np.ndarray | None) -> None:
         self._keep_used()

@@ -20,6 +20,7 @@ from undertow.backends.holder import Resident
 from undertow.errors import BatchingError, GradientError
 from undertow.primitives.elementwise import identity
 from undertow.runtime import queue
+from undertow.runtime.postponing import ARRAYS, Postponed
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing import trie
 from undertow.tracing.trie import Key, Op, Step
@@ -229,6 +230,8 @@ class Recorder:
                 is_long = reason == "loop" and len(step.path()) >= trie.MAX_BLOCK
                 observing.current.closed(run, "long" if is_long else reason)
             PENDING.append(run)
+            if step.largest > queue.largest:
+                queue.largest = step.largest
         if self.transcript is not None:
             self.transcript.add_run(ending.block, inputs, scalars, results)
         if len(PENDING) > MAX_RUNS:
@@ -362,6 +365,20 @@ def flush() -> None:
     queue.flush()
 
 
+def ends_runs(error: BaseException) -> bool:
+    """Whether it is an interrupt or a `MemoryError`, after which the program is not to wait for heavy computations."""
+    return isinstance(error, MemoryError) or not isinstance(error, Exception)
+
+
+def wind_up(error: BaseException, clean_up: Callable[[], None]) -> None:
+    """Clean up while `error` passes."""
+    if ends_runs(error):
+        THREAD.recorder.close("flush")
+        queue.wind_up(clean_up)
+    else:
+        clean_up()
+
+
 def computed(value: Value, reason: observing.Reason = "transform") -> np.ndarray | Resident:
     """The data of a value, wherever it lies, computed now if need be."""
     if value.data is None:
@@ -369,7 +386,11 @@ def computed(value: Value, reason: observing.Reason = "transform") -> np.ndarray
         if len(_RECORDERS) > 1:
             _queue_maker(value)
         queue.flush()
-    if type(value.data) is np.ndarray or isinstance(value.data, Resident):
+    if type(value.data) is np.ndarray:
+        return value.data
+    if type(value.data) is Postponed:
+        queue.catch_up([value])
+    if isinstance(value.data, ARRAYS):
         return value.data
     raise value.data.refusal() if type(value.data) is Batch else queue.failure()
 

@@ -29,6 +29,7 @@ from undertow.ir import Graph, Type, Var, located
 from undertow.primitives.elementwise import ROOTS, identity
 from undertow.runtime import launches, merging
 from undertow.runtime.programs import Block, block_of, devices_of
+from undertow.runtime.queue import HEAVY_BYTES
 from undertow.tracing import callsites, order_rules
 from undertow.tracing.orders import Order
 from undertow.tracing.values import Signature, signature_of
@@ -88,6 +89,7 @@ class Step:
 
     Attributes:
         cuts: The keys at which the block ends instead of going on, each with the root of the next block.
+        largest: The bytes of the largest value on the path, views aside, if that is heavy. Otherwise 0.
         slot: The number of the step's first result within the block.
         signature: That of its result, or None if the op gives a tuple.
     """
@@ -98,6 +100,7 @@ class Step:
         "ending",
         "input_count",
         "inputs",
+        "largest",
         "parent",
         "place",
         "results",
@@ -118,6 +121,7 @@ class Step:
         self.results: list[Typed] = []
         self.signature: Any = None
         self.slot: int = parent.slot + len(parent.results) if parent else 0
+        self.largest: int = parent.largest if parent else 0
         self.input_count: int = parent.input_count if parent else 0
         self.scalar_count: int = parent.scalar_count if parent else 0
 
@@ -210,7 +214,8 @@ def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
     levels = _levels(operands, results)
     added, removed = parameters if function is with_levels else (0, 0)
     for var in results:
-        _check_size(var)
+        if (nbytes := _checked_bytes(var)) >= HEAVY_BYTES and var.node and var.node.primitive.cost:
+            new.largest = max(new.largest, nbytes)
     for var, device, order in zip(results, _devices(function, parameters, operands), _orders(op, operands, built)):
         belongs = levels.get(var, 0) & ~removed | added if is_inexact(var.dtype) else 0
         new.results.append((var, signature_of(var.shape, var.dtype, belongs, device, order)))
@@ -221,12 +226,13 @@ def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
     return new
 
 
-def _check_size(var: Var) -> None:
+def _checked_bytes(var: Var) -> int:
     lengths: Any = var.shape
     if var.ndim > MAX_AXES:
         raise ValueError(f"An array has at most {MAX_AXES} axes, and this result would have {var.ndim}. Merge some.")
     if math.prod(filter(None, lengths)) * var.dtype.itemsize > MAX_BYTES:
         raise ValueError(f"array is too big: {var.type} would take more than 2**63 bytes. Check the operands' shapes.")
+    return math.prod(lengths) * var.dtype.itemsize
 
 
 def _ends_in_root(step: Step) -> bool:

@@ -18,6 +18,7 @@ from undertow.tracing.array import Array
 from undertow.tracing.callsites import user_line
 from undertow.tracing.levels import Level
 from undertow.tracing.loans import lending
+from undertow.tracing.overwriting import settled
 from undertow.tracing.recorder import live_levels, record1
 from undertow.tracing.values import Value, concrete
 from undertow.transforms import trees
@@ -177,7 +178,7 @@ def _differentiate(
 
     @wraps(function)
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
-        taped, leaves = lending(lambda: there_and_back(arguments, keywords))
+        taped, leaves = settled(lambda: lending(lambda: there_and_back(arguments, keywords)))
         count = len(taped.sources)
         leaves = trees.exported(leaves, taped.gives_numpy)
         value = leaves.pop() if with_value else None
@@ -229,9 +230,8 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> t
     def pullback(cotangent: Any) -> Any:
         demand = "the cotangent must have the structure of the function's result"
         leaves = trees.matched("vjp", demand, taped.result_structure, cotangent)
-        gradients = taped.pull_back(
-            [trees.direction("vjp", "cotangent", leaf, out.signature) for leaf, out in zip(leaves, taped.outputs)]
-        )
+        seeds = (trees.direction("vjp", "cotangent", leaf, out.signature) for leaf, out in zip(leaves, taped.outputs))
+        gradients = settled(lambda: taped.pull_back(list(seeds)))
         return taped.structure.unflatten(trees.exported(gradients, taped.gives_numpy and not trees.has_array(leaves)))
 
     leaves, count = taped.result_leaves + taped.aux_leaves, len(taped.result_leaves)

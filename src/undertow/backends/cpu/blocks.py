@@ -1,13 +1,15 @@
-"""A schedule as one LLVM module. Its entry takes a frame (see `runner`) and returns false if a host call raised."""
+"""A schedule as one LLVM module. Its entry takes a frame (see `runner`) and returns false if Python has raised."""
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
-from undertow.backends.cpu import routines, runner
+from undertow.backends.cpu import routines, runner, stopping
 from undertow.backends.cpu.assembler import Function, Module, Operand, Val
 from undertow.backends.cpu.nests import call_nest, evaluated, memory_kind
 from undertow.backends.cpu.products import call_product
+from undertow.backends.cpu.stopping import Meter
 from undertow.backends.cpu.target import Target
 from undertow.backends.cpu.workers import PARALLEL
 from undertow.compiler.loops import Buffer, HostCall, Nest, Origin, Parallel, Product, Schedule, Step
@@ -30,23 +32,27 @@ class Emitted(NamedTuple):
     host_calls: list[HostCall]
 
 
-def emit(schedule: Schedule, target: Target) -> Emitted:
+def emit(schedule: Schedule, target: Target, is_stoppable: bool = False) -> Emitted:
     module = Module()
     needs: set[str] = set()
     with module.function(ENTRY, "i1", "ptr") as f:
-        emitter = _StepEmitter(f, schedule, target, needs)
-        for step in schedule.steps:
-            emitter.step(step)
+        emitter = _StepEmitter(f, schedule, target, needs, is_stoppable)
+        emitter.all_steps()
         f.ret(True)
     return Emitted(module.text(), frozenset(needs), emitter.host_calls)
+
+
+def _is_routine(step: HostCall) -> bool:
+    return step.may_be_native and routines.has_routine(step.node)
 
 
 class _StepEmitter:
     """Emits steps into a function whose first parameter is the frame."""
 
-    def __init__(self, f: Function, schedule: Schedule, target: Target, needs: set[str]) -> None:
+    def __init__(self, f: Function, schedule: Schedule, target: Target, needs: set[str], is_stoppable: bool) -> None:
         self.f = f
         self.frame = f.parameters[0]
+        self.meter = Meter(self.frame) if is_stoppable else None
         self.schedule = schedule
         self.target = target
         self.needs = needs
@@ -89,15 +95,33 @@ class _StepEmitter:
             base = self.scalar(self.schedule.scalars.index(buffer))
         return base.at(self.dim(offset), memory_kind(buffer.dtype)) if offset != 0 else base
 
+    def all_steps(self) -> None:
+        """Every step from the frame's `STEP` on, which is the first or else a host call."""
+        f, steps, under_way = self.f, self.schedule.steps, self.frame.at(runner.STEP)
+        host_calls = [n for n, step in enumerate(steps) if isinstance(step, HostCall) and not _is_routine(step)]
+        first = under_way.load()
+        if self.meter:
+            stopping.begin_watch(self.frame)
+        for start, stop in pairwise([0, *host_calls, len(steps)]):
+            with f.when(first <= start):
+                for position in range(start, stop):
+                    if self.meter or position == start:
+                        under_way.store(position)
+                    self.step(steps[position])
+                    if self.meter:
+                        self.meter.poll()
+
     def step(self, step: Step) -> None:
         if isinstance(step, Nest):
-            call_nest(self.f, step, self.address, self.symbol, self.target, self.estimate)
+            call_nest(self.f, step, self.address, self.symbol, self.target, self.estimate, self.meter)
         elif isinstance(step, Product):
             matrices = [self.address(access.buffer, access.offset) for access in (step.a, step.b, step.c)]
-            self.needs |= call_product(self.f, step, matrices, self.dim, self.may_reach)
-        elif isinstance(step, HostCall) and step.may_be_native and routines.has_routine(step.node):
+            self.needs |= call_product(
+                self.f, step, matrices, self.dim, self.may_reach, self.tile_symbols.get("part"), self.meter
+            )
+        elif isinstance(step, HostCall) and _is_routine(step):
             addresses = [self.address(access.buffer, 0) for access in step.reads + step.writes]
-            routines.call_routine(self.f, step.node, addresses, self.dim)
+            routines.call_routine(self.f, step.node, addresses, self.dim, self.meter)
         elif isinstance(step, HostCall):
             self.host_call(step)
         else:
@@ -115,7 +139,7 @@ class _StepEmitter:
 
     def parallel(self, step: Parallel) -> None:
         f = Function(self.f.module, "void", ("ptr", "i64"))
-        inner = _StepEmitter(f, self.schedule, self.target, self.needs)
+        inner = _StepEmitter(f, self.schedule, self.target, self.needs, self.meter is not None)
         part = inner.tile_symbols["part"] = f.parameters[1]
         inner.typical["rows"] = step.tile
         for nest in step.prologue:
@@ -129,6 +153,8 @@ class _StepEmitter:
             inner.tile_symbols.update(first=first, rows=f.intrinsic("smin", stop - first, step.tile))
             for member in step.body:
                 inner.step(member)
+                if inner.meter:
+                    inner.meter.spend(f.intrinsic("umin", inner.dim(member.work()), stopping.WORK_BETWEEN_POLLS))
 
         f, name = self.f, self.f.module.internal(f)
         is_worth_threads = f.compare("sge", self.dim(step.total_work), PARALLEL_WORK)

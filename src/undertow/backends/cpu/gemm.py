@@ -121,8 +121,8 @@ class _Gemm:
         with self.module.function(gemm_name(kind), "void", *_SIGNATURE) as f:
             rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto = f.parameters
             panel = f.stack(f"[{self.depth * width} x {kind}]")
-            depth = _even_share(inner, self.depth)
-            block = _even_share(rows, f.constant("i64", _BLOCK_BYTES // self.itemsize) // depth)
+            depth = even_share(inner, self.depth)
+            block = even_share(rows, f.constant("i64", _BLOCK_BYTES // self.itemsize) // depth)
             block = (block + (tallest - 1)) // tallest * tallest
             # Rows of b that lie far apart would push one another out of the cache between tiles.
             is_near = f.compare("ule", b_inner * depth, _PANEL_BYTES // self.itemsize)
@@ -157,7 +157,7 @@ def _prefetch(address: Val) -> None:
     f.call("llvm.prefetch.p0", "void", address, *(f.constant("i32", flag) for flag in (0, 2, 1)))
 
 
-def _even_share(total: Val, limit: Val | int) -> Val:
+def even_share(total: Val, limit: Val | int) -> Val:
     """The size of the fewest equal parts of `total` that are no larger than `limit`."""
     parts = (total - 1) // limit + 1
     return (total - 1) // parts + 1

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.backends.cpu import arithmetic
+from undertow.backends.cpu import arithmetic, stopping
 from undertow.backends.cpu.assembler import FLOATS, Function, Operand, Val, Variable, kind_of
+from undertow.backends.cpu.stopping import Meter
 from undertow.backends.cpu.target import Target
 from undertow.backends.cpu.vectorising import choose_layout, varying_axes
 from undertow.compiler.loops import Access, Buffer, Expr, Nest, Store, identity_of
 from undertow.ir import Dim, DType, Primitive
-from undertow.ir.sizes import symbols_of, terms_of
+from undertow.ir.sizes import product, symbols_of, terms_of
 from undertow.primitives.elementwise import add, multiply
 
 # A float32 sum takes this many terms in each lane and then adds them to a float64 total, so it errs no more than a
@@ -62,6 +63,7 @@ def call_nest(
     symbols: Callable[[str], Val],
     target: Target,
     estimate: Callable[[Dim], int],
+    meter: Meter | None,
 ) -> None:
     """Emit `nest` as a function, and a call to it. Nests that differ only in their buffers share the function."""
     accesses = nest.loads + nest.writes
@@ -71,11 +73,14 @@ def call_nest(
     dims += [dim for a in accesses for group in (a.strides, *a.indirect) for dim in group]
     names = list(dict.fromkeys(name for dim in dims for name in symbols_of(dim)))
     arguments = [address(buffer, offset) for (buffer, _), offset in bases.items()] + [symbols(name) for name in names]
+    if meter:
+        arguments.append(meter.frame)
 
     f = Function(caller.module, "void", [x.kind for x in arguments]) if nest.shape else caller
     given = f.parameters if nest.shape else arguments
     pointers = dict(zip(bases, zip(given, bases.values())))
-    _NestEmitter(f, nest, pointers, dict(zip(names, given[len(bases) :])), target, estimate).emit()
+    own_meter = Meter(given[-1]) if meter and nest.shape else None
+    _NestEmitter(f, nest, pointers, dict(zip(names, given[len(bases) :])), target, estimate, own_meter).emit()
     if nest.shape:
         caller.call(caller.module.internal(f), "void", *arguments)
 
@@ -109,7 +114,9 @@ class _NestEmitter:
         symbols: Mapping[str, Val],
         target: Target,
         estimate: Callable[[Dim], int],
+        meter: Meter | None,
     ) -> None:
+        self.meter = meter
         self.f = f
         self.nest = nest
         self.bases = bases
@@ -156,7 +163,7 @@ class _NestEmitter:
 
         is_constant, is_innermost = type(length) is int, depth == len(self.order) - 1
         if is_constant and length % step and length > step and self.may_repeat:
-            with f.loop(0, length, step, nonempty=True) as index:
+            with self.metered(depth, length, step) as bounds, f.loop(*bounds, step, nonempty=True) as index:
                 inside(f.intrinsic("smin", index, length - step))
             return
         whole = length if step == 1 else length & -step
@@ -164,7 +171,8 @@ class _NestEmitter:
             inside(0)
         elif not is_constant or whole:
             with (
-                self.strips(whole, step, is_innermost) as (start, stop),
+                self.metered(depth, whole, step) as bounds,
+                self.strips(*bounds, step, is_innermost) as (start, stop),
                 f.loop(start, stop, step, is_constant) as index,
             ):
                 inside(index)
@@ -179,14 +187,31 @@ class _NestEmitter:
             self.widen()
 
     @contextmanager
-    def strips(self, length: Any, step: int, is_innermost: bool) -> Iterator[tuple[Operand, Operand]]:
-        """The bounds of a loop, which is cut into strips if float32 sums run through it."""
-        is_short = type(length) is int and length <= _STRIP * step
-        if not is_innermost or is_short or not any(accumulator.wide for accumulator in self.accumulators):
+    def metered(self, depth: int, length: Any, step: int) -> Iterator[tuple[Any, Any]]:
+        """The bounds of a loop. The innermost one that may be long is cut into stretches, with a poll between them."""
+        limit, inner = stopping.WORK_BETWEEN_POLLS, [self.nest.shape[axis] for axis in self.order[depth + 1 :]]
+        each = self.nest.point_work() * product(inner)
+        is_short = type(length) is int and type(each) is int and each * (length + step) <= limit
+        if self.meter is None or type(each) is not int or (inner and each > limit) or is_short:
             yield 0, length
             return
-        with self.f.loop(0, length, _STRIP * step) as start:
-            yield start, self.f.intrinsic("smin", start + _STRIP * step, length)
+        # Whole strips, so that a float32 sum has the same bits as without polls.
+        unit = step if inner else _STRIP * step
+        stretch = max(limit // (each * unit), 1) * unit
+        with self.f.loop(0, length, stretch, nonempty=True) as start:
+            stop = self.f.intrinsic("smin", start + stretch, length)
+            self.meter.spend((stop - start + step) * each)
+            yield start, stop
+
+    @contextmanager
+    def strips(self, start: Any, stop: Any, step: int, is_innermost: bool) -> Iterator[tuple[Operand, Operand]]:
+        """The bounds of a loop, which is cut into strips if float32 sums run through it."""
+        is_short = type(stop) is int and stop <= _STRIP * step
+        if not is_innermost or is_short or not any(accumulator.wide for accumulator in self.accumulators):
+            yield start, stop
+            return
+        with self.f.loop(start, stop, _STRIP * step) as first:
+            yield first, self.f.intrinsic("smin", first + _STRIP * step, stop)
             self.widen()
 
     # Reductions

@@ -6,6 +6,7 @@ import contextvars
 import ctypes
 import math
 import struct
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,14 +15,18 @@ import numpy as np
 
 from undertow import observing
 from undertow.backends.cpu.runner import Entry, Header
-from undertow.compiler.loops import HostCall, Origin, Parallel, Schedule
+from undertow.compiler.loops import HostCall, Origin, Schedule, Step
 from undertow.ir import Graph, Kind, Var
 from undertow.ir.generalise import named_sizes
 from undertow.ir.sizes import evaluate, evaluate_shape
 
-# Work, as the compiler counts it, from which a run takes about a millisecond and lets other threads have the GIL.
-_LONG_WORK = 20_000_000
-_MAX_BYTES = 1 << 62
+_MAX_BYTES = _MAX_WORK = 1 << 62
+# Work, as the compiler counts it.
+_UNSTOPPABLE_WORK = 1 << 30  # a few tenths of a second at most
+_WORK_A_FRESH_BYTE = 16  # beside so much work, the cost of fresh memory is slight
+_WORK_A_HOST_BYTE = 4
+_SMALL_BYTES = 16 << 10  # so much is copied in the time that any host call takes
+_TAKING = Origin.REUSED, Origin.UPDATED
 
 
 class Kernel(NamedTuple):
@@ -35,6 +40,7 @@ class Kernel(NamedTuple):
     graph: Graph
     schedule: Schedule
     host_calls: list[HostCall]
+    is_stoppable: bool
     address: int
     library: Any
 
@@ -47,13 +53,48 @@ class Plan(NamedTuple):
     kernel: Kernel
 
 
+def _host_bytes(step: HostCall, known: Mapping[str, int]) -> int:
+    return sum(evaluate(access.buffer.nbytes, known) for access in step.reads + step.writes if access.buffer)
+
+
+def _work(step: Step, known: Mapping[str, int]) -> int:
+    return _WORK_A_HOST_BYTE * _host_bytes(step, known) if isinstance(step, HostCall) else evaluate(step.work(), known)
+
+
+def _takeovers(kernel: Kernel, known: Mapping[str, int]) -> dict[int, int]:
+    """The positions of the outputs that may take over an input's memory, each with the first step that writes to it.
+
+    From that step on, the run can neither be stopped nor begin again. So an output has memory of its own if that is
+    cheap beside the work that follows, or beside the host calls, which may fail.
+    """
+    schedule, on_host = kernel.schedule, set(kernel.host_calls)
+    first_writes: dict[Any, tuple[int, int, int]] = {}
+    work = host_bytes = 0
+    for position, step in reversed(list(enumerate(schedule.steps))):
+        work += _work(step, known)
+        if step in on_host:
+            host_bytes += _host_bytes(step, known) + _SMALL_BYTES
+        first_writes.update((access.buffer, (position, work, host_bytes)) for access in step.writes)
+
+    takers = {n: output.buffer for n, output in enumerate(schedule.outputs) if output.origin in _TAKING}
+    taken_by_step: Counter[int] = Counter()
+    for buffer in takers.values():
+        position, _, _ = first_writes.setdefault(buffer, (len(schedule.steps), 0, 0))
+        taken_by_step[position] += evaluate(buffer.nbytes, known)
+    takeovers = {}
+    for number, buffer in takers.items():
+        position, work, host_bytes = first_writes[buffer]
+        is_long = kernel.is_stoppable and work >= max(_UNSTOPPABLE_WORK, _WORK_A_FRESH_BYTE * taken_by_step[position])
+        if not is_long and host_bytes < evaluate(buffer.nbytes, known):
+            takeovers[number] = position
+    return takeovers
+
+
 def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan:
     """The plan for a run at `sizes` whose outputs go to these `slots` of its results."""
     graph, schedule = kernel.graph, kernel.schedule
-    known = named_sizes(sizes)
-    for step in schedule.steps:
-        if isinstance(step, Parallel):
-            known[step.room] = min(-(-evaluate(step.rows, known) // step.parts), step.tile)
+    known = schedule.with_tiles(named_sizes(sizes))
+    takeovers = _takeovers(kernel, known)
 
     letters = [ord("i" if var.dtype.kind == "u" else var.dtype.kind) for var in graph.scalars]
     shapes_at = len(Header) + len(sizes) + len(letters) + len(Entry) * len(schedule.outputs)
@@ -67,7 +108,8 @@ def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan
                 origin = Origin.NEW
         slot = slots[position] if position < len(slots) else -1
         nbytes = min(math.prod(lengths) * dtype.itemsize, _MAX_BYTES)
-        entries += [origin, source, slot, id(dtype), len(lengths), shapes_at + len(shapes), nbytes]
+        entries += [origin, source, position in takeovers, slot]
+        entries += [id(dtype), len(lengths), shapes_at + len(shapes), nbytes]
         shapes += lengths
 
     host = partial(_serve, [_prepared(call, known) for call in kernel.host_calls])
@@ -75,7 +117,8 @@ def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan
     on_host = min(len(kernel.host_calls), operations)
     header = [
         kernel.address,
-        sum(evaluate(step.work(), known) for step in schedule.steps) >= _LONG_WORK,
+        min(sum(_work(step, known) for step in schedule.steps), _MAX_WORK),
+        min(takeovers.values(), default=len(schedule.steps)),
         min(evaluate(schedule.arena_bytes, known), _MAX_BYTES),
         id(host),
         operations - on_host,

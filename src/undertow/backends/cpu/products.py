@@ -6,13 +6,19 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from undertow.backends.cpu.assembler import Function, Operand, Val, kind_of
-from undertow.backends.cpu.gemm import gemm_name
+from undertow.backends.cpu.gemm import even_share, gemm_name
+from undertow.backends.cpu.stopping import Meter
 from undertow.compiler.loops import Product
 from undertow.ir import Dim
 
 BLAS_NAMES = {"float": "scipy_cblas_sgemm", "double": "scipy_cblas_dgemm"}
+BLAS_SET_THREADS = "scipy_openblas_set_num_threads"
+# OpenBLAS is built with buffers for so many callers. The parts of a job beyond them use `gemm`.
+BLAS_CALLERS = 64
 
 _MIN_BLAS_SIDE = 384  # below this on any side, what BLAS spends on packing is not paid back
+# The rows, columns and inner length of what is done between two polls. BLAS cuts the inner length shorter itself.
+_PIECE = 2048, 2048, 1024
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
 
 
@@ -22,8 +28,14 @@ def call_product(
     matrices: Sequence[Val],
     dim: Callable[[Dim], Operand],
     may_reach: Callable[[Dim, int], bool],
+    part: Val | None,
+    meter: Meter | None,
 ) -> set[str]:
-    """Emit `step` on the addresses of `a`, `b` and `c`. Returns the symbols that the code calls."""
+    """Emit `step` on the addresses of `a`, `b` and `c`. Returns the symbols that the code calls.
+
+    Args:
+        part: The number of the thread's part, if others may run beside it.
+    """
     assert step.c.buffer is not None
     kind = kind_of(step.c.buffer.dtype)
     (a, b, c), needs = matrices, {gemm_name(kind)}
@@ -37,15 +49,31 @@ def call_product(
         lengths = f.matched(*map(dim, step.shape[-3:]))
         (a_row, _, a_inner), (_, b_column, b_inner), (c_row, _, _) = (x.strides[-3:] for x in (step.a, step.b, step.c))
         strides = f.matched(*map(dim, (a_row, a_inner, b_inner, b_column, c_row)))
+        onto = f.constant("i64", step.onto)
+        if meter:
+            starts = [f.constant("i64", 0)] * 3
+            for axis, (side, limit) in enumerate(zip(tuple(lengths), _PIECE)):
+                if may_reach(step.shape[axis - 3], limit + 1):
+                    share = even_share(side, limit)
+                    starts[axis] = scopes.enter_context(f.loop(0, side, share))
+                    lengths[axis] = f.intrinsic("smin", share, side - starts[axis])
+            row, column, inner = starts
+            a, b = (
+                a.at(row * strides[0] + inner * strides[1], kind),
+                b.at(inner * strides[2] + column * strides[3], kind),
+            )
+            c, onto = c.at(row * strides[4] + column, kind), onto | inner
+            meter.spend(lengths[0] * lengths[1] * lengths[2])
         may_be_large = all(may_reach(length, _MIN_BLAS_SIDE) for length in step.shape[-3:])
         if may_be_large and 1 in (a_row, a_inner) and 1 in (b_inner, b_column):
-            needs.add(BLAS_NAMES[kind])
+            needs |= {BLAS_NAMES[kind], BLAS_SET_THREADS}
             turned = a_inner != 1, b_column != 1
             leading = strides[turned[0]], strides[2 + turned[1]], strides[4]
-            otherwise = scopes.enter_context(f.when(_suits_blas(lengths, leading, turned)))
-            _call_blas(kind, lengths, (a, b, c), leading, turned, step.onto)
+            suits = _suits_blas(lengths, leading, turned)
+            otherwise = scopes.enter_context(f.when(suits if part is None else suits & (part < BLAS_CALLERS)))
+            _call_blas(kind, lengths, (a, b, c), leading, turned, onto)
             otherwise()
-        f.call(gemm_name(kind), "void", *lengths, a, *strides[:2], b, *strides[2:4], c, strides[4], step.onto)
+        f.call(gemm_name(kind), "void", *lengths, a, *strides[:2], b, *strides[2:4], c, strides[4], onto)
     return needs
 
 
@@ -68,10 +96,12 @@ def _call_blas(
     matrices: tuple[Val, ...],
     leading: tuple[Val, ...],
     turned: tuple[bool, bool],
-    onto: bool,
+    onto: Val,
 ) -> None:
     f = lengths[0].function
     flags = [f.constant("i32", flag) for flag in (_ROW_MAJOR, *(_TRANSPOSED if t else _AS_IS for t in turned))]
     a, b, c = ((address, stride.cast("trunc", "i32")) for address, stride in zip(matrices, leading))
     sides = [length.cast("trunc", "i32") for length in lengths]
-    f.call(BLAS_NAMES[kind], "void", *flags, *sides, f.constant(kind, 1), *a, *b, f.constant(kind, onto), *c)
+    # Our threads split the work. threadpoolctl finds this copy too, and may have given it threads of its own.
+    f.call(BLAS_SET_THREADS, "void", f.constant("i32", 1))
+    f.call(BLAS_NAMES[kind], "void", *flags, *sides, f.constant(kind, 1), *a, *b, onto.ne(0).cast("uitofp", kind), *c)

@@ -13,11 +13,13 @@ from typing import Any
 
 from undertow.backends.cpu import matrices
 from undertow.backends.cpu.assembler import FLOATS, Function, Operand, Val, Variable, kind_of
+from undertow.backends.cpu.stopping import Meter
 from undertow.ir import Dim, Node, Var
 from undertow.ir.sizes import product
 
 _MAX_ORDER = 16
 _MAX_ELEMENTS = 1024  # of one right-hand side
+_WORK_AN_ELIMINATION = 8  # of one element by one row
 
 
 def _cumsum(length: Val, x: Val, out: Val, kind: str, reverse: bool) -> None:
@@ -86,7 +88,9 @@ def _subroutine(caller: Function, *arguments: Val) -> Iterator[list[Val]]:
     caller.call(caller.module.internal(f), "void", *arguments)
 
 
-def call_routine(f: Function, node: Node, addresses: Sequence[Val], dim: Callable[[Dim], Operand]) -> None:
+def call_routine(
+    f: Function, node: Node, addresses: Sequence[Val], dim: Callable[[Dim], Operand], meter: Meter | None
+) -> None:
     """Emit a node for which `has_routine` holds. `addresses` are those of its operands and results."""
     name, first = node.primitive.name, node.operands[0]
     kind = kind_of(first.dtype)
@@ -107,6 +111,8 @@ def call_routine(f: Function, node: Node, addresses: Sequence[Val], dim: Callabl
     else:
         cores, counts = _core_and_batch(node)
         with f.loop(0, dim(counts[-1])) as index:
+            if meter:
+                meter.spend(_WORK_AN_ELIMINATION * cores[0][0] * max(map(math.prod, cores)))
             strides = [math.prod(core) * (count != 1) for core, count in zip(cores, counts)]
             with _subroutine(f, *(at.at(index * stride, kind) for at, stride in zip(addresses, strides))) as places:
                 matrices.ROUTINES[name](

@@ -4,7 +4,10 @@ For each run it reads the launch's *plan*, a `bytes` of 64-bit words that `plans
 block's code. It makes the output arrays, or takes them over from inputs that nothing else can see.
 
     plan:   the fields of `Header`, the sizes, a letter for each scalar, an `Entry` for each output, the outputs' shapes
-    frame:  the arena, the host function, the address of the sizes, then the inputs, the outputs and the scalars
+    frame:  the words named below, then the inputs, the outputs and the scalars
+
+A run that fails stays in the queue. If it has begun to overwrite its inputs, which only a failed host call can end, it
+gets its *progress* for a sixth item: a list of its frame and its outputs. Launched again, it carries on from that call.
 
 It relies on CPython's and NumPy's object layouts, which `support.check_layouts` confirms before any of it runs.
 """
@@ -20,18 +23,21 @@ from undertow.compiler.loops import Origin
 
 RUN_QUEUE, CALL_HOST, CONTEXT = "undertow_run_queue", "undertow_call_host", "undertow_context"
 
-Header = IntEnum("Header", "CODE IS_LONG ARENA_BYTES HOST NATIVE_OPS HOST_OPS SIZES SCALARS OUTPUTS", start=0)
-Entry = IntEnum("Entry", "ORIGIN SOURCE SLOT DTYPE NDIM SHAPE_AT BYTES", start=0)
+Header = IntEnum("Header", "CODE WORK NO_RETURN ARENA_BYTES HOST NATIVE_OPS HOST_OPS SIZES SCALARS OUTPUTS", start=0)
+Entry = IntEnum("Entry", "ORIGIN SOURCE MAY_TAKE SLOT DTYPE NDIM SHAPE_AT BYTES", start=0)
 # The words of `CONTEXT`, which Python sets once.
 Context = IntEnum("Context", "NONE NDARRAY HANDLER NATIVE_OPS HOST_OPS", start=0)
 
-ARENA, HOST, SIZES, FIRST_INPUT = range(4)  # words of a frame
+# Words of a frame. STEP is the step to begin from, and then the one under way. `stopping` explains those after it.
+ARENA, HOST, SIZES, STEP, NO_RETURN, STOPPED, WATCHER, TICK, FIRST_INPUT = range(9)
 SCALAR_WORDS = 2
+# Work, as the compiler counts it, that takes about a millisecond. After so much, Python gets its turn.
+TURN_WORK = 20_000_000
 
 # Words of a Python object.
 REFERENCES, TYPE, LIST_LENGTH, LIST_ITEMS, ARRAY_DATA, ARRAY_FLAGS, BYTES_CONTENT = 0, 1, 2, 3, 2, 8, 4
 OWNS_DATA, WRITABLE = 0x4, 0x400
-_INPUTS, _SCALARS, _RESULTS, _LAUNCH = range(1, 5)  # items of a run
+_INPUTS, _SCALARS, _RESULTS, _LAUNCH, _PROGRESS = range(1, 6)  # items of a run
 
 
 def _item(sequence: Val, position: Val | int) -> Val:
@@ -70,6 +76,7 @@ def _output(module: Module) -> str:
         given = _data(holder).load("ptr")
         flags = given.at(ARRAY_FLAGS).load("i32")
         is_spare = holder.at(REFERENCES).load().eq(1) & given.at(REFERENCES).load().eq(1) & (flags & WRITABLE).ne(0)
+        is_spare &= entry.at(Entry.MAY_TAKE).load().ne(0)
         with f.when((flags & OWNS_DATA).ne(0) & (is_spare | origin.eq(Origin.PASSED))):
             f.ret(_referenced(given))
     null, dtype = f.constant("ptr", 0), _referenced(entry.at(Entry.DTYPE).load("ptr"))
@@ -98,9 +105,36 @@ def _read_scalar(number: Val, letter: Val, place: Val) -> None:
             place.at(part).store(f.emit("double", 1, f"extractvalue {parts}, {part}"))
 
 
+def _suspend(module: Module) -> str:
+    """Give a run its progress, or failing that take its results away, since they are lost.
+
+    Returns a new reference to a capsule that owns the frame, or null.
+    """
+    destroy = Function(module, "void", ("ptr",))
+    null = destroy.constant("ptr", 0)
+    destroy.call(FREE, "void", null, destroy.call("PyCapsule_GetPointer", "ptr", destroy.parameters[0], null), 0)
+
+    f = Function(module, "ptr", ("ptr", "ptr", "ptr", "i64"))
+    run, frame, made, count = f.parameters
+    progress = f.call("PyList_New", "ptr", count + 1)
+    capsule = f.call("PyCapsule_New", "ptr", frame, null, f.symbol(module.internal(destroy)))
+    is_kept = Variable(progress.ne(0) & capsule.ne(0))
+    with f.when(is_kept.get()):
+        _item(progress, 0).store(_referenced(capsule))
+        with f.loop(0, count) as position:
+            _item(progress, position + 1).store(_referenced(made.at(position).load("ptr")))
+        is_kept.set(f.call("PyList_Append", "i32", run, progress).eq(0))
+    with f.when(~is_kept.get()):
+        results = _item(run, _RESULTS).load("ptr")
+        f.call("PyList_SetSlice", "i32", results, 0, results.at(LIST_LENGTH).load(), null)
+    f.call("Py_DecRef", "void", progress)
+    f.ret(capsule)
+    return module.internal(f)
+
+
 def _run(module: Module) -> str:
     """Run one block whose inputs are all there. Returns whether that went well; if not, an exception is set."""
-    output = _output(module)
+    output, suspend = _output(module), _suspend(module)
     f = Function(module, "i1", ("ptr", "ptr"))
     run, plan = f.parameters
     inputs, scalars, results = (_item(run, position).load("ptr") for position in (_INPUTS, _SCALARS, _RESULTS))
@@ -111,10 +145,20 @@ def _run(module: Module) -> str:
 
     words = input_count + output_count * 2 + scalar_count * SCALAR_WORDS + FIRST_INPUT
     null, frame_bytes = f.constant("ptr", 0), (words * 8 + 63) & -64
-    frame = f.call(MALLOC, "ptr", null, frame_bytes + plan.at(Header.ARENA_BYTES).load())
-    with f.when(frame.eq(0)):
-        f.call("PyErr_NoMemory", "ptr")
-        f.ret(False)
+    is_resumed, progress, memory = run.at(LIST_LENGTH).load() > _PROGRESS, Variable(null), Variable(null)
+    with f.when(is_resumed) as otherwise:
+        progress.set(_item(run, _PROGRESS).load("ptr"))
+        memory.set(f.call("PyCapsule_GetPointer", "ptr", _item(progress.get(), 0).load("ptr"), null))
+        otherwise()
+        memory.set(f.call(MALLOC, "ptr", null, frame_bytes + plan.at(Header.ARENA_BYTES).load()))
+        with f.when(memory.get().eq(0)):
+            f.call("PyErr_NoMemory", "ptr")
+            f.ret(False)
+        memory.get().at(STEP).store(0)
+    frame = memory.get()
+    frame.at(NO_RETURN).store(plan.at(Header.NO_RETURN).load())
+    frame.at(STOPPED).store(0)
+    frame.at(WATCHER).store(0)
     frame.at(ARENA).store(frame.at(frame_bytes, "i8"))
     frame.at(HOST).store(plan.at(Header.HOST).load("ptr"))
     frame.at(SIZES).store(plan.at(len(Header)))
@@ -133,8 +177,11 @@ def _run(module: Module) -> str:
     with f.loop(0, output_count) as position:
         made.at(position).store(null)
         with f.when(is_well.get()):
-            array = f.call(output, "ptr", plan, entries.at(position * len(Entry)), inputs, made)
-            made.at(position).store(array)
+            with f.when(is_resumed) as otherwise:
+                made.at(position).store(_referenced(_item(progress.get(), position + 1).load("ptr")))
+                otherwise()
+                made.at(position).store(f.call(output, "ptr", plan, entries.at(position * len(Entry)), inputs, made))
+            array = made.at(position).load("ptr")
             is_well.set(array.ne(0))
             with f.when(array.ne(0)):
                 output_words.at(position).store(array.at(ARRAY_DATA).load("ptr"))
@@ -142,19 +189,24 @@ def _run(module: Module) -> str:
     with f.when(is_well.get()):
         # Getting the GIL back from a busy thread takes milliseconds, so a short run keeps it.
         state = Variable(null)
-        with f.when(plan.at(Header.IS_LONG).load().ne(0)):
+        with f.when(plan.at(Header.WORK).load() >= TURN_WORK):
             state.set(f.call("PyEval_SaveThread", "ptr"))
         is_well.set(f.call(plan.at(Header.CODE).load("ptr"), "i1", frame))
         with f.when(state.get().ne(0)):
             f.call("PyEval_RestoreThread", "void", state.get())
 
+    capsule = Variable(null)
+    with f.when(~is_well.get() & ~is_resumed & (frame.at(STEP).load() > frame.at(NO_RETURN).load())):
+        capsule.set(f.call(suspend, "ptr", run, frame, made, output_count))
     with f.loop(0, output_count) as position:
         array, slot = made.at(position).load("ptr"), entries.at(position * len(Entry) + Entry.SLOT).load()
         with f.when(is_well.get() & (slot >= 0)) as otherwise:
             _replace(_data(_item(results, slot).load("ptr")), array)
             otherwise()
             f.call("Py_DecRef", "void", array)
-    f.call(FREE, "void", null, frame, 0)
+    with f.when(~is_resumed & capsule.get().eq(0)):
+        f.call(FREE, "void", null, frame, 0)
+    f.call("Py_DecRef", "void", capsule.get())
     for counter, count in (Context.NATIVE_OPS, Header.NATIVE_OPS), (Context.HOST_OPS, Header.HOST_OPS):
         _context(f, counter).store(_context(f, counter).load() + plan.at(count).load())
     f.ret(is_well.get())
@@ -166,6 +218,7 @@ def _run_some(module: Module) -> str:
     f = Function(module, "i64", ("ptr", "i64"))
     runs, start = f.parameters
     none, count = _context(f, Context.NONE), runs.at(LIST_LENGTH).load()
+    work = Variable(f.constant("i64", 0))
     with f.loop(start, count) as position:
         run = _item(runs, position).load("ptr")
         with f.when(run.ne(none)):
@@ -177,11 +230,11 @@ def _run_some(module: Module) -> str:
                 given = _data(_item(inputs, index).load("ptr")).load("ptr")
                 with f.when(given.at(TYPE).load("ptr").ne(_context(f, Context.NDARRAY))):
                     f.ret(position)
-            is_long = plan.at(BYTES_CONTENT + Header.IS_LONG).load().ne(0)
-            is_well = f.call(run_one, "i1", run, plan.at(BYTES_CONTENT))
+            work.set(work.get() + plan.at(BYTES_CONTENT + Header.WORK).load())
+            with f.when(~f.call(run_one, "i1", run, plan.at(BYTES_CONTENT))):
+                f.ret(position)
             _replace(_item(runs, position), _referenced(none))
-            # Python gets its turn after a long run, so that Ctrl-C is noticed.
-            with f.when(~is_well | is_long):
+            with f.when(work.get() >= TURN_WORK):
                 f.ret(position + 1)
     f.ret(count)
     return module.internal(f)

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.cpu import allocator, linker, runner, workers
+from undertow.backends.cpu import allocator, linker, runner, stopping, workers
 from undertow.backends.cpu.assembler import Module
 from undertow.backends.cpu.gemm import gemm_module, gemm_name
-from undertow.backends.cpu.products import BLAS_NAMES
+from undertow.backends.cpu.products import BLAS_NAMES, BLAS_SET_THREADS
 from undertow.backends.cpu.target import Target
 from undertow.counters import COUNTERS
 
@@ -72,6 +72,7 @@ def core_module(target: Target) -> Module:
     module = Module()
     allocator.add_allocator(module, target)
     workers.add_workers(module, target)
+    stopping.add_poll(module)
     runner.add_runner(module)
     return module
 
@@ -83,16 +84,14 @@ def _numpy_functions() -> dict[str, int]:
 
 
 def _blas() -> ctypes.CDLL:
-    """A copy of OpenBLAS of our own, without threads: ours split the work, and NumPy's copy is left as it is.
+    """A copy of OpenBLAS of our own, so that turning its threads off leaves NumPy's copy as it is.
 
     Importing the package would load the library for all to see, and SciPy's own copy has the same symbols.
     """
     spec = importlib.util.find_spec("scipy_openblas32")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("scipy-openblas32 is not installed")
-    library = ctypes.CDLL(str(next((Path(spec.origin).parent / "lib").glob("libscipy_openblas*"))))
-    library.scipy_openblas_set_num_threads(1)
-    return library
+    return ctypes.CDLL(str(next((Path(spec.origin).parent / "lib").glob("libscipy_openblas*"))))
 
 
 class Support:
@@ -107,9 +106,11 @@ class Support:
         self._target = target
         self._object_code = object_code
         exports = [*allocator.ALLOCATOR, workers.PARALLEL, workers.WORKER, workers.SLEEPERS]
-        exports += [runner.RUN_QUEUE, runner.CALL_HOST, runner.CONTEXT]
+        exports += [runner.RUN_QUEUE, runner.CALL_HOST, runner.CONTEXT, stopping.POLL]
         self._core = core = self._load(core_module(target), _numpy_functions(), exports)
-        self._symbols: dict[str, Any] = {name: core[name] for name in (workers.PARALLEL, runner.CALL_HOST)}
+        self._symbols: dict[str, Any] = {
+            name: core[name] for name in (workers.PARALLEL, runner.CALL_HOST, stopping.POLL)
+        }
         self._workers = 0
 
         handler = _for_good(_Handler(b"undertow", 1, None, tuple(core[name] for name in allocator.ALLOCATOR)))
@@ -129,11 +130,11 @@ class Support:
     def symbols(self, products: Iterable[str]) -> dict[str, int]:
         """The addresses that a block's code may call. Each matrix product is loaded when first asked for."""
         for name in sorted(set(products) - self._symbols.keys()):
-            for kind, blas_name in BLAS_NAMES.items():
-                if name == gemm_name(kind):
-                    self._symbols[name] = self._load(gemm_module(kind, self._target), {}, [name])[name]
-                elif name == blas_name:
-                    self._symbols[name] = ctypes.cast(_for_good(_blas())[name], ctypes.c_void_p).value
+            if name in (*BLAS_NAMES.values(), BLAS_SET_THREADS):
+                self._symbols[name] = ctypes.cast(_for_good(_blas())[name], ctypes.c_void_p).value
+            else:
+                kind = next(kind for kind in BLAS_NAMES if name == gemm_name(kind))
+                self._symbols[name] = self._load(gemm_module(kind, self._target), {}, [name])[name]
         return self._symbols
 
     def start_workers(self, threads: int) -> None:

@@ -7,6 +7,7 @@ ends even if no worker ever wakes: after a fork, say. What a part computes does 
 from __future__ import annotations
 
 from undertow.backends.cpu.assembler import Function, Module, Operand, Val, Variable
+from undertow.backends.cpu.stopping import POLL
 from undertow.backends.cpu.target import Target
 from undertow.settings import MAX_THREADS
 
@@ -15,7 +16,7 @@ PARALLEL, WORKER, SLEEPERS = "undertow_parallel", "undertow_worker", "undertow_s
 # An idle worker spins for about a millisecond, which spans the Python between two steps, and then sleeps.
 _SPINS, _SPINS_BETWEEN_YIELDS = 1 << 15, 1 << 10
 
-_UNCLAIMED, _FUNCTION, _FRAME, _UNFINISHED = 0, 1, 2, 8  # words of the job
+_UNCLAIMED, _FUNCTION, _FRAME, _IS_UNDER_WAY, _UNFINISHED = 0, 1, 2, 3, 8  # words of the job
 SLEEPER_WORDS = 8  # for each worker: whether it sleeps, and the lock that it sleeps on
 
 
@@ -60,6 +61,12 @@ def add_workers(module: Module, target: Target) -> None:
     with module.function(PARALLEL, "void", "ptr", "ptr", "i64") as f:
         function, frame, parts = f.parameters
         job = f.symbol("job")
+        # Only a signal handler, which a poll has called, can begin a job within a job.
+        with f.when(job.at(_IS_UNDER_WAY).load().ne(0)):
+            with f.loop(0, parts) as part:
+                f.call(function, "void", frame, part)
+            f.ret()
+        job.at(_IS_UNDER_WAY).store(1)
         job.at(_FUNCTION).store(function)
         job.at(_FRAME).store(frame)
         _atomically("xchg", job.at(_UNFINISHED), parts - 1)
@@ -74,6 +81,9 @@ def add_workers(module: Module, target: Target) -> None:
         with f.forever() as leave_if:
             leave_if(_atomic_load(job.at(_UNFINISHED)).eq(0))
             _relax(f, spins, target)
+            with f.when((spins.get() % _SPINS_BETWEEN_YIELDS).eq(0)):
+                f.call(POLL, "i1", frame)
+        job.at(_IS_UNDER_WAY).store(0)
 
     with module.function(WORKER, "void", "ptr") as f:
         (sleeper,) = f.parameters
