@@ -33,6 +33,7 @@ UNSUITED = {
     "functions.special_values": "its results are the dtype's own limits",
     "functions.round": "rounding puts a sample on a step",
     "reductions.histogram2d": "rounding moves the edges",
+    "sparse.systems": "SciPy's sparse matrices hold no bfloat16",
     "stats.dirichlet": "the rounded sample does not add up to 1",
     **dict.fromkeys(("indexing.as_pairs", "indexing.as_bits"), "it sees the bits of a float64"),
     **dict.fromkeys(

@@ -47,10 +47,17 @@ def of_package(package: str) -> Adapter | None:
     return importlib.import_module(PACKAGES[package]) if package in PACKAGES else None
 
 
+def of_module(module: Any) -> Adapter | None:
+    """Of SciPy, only the sparse matrices and the functions that build them have one."""
+    if type(module) is str and module.startswith("scipy.sparse._") and module != "scipy.sparse._sputils":
+        return importlib.import_module("undertow.frontend.sparse")
+    return of_package(package_of(module))
+
+
 def _of_type(kind: type) -> Adapter | None:
     if issubclass(kind, tuple):  # a named tuple, such as a row, holds ordinary values
         return None
-    return next(filter(None, (of_package(package_of(base.__module__)) for base in kind.__mro__)), None)
+    return next(filter(None, (of_module(base.__module__) for base in kind.__mro__)), None)
 
 
 of_type: Callable[[type], Adapter | None] = lru_cache(maxsize=256)(_of_type)
@@ -67,7 +74,7 @@ def check_argument_of_rule(thing: Any) -> None:
     if (adapter := of_type(type(thing))) is not None and contents.is_traced(adapter.array(thing)):
         raise refusals.noted(
             f"A function with a gradient rule of its own, {callsites.described()}, expected arrays and got a "
-            f"differentiated {type(thing).__name__}. Pass its .to_numpy()."
+            f"differentiated {type(thing).__name__}. Pass its .to_numpy(), or the .data of a sparse matrix."
         )
 
 

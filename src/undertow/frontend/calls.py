@@ -153,12 +153,12 @@ def _of_function(function: Any) -> Callable[..., Any]:
     # Layers are programs like the user's, and call the user's own.
     if package == "undertow" and not module.startswith("undertow.nn"):
         return _of_engine(function)
+    if adapter := adapters.of_module(module):
+        return partial(_adapted, adapter, function)
     if package in reach.LIBRARIES and package_of(function.__module__) in reach.LIBRARIES:
         return _recognised(function, LIBRARY_RECOGNISERS) or _numerical(function)
     if package in _LEFT_ALONE:
         return function
-    if adapter := adapters.of_package(package):
-        return partial(_adapted, adapter, function)
     new, key = twin(function), id(function)
     vars(new)["original"] = weakref.ref(function, partial(_KNOWN.pop, key))
     return new
@@ -277,7 +277,7 @@ def _of_class(kind: type) -> Callable[..., Any]:
     package = package_of(kind.__module__)
     if package in _LEFT_ALONE or (issubclass(kind, BaseException) and not python_method(kind, "__init__")):
         return kind
-    if adapter := adapters.of_package(package):
+    if adapter := adapters.of_module(kind.__module__):
         return partial(_adapted, adapter, kind)
     if package == "undertow" and not kind.__module__.startswith("undertow.nn"):
         return _of_engine(kind)

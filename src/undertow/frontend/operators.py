@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -95,9 +94,7 @@ def _goes_second(left: Any, right: Any, reflected: str, is_comparison: bool) -> 
     if isinstance(left, _SEQUENCES) and not is_comparison:  # joining and repeating are Python's last resort
         return not python_method(first, reflected.replace("__r", "__", 1))
     if isinstance(right, Array):
-        return (
-            reflected == "__rmatmul__" and "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(left)
-        )
+        return False
     if isinstance(left, Array):
         return first is Number or (hasattr(second, "__array_priority__") and reflected != "__rmatmul__")
     is_subclass = first is not second and first in second.__mro__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
+from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any]
         elif _takes_part(other):
             return call_ufunc(ufunc, (other, self) if reflected else (self, other))
         elif ufunc is np.matmul and _is_sparse(other):
-            return import_module("undertow.scipy.sparse").matmul(*((other, self) if reflected else (self, other)))
+            return TABLE.with_labels(matmul, (other, self) if reflected else (self, other))
         else:
             return NotImplemented
         return result

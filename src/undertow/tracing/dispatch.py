@@ -30,7 +30,7 @@ class Table:
         ufunc_rule: `(ufunc, method)`, which gives what `find` has for a ufunc or its method. That may call the ufunc,
             and so end in `call`, which is why it is kept out of `functions`.
         without_rule: `(function, arguments, keywords)`, for what `functions` lacks.
-        with_labels: `(function, arguments)`, for a function of NumPy's when an argument is a pandas object.
+        with_labels: `(function, arguments)`, when an argument is a pandas object or a sparse matrix.
         callee: What a rule calls in place of a function that the user has passed to it.
     """
 

@@ -10,13 +10,16 @@ was solved.
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType
 from typing import Any
 
-from undertow.frontend.calls import LIBRARY_RECOGNISERS, RULES
+from undertow.frontend.calls import LIBRARY_RECOGNISERS, RECOGNISERS, RULES
 
 # By subpackage of SciPy, the modules here that enter its rules with `calls.replaces`. They wait until it is called.
-_FAMILIES: dict[str, tuple[str, ...]] = {}
+_FAMILIES: dict[str, tuple[str, ...]] = {"scipy.sparse": ("sparse",)}
 
 
 def _rule(function: Any) -> Callable[..., Any] | None:
@@ -25,4 +28,14 @@ def _rule(function: Any) -> Callable[..., Any] | None:
     return RULES.get(id(function))
 
 
+def _of_factorisation(method: Any) -> Callable[..., Any] | None:
+    """A sparse matrix may have been factorised before any of the solvers is called under a transform."""
+    linalg = sys.modules.get("scipy.sparse.linalg")
+    if type(method) is not BuiltinFunctionType or type(method.__self__) is not getattr(linalg, "SuperLU", None):
+        return None
+    direct = importlib.import_module(f"{__name__}.sparse.direct")
+    return partial(direct.solved, method.__self__, None) if method.__name__ == "solve" else None
+
+
 LIBRARY_RECOGNISERS.append(_rule)
+RECOGNISERS.append(_of_factorisation)
