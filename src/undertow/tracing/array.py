@@ -11,7 +11,7 @@ import numpy as np
 
 from undertow.dtypes import is_floating, is_number
 from undertow.ir import Primitive
-from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, where
+from undertow.primitives.elementwise import UFUNC_PRIMITIVES, identity, rint, where
 from undertow.primitives.indexing import scatter
 from undertow.runtime import queue
 from undertow.tracing import borrowing, devices, indexing, lenses, ops, orders, overwriting, strides, swaps
@@ -21,7 +21,7 @@ from undertow.tracing.lenses import PICK, Lens
 from undertow.tracing.methods import Flat, Methods, fixed
 from undertow.tracing.ops import UFUNC_OPS
 from undertow.tracing.orders import Order
-from undertow.tracing.recorder import THREAD, live_levels, moved, read, record, record1, record2, record_number
+from undertow.tracing.recorder import THREAD, live_levels, moved, record, record1, record2, record_number
 from undertow.tracing.trie import Op, ordered
 from undertow.tracing.values import Value
 
@@ -191,7 +191,7 @@ class Array(Methods):
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(read(self._value).item()) if digits is None else np.round(self, digits)
+        return round(self._read_for(rint).item()) if digits is None else np.round(self, digits)
 
     # Dispatch from NumPy
 

@@ -165,6 +165,14 @@ def every_example(value: Value) -> np.ndarray:
     return read(outermost_twin(value))
 
 
+def for_all_examples(function: Callable[[np.ndarray], np.ndarray], value: Value) -> Value:
+    """Call a function at once on the data of all the examples, whose axes come first. The result has no gradient."""
+    result = adopt(np.array(function(every_example(value)), order="C"))
+    for level in _chain(value)[0]:
+        result = level._example(result)
+    return result
+
+
 def for_each_example(function: Callable[..., Sequence[Any]], values: Sequence[Value]) -> list[Value]:
     """Call a function from ndarrays to a list of ndarrays at once, on each example. The results have no gradient."""
     arrays = list(map(every_example, values))

@@ -159,15 +159,17 @@ def _marked(values: Sequence[Value], added: int, removed: int = 0) -> Sequence[V
     return marked
 
 
-def attach(operands: Sequence[Value], results: Sequence[Value], pullback: Pullback) -> Sequence[Value]:
+def attach(
+    operands: Sequence[Value], results: Sequence[Value], pullback: Pullback, is_linear: bool = False
+) -> Sequence[Value]:
     """Copies of `results` that depend on `operands` through a Python function, and on nothing else.
 
     `pullback` takes a cotangent or None for each result, and gives one or None for each operand, with that operand's
-    shape and dtype. It may record.
+    shape and dtype. It may record. `is_linear` vouches that it is linear, so that forward mode can transpose it.
     """
     results = [record1(stop_gradient, value) if live_levels(value) else value for value in results]
     levels = [level for level in active() if any(map(level.tracks, operands))]
-    return _opaque(levels, operands, results, pullback, ()) if levels else results
+    return _opaque(levels, operands, results, pullback, (), is_linear) if levels else results
 
 
 def _opaque(
@@ -176,6 +178,7 @@ def _opaque(
     results: Sequence[Value],
     pullback: Pullback,
     used: Sequence[Value],
+    is_linear: bool = False,
 ) -> Sequence[Value]:
     if not results:
         return results
@@ -198,5 +201,5 @@ def _opaque(
             # This follows any entry of the marking run, so it is the one that takes the cotangents.
             origins = tuple(tape.origin(value) if level.tracks(value) else None for value in operands)
             level.tape.append((tape.Opaque(pullback, len(results)), results[0].run, origins, (), []))
-            level.opaque = True
+            level.opaque |= not is_linear
     return results

@@ -16,7 +16,7 @@ from undertow.tracing.array import Array, as_array, given_way, wrap
 from undertow.tracing.batches import every_example, is_batched
 from undertow.tracing.dispatch import implements
 from undertow.tracing.recorder import live_levels, read
-from undertow.tracing.transcripts import fails, is_unknown
+from undertow.tracing.transcripts import can_branch_on, fails, is_unknown
 from undertow.tracing.values import Value
 
 _PYTHON = frozenset({bool, int, float, complex})
@@ -85,7 +85,7 @@ def _comparison(function: Callable[[Any, Any], Any]) -> Callable[[Number, Any], 
             return NotImplemented
         result = function(*given_way((x, y)))
         is_python = type(y) in _PYTHON or type(y) is Number
-        return bool(result) if is_python and not is_unknown(result._value) else result
+        return bool(result) if is_python and can_branch_on(result._value) else result
 
     return method
 
@@ -117,7 +117,9 @@ class Number(Array):
         return number(abs(as_array(self))._value)
 
     def __round__(self, digits: int | None = None) -> Any:
-        if digits is None or not is_unknown(self._value):
+        if digits is None:
+            return super().__round__()
+        if not is_unknown(self._value):
             return round(read(self._value).item(), digits)  # Python rounds decimals exactly, and the slope is 0
         return number(as_array(self).round(digits)._value)
 

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from undertow.dtypes import is_bfloat16
+from undertow.ir import Primitive
+from undertow.primitives import elementwise
 from undertow.tracing import devices, orders, refusals
 from undertow.tracing.loans import is_on_loan
-from undertow.tracing.recorder import THREAD, live_levels, read
+from undertow.tracing.recorder import THREAD, live_levels, read, record1
 from undertow.tracing.values import Value
 
 
@@ -81,16 +83,22 @@ class Readable:
             levels[-1].has_branched = True
         return bool(read(self._value))
 
+    def _read_for(self, rounding: Primitive) -> np.ndarray:
+        """The data, for a use that rounds it. A replay then has to agree in the rounded number alone."""
+        value = self._value
+        is_replayed = THREAD.recorder.transcript is not None and value.signature.dtype.kind == "f"
+        return read(record1(rounding, value) if is_replayed else value)
+
     def __int__(self) -> int:
-        return int(read(self._value)[()])
+        return int(self._read_for(elementwise.trunc)[()])
 
     __trunc__ = __int__
 
     def __floor__(self) -> int:
-        return math.floor(read(self._value).item())
+        return math.floor(self._read_for(elementwise.floor).item())
 
     def __ceil__(self) -> int:
-        return math.ceil(read(self._value).item())
+        return math.ceil(self._read_for(elementwise.ceil).item())
 
     def __index__(self) -> int:
         shape, dtype = self._value.signature.shape, self._value.signature.dtype

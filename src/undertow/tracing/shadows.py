@@ -183,6 +183,21 @@ def showing(arrays: list[np.ndarray] | None = None) -> Iterator[None]:
             dense[...] = _MARKED_NAN
 
 
+@contextmanager
+def undoing() -> Iterator[None]:
+    """A context whose differentiated stores into ndarrays do not last."""
+    before = {shadow: shadow.array._value for shadow in own()}
+    try:
+        yield
+    finally:
+        for shadow in own():
+            shadow.array._value = before.get(shadow) or borrowing.adopt(shadow._before)
+            if shadow not in before:
+                shadow.write_back()
+        if not before:
+            relax()
+
+
 def _has_mark(data: np.ndarray) -> bool:
     nans = data.real[np.isnan(data.real)].astype(np.float32)
     return bool((nans.view(np.uint32) & 0x7FFFFFFF == _MARK).any())

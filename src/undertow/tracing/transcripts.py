@@ -48,7 +48,10 @@ class Transcript:
         given: The values from outside: the constants, and None for each input.
         has_stranger: The call used a value that is neither an input nor its own work.
         weight: Roughly the bytes that it holds.
+        keeps_branches: A read does not end it, since each replay tests that it would read the same.
     """
+
+    keeps_branches = False
 
     def __init__(self, inputs: Sequence[Value]) -> None:
         self.lines: list[Line] = []
@@ -145,6 +148,12 @@ def is_unknown(value: Value) -> bool:
     """Whether what `value` holds now says nothing of the other examples of a `vmap`, or of the replays of a `jit`."""
     transcript = THREAD.recorder.transcript
     return is_batched(value) or (transcript is not None and transcript.varies(value))
+
+
+def can_branch_on(value: Value) -> bool:
+    """Whether `value` can be read, at no cost to a `vmap` or a replay."""
+    transcript = THREAD.recorder.transcript
+    return not (is_batched(value) if transcript is not None and transcript.keeps_branches else is_unknown(value))
 
 
 def fails(value: Value, is_bad: Callable[[np.ndarray], Any]) -> bool:

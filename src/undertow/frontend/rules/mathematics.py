@@ -122,9 +122,20 @@ def _inspecting(original: Rule) -> None:
 
 
 for _module in math, cmath:
-    for _name in "isclose", "isfinite", "isinf", "isnan", "ulp", "floor", "ceil", "trunc":
+    for _name in "isclose", "isfinite", "isinf", "isnan", "ulp":
         if hasattr(_module, _name):
             _inspecting(getattr(_module, _name))
+
+
+def _rounding(original: Rule) -> None:
+    @replaces(original)
+    def function(x: Any, /) -> Any:
+        return original(x if isinstance(x, Array) and x.dtype == float and not x.shape else contents.plain(x))
+
+
+for _rule in math.floor, math.ceil:
+    _rounding(_rule)
+_inspecting(math.trunc)
 
 
 def _listed(iterable: Any) -> list[Any]:

@@ -19,7 +19,10 @@ from typing import Any
 from undertow.frontend.calls import LIBRARY_RECOGNISERS, RECOGNISERS, RULES
 
 # By subpackage of SciPy, the modules here that enter its rules with `calls.replaces`. They wait until it is called.
-_FAMILIES: dict[str, tuple[str, ...]] = {"scipy.sparse": ("sparse",)}
+_FAMILIES: dict[str, tuple[str, ...]] = {
+    "scipy.integrate": ("odes.ivp", "odes.odeint"),
+    "scipy.sparse": ("sparse",),
+}
 
 
 def _rule(function: Any) -> Callable[..., Any] | None:

@@ -1,0 +1,178 @@
+"""`solve_ivp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from undertow.frontend.calls import replaces
+from undertow.frontend.solvers.callbacks import Callback, Callbacks, plain
+from undertow.frontend.solvers.odes import flows
+from undertow.frontend.solvers.odes.failures import NoDerivative, refusing
+from undertow.frontend.solvers.odes.problems import Problem, Sampled, followed, is_differentiated, plain_options
+from undertow.frontend.solvers.odes.trajectories import Trajectory, fractions, within_steps
+from undertow.tracing import levels
+
+# By method, the degree of its dense output, and how many of its steps one of the sensitivities' may be expected to span.
+_METHODS = {"RK23": (3, 16), "RK45": (4, 6), "DOP853": (7, 1), "Radau": (3, 6), "BDF": (5, 8), "LSODA": (7, 8)}
+_OTHER_METHOD = 7, 4
+# The dense output of a multistep method does not begin where that of the step before has ended.
+_MULTISTEP = "BDF", "LSODA"
+# What the dense output of one of its steps costs DOP853, in calls.
+_DENSE_CALLS = 3
+
+
+def _event_for_scipy(event: Any, callback: Callback) -> Callable[[float, np.ndarray], Any]:
+    def function(t: float, y: np.ndarray) -> Any:
+        return callback.plain(t, y)
+
+    vars(function).update(
+        {name: plain(getattr(event, name)) for name in ("terminal", "direction") if hasattr(event, name)}
+    )
+    return function
+
+
+@replaces(integrate.solve_ivp)
+def solve_ivp(
+    fun: Any,
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: bool = False,
+    events: Any = None,
+    vectorized: bool = False,
+    args: Any = None,
+    **options: Any,
+) -> Any:
+    if args is not None and not np.iterable(args):  # SciPy says what is wrong
+        return integrate.solve_ivp(fun, plain(t_span), plain(y0), args=plain(args))
+    (t0, tf), extra = t_span, tuple(() if args is None else args)
+    events = [events] if callable(events) else events if events is None else list(events)
+    callbacks = Callbacks()
+    slope, *tests = functions = [callbacks.add(function, extra) for function in (fun, *(events or ()))]
+    options = plain_options(options)
+    if callable(options.get("jac")):
+        options["jac"] = callbacks.add(options["jac"], extra).plain
+    span, first, times = plain((t0, tf)), plain(y0), plain(t_eval)
+    stops = events and list(map(_event_for_scipy, events, tests))
+    is_dense = dense_output or bool(levels.active())
+
+    def run() -> tuple[Any, Sampled]:
+        sampled = Sampled(slope.plain)
+        return integrate.solve_ivp(sampled, span, first, method, times, is_dense, stops, vectorized, **options), sampled
+
+    result, sampled = callbacks.solve(run)
+    solution, name = result.sol, getattr(method, "__name__", method)
+    if is_dense and not dense_output:
+        result.sol = None
+        if name == "DOP853":
+            result.nfev -= _DENSE_CALLS * _unasked_steps(result, solution.ts, times is not None)
+    if not np.size(first) or not is_differentiated(callbacks, functions, t0, tf, y0, t_eval):
+        return result
+
+    sign = -1.0 if span[1] < span[0] else 1.0
+    problem = Problem("solve_ivp", np.asarray(first), sign, options.get("rtol", 1e-3), options.get("atol", 1e-6))
+    degree, stride = _METHODS.get(name, _OTHER_METHOD)
+    if result.success:
+        problem.linearise(
+            (lambda t, y: slope(t, y[:, None])) if vectorized else slope,
+            slope,
+            sampled,
+            lambda: _trajectory(problem, solution, np.asarray(first), degree, name not in _MULTISTEP),
+            stride,
+            y0,
+            t0,
+        )
+    else:
+        problem.fail(f"it failed ({result.message}) Check `success`, and try another method or other parameters.")
+    if dense_output:
+        result.sol = DenseSolution(solution, problem)
+    last_delay = _follow_events(result, problem, tests, solution.ts[-1])
+    _follow_states(result, problem, t_eval, problem.delay(t0), last_delay if result.status == 1 else problem.delay(tf))
+    return result
+
+
+def _unasked_steps(result: Any, knots: np.ndarray, has_times: bool) -> int:
+    """How many steps would have had no dense output, had the derivative not needed it."""
+    asked = np.concatenate([result.t if has_times else [], *(result.t_events or ())])
+    sign = np.sign(knots[-1] - knots[0])
+    steps = len(knots) - 1
+    return steps - len(np.unique(np.searchsorted(sign * knots[1:-1], sign * asked))) if sign else 0
+
+
+def _trajectory(problem: Problem, solution: Any, first: np.ndarray, degree: int, is_continuous: bool) -> Trajectory:
+    knots = problem.sign * solution.ts
+    if knots[0] == knots[-1]:
+        return Trajectory.at_rest(knots[0], problem.real(first))
+    times = problem.sign * within_steps(knots[:-1], knots[1:], fractions(degree))
+    samples = problem.real(np.array([step(row) for step, row in zip(solution.interpolants, times)]).mT.copy())
+    leaps = np.abs(samples[1:, 0] - samples[:-1, -1]) - 1e-14 * np.abs(samples[:-1]).max(1)
+    if is_continuous and (np.maximum(leaps, 0).sum(0) > 10 * problem.tolerance.of(np.abs(samples).max((0, 1)))).any():
+        raise NoDerivative(
+            "a function of its writes to the solver's state, so the solution does not follow the equation. Work on a "
+            "copy of the state, and reset it after a terminal event."
+        )
+    return Trajectory(knots, samples)
+
+
+def _follow_events(result: Any, problem: Problem, tests: list[Callback], end: float) -> Any:
+    """Give the events their derivatives. Returns the delay of that at the end, if any."""
+    ending = []
+    for number, test in enumerate(tests):
+        times, states = result.t_events[number], result.y_events[number]
+        if len(times):
+            delay = problem.event_delay(test, times, states)
+            result.t_events[number] = times + problem.sign * delay
+            result.y_events[number] = states + problem.deviations(times, delay)
+            if times[-1] == end:
+                ending.append((not getattr(test.parts[0], "terminal", False), number, delay[-1:]))
+    return min(ending)[-1] if ending else None
+
+
+def _follow_states(result: Any, problem: Problem, t_eval: Any, first_delay: Any, last_delay: Any) -> None:
+    """The solver's own times between the ends are constants: any others would do as well."""
+    times, count = result.t, len(result.t)
+    if not count:
+        return
+    if t_eval is not None:
+        delay = problem.delay(t_eval)
+        delay = None if delay is None else delay[:count]
+    else:
+        ends = (
+            None if end is None else np.eye(1, count, at)[0] * end
+            for end, at in ((first_delay, 0), (last_delay, count - 1))
+        )
+        delay = flows.plus(*ends)
+    result.y = result.y + problem.deviations(times, delay).T
+    if delay is not None:
+        result.t = times + problem.sign * delay
+
+
+class DenseSolution(integrate.OdeSolution):  # type: ignore[misc]
+    """`sol.sol`. Once the transforms that saw the solve have ended, it is SciPy's own."""
+
+    def __init__(self, solution: Any, problem: Problem) -> None:
+        vars(self).update(vars(solution))
+        self._problem, self._levels = problem, levels.active()
+
+    def __call__(self, t: Any) -> Any:
+        times = np.asarray(plain(t), float)
+        states = super().__call__(times)
+        if followed(t) is None and not set(self._levels).intersection(levels.active()):
+            return states
+        problem, times = self._problem, times.ravel()
+        deviations = problem.deviations(times, problem.delay(t))
+        spare = 1e-9 * (self.t_max - self.t_min)
+        if len(beyond := np.flatnonzero((times < self.t_min - spare) | (times > self.t_max + spare))):
+            reason = f"its dense output was read at {times[beyond[0]]:g}, outside the solved interval. Solve that far."
+            deviations = (
+                deviations + refusing("solve_ivp", reason, (1, 1)) * np.isin(range(len(times)), beyond)[:, None]
+            )
+        return states + deviations.T.reshape(states.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return integrate.OdeSolution, (self.ts, self.interpolants, self.side == ("right" if self.ascending else "left"))

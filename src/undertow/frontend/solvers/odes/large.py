@@ -1,0 +1,138 @@
+"""The equations of `collocation` for many states: step by step, and by iteration within each.
+
+Plain substitution converges in a step that is not stiff. A stiff one takes one Jacobian for all its nodes as a
+preconditioner, which splits into a few systems of the order of the state. Failing that, it is factorised whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
+
+from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation
+from undertow.frontend.solvers.odes.jacobians import StepJacobians, finite
+
+# From a residual to a correction, each with the axes column, node and state. The flag asks for the transpose.
+Preconditioner: TypeAlias = Callable[[np.ndarray, bool], np.ndarray]
+
+_MAX_ITERATIONS = 40
+_DENSE = 0.2
+
+_eigenvalues, _vectors = np.linalg.eig(INTEGRATION)
+# The data are real, so one eigenvalue of each conjugate pair stands for both.
+_kept = _eigenvalues.imag >= 0
+_SHIFTS = [value if value.imag else value.real for value in _eigenvalues[_kept]]
+_INTO = np.linalg.inv(_vectors)[_kept]
+_OUT_OF = (_vectors * np.where(_eigenvalues.imag > 0, 2, 1))[:, _kept]
+
+
+def _factorised(matrix: Any) -> Callable[[np.ndarray, bool], np.ndarray]:
+    """What solves with a matrix or its transpose, for a right-hand side in each row."""
+    if matrix.nnz > _DENSE * matrix.shape[0] ** 2:
+        dense = linalg.lu_factor(matrix.toarray(), check_finite=False)
+        return lambda rows, turned: linalg.lu_solve(dense, rows.T, int(turned), check_finite=False).T
+    factors = splu(matrix.tocsc())
+    return lambda rows, turned: factors.solve(rows.T, "T" if turned else "N").T
+
+
+def _unchanged(residual: np.ndarray, turned: bool) -> np.ndarray:
+    return residual
+
+
+def _by_one_jacobian(length: float, jacobians: StepJacobians) -> Preconditioner:
+    matrix = jacobians.matrix(STAGES // 2).tocsc()
+    identity = sparse.eye_array(matrix.shape[0], format="csc")
+    solvers = [_factorised(identity - length * shift * matrix) for shift in _SHIFTS]
+
+    def precondition(residual: np.ndarray, turned: bool) -> np.ndarray:
+        into, out_of = (_OUT_OF.T, _INTO.T) if turned else (_INTO, _OUT_OF)
+        parts = into @ residual
+        for index, (shift, solve) in enumerate(zip(_SHIFTS, solvers)):
+            parts[:, index] = solve(parts[:, index] if shift.imag else parts[:, index].real, turned)
+        return (out_of @ parts).real
+
+    return precondition
+
+
+def _by_all_jacobians(length: float, jacobians: StepJacobians) -> Preconditioner:
+    matrices = list(map(jacobians.matrix, range(STAGES)))
+    whole = sparse.block_array([[weight * x for weight, x in zip(row, matrices)] for row in length * INTEGRATION])
+    solve = _factorised(sparse.eye_array(whole.shape[0]) - whole)
+    return lambda residual, turned: solve(residual.reshape(len(residual), -1), turned).reshape(residual.shape)
+
+
+_STRONGER = (_by_one_jacobian, _by_all_jacobians)
+
+
+class Effort:
+    """The preconditioner that one step has needed so far. It outlasts a mesh, if the step does."""
+
+    def __init__(self) -> None:
+        self.precondition: Preconditioner = _unchanged
+        self.stronger = list(_STRONGER)
+
+
+class LargeSystem:
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        jacobians: Callable[[int], StepJacobians],
+        saltations: dict[int, Saltation],
+        efforts: list[Effort],
+        noise: float,
+    ) -> None:
+        self.noise = noise
+        self._lengths, self._jacobians, self._saltations, self._efforts = lengths, jacobians, saltations, efforts
+
+    def _solve(self, k: int, side: np.ndarray, turned: bool) -> np.ndarray:
+        jacobians, effort, weights = self._jacobians(k), self._efforts[k], self._lengths[k] * INTEGRATION
+
+        def applied(z: np.ndarray) -> np.ndarray:
+            return z - (jacobians.transposed_times(weights.T @ z) if turned else weights @ jacobians.times(z))
+
+        while True:
+            z, has_converged = self._iterate(applied, effort.precondition, side, turned)
+            if has_converged or not effort.stronger:
+                return z
+            effort.precondition = effort.stronger.pop(0)(self._lengths[k], jacobians)
+
+    def _iterate(
+        self, applied: Callable[[np.ndarray], np.ndarray], precondition: Preconditioner, side: np.ndarray, turned: bool
+    ) -> tuple[np.ndarray, bool]:
+        z, least = precondition(side, turned), np.inf
+        scale = np.abs(z).max((1, 2)) + np.finfo(float).tiny
+        if not np.isfinite(scale).all():  # a cotangent may hold NaN, which spreads as it would anywhere
+            return np.full(z.shape, np.nan), True
+        for _ in range(_MAX_ITERATIONS):
+            correction = precondition(side - applied(z), turned)
+            z = z + correction
+            change = float(finite(np.abs(correction).max((1, 2)) / scale).max())
+            # A stiff product loses digits, so the corrections may stop falling before they reach the goal.
+            if change <= self.noise / 10 or least <= change <= 1e-9:
+                return z, True
+            if change > 10 * min(least, 1):
+                break
+            least = min(least, change)
+        return z, False
+
+    def forward(self, r: np.ndarray) -> np.ndarray:
+        z = r.copy()
+        for k in range(len(self._lengths)):
+            if k:
+                end = z[:, k - 1, -1]
+                z[:, k, 0] += self._saltations[k].forward(end) if k in self._saltations else end
+            z[:, k, 1:] = self._solve(k, z[:, k, 1:] + z[:, k, :1], turned=False)
+        return z
+
+    def backward(self, g: np.ndarray) -> np.ndarray:
+        r = g.copy()
+        for k in reversed(range(len(self._lengths))):
+            r[:, k, 1:] = self._solve(k, r[:, k, 1:], turned=True)
+            r[:, k, 0] += r[:, k, 1:].sum(1)
+            if k:
+                r[:, k - 1, -1] += self._saltations[k].backward(r[:, k, 0]) if k in self._saltations else r[:, k, 0]
+        return r

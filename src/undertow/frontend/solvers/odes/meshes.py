@@ -1,0 +1,103 @@
+"""The steps on which the deviation is computed. None spans a switch, and all meet the tolerance."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from undertow.frontend.solvers.odes import switches
+from undertow.frontend.solvers.odes.collocation import PLACES, STAGES, weights_at
+from undertow.frontend.solvers.odes.failures import NoDerivative
+from undertow.frontend.solvers.odes.fields import Field, Points
+from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, within_steps
+
+# Where the state is at rest, SciPy's steps tell nothing of what the parameters would do.
+_MIN_STEPS = 16
+_MAX_PARTS, _MAX_ROUNDS, _MAX_EXTRA_STEPS = 8, 60, 200_000
+
+
+class Mesh:
+    """
+    Args:
+        stride: How many of SciPy's steps make one of these to begin with.
+
+    Attributes:
+        follows_gap: For each step, whether a switch or the start comes just before it.
+        nodes: Those of all the steps, end to end.
+    """
+
+    def __init__(self, field: Field, trajectory: Trajectory, tolerance: Tolerance, stride: int) -> None:
+        self._field, self._trajectory, self._tolerance = field, trajectory, tolerance
+        knots = trajectory.knots
+        # A branch that changes exactly at either end is no part of the solution, so the mesh stops just short.
+        spare = np.minimum(switches.margin(knots[[0, -1]], 1e-2 * np.diff(knots)[[0, -1]]), (knots[-1] - knots[0]) / 4)
+        self._gaps = np.array([[-np.inf, knots[0] + spare[0]], [knots[-1] - spare[1], np.inf]])
+        self._flickering = np.zeros((0, 2))
+        coarse = np.append(knots[:-1:stride], knots[-1])
+        parts = np.ceil(_MIN_STEPS * np.diff(coarse) / (knots[-1] - knots[0])).astype(int)
+        self._edges = np.append(coarse, _between(coarse[:-1], coarse[1:], parts))
+        self._rounds = 0
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """Set the steps, with a gap at each switch that their nodes show."""
+        while True:
+            self._rounds += 1
+            if self._rounds > _MAX_ROUNDS or len(self._edges) > len(self._trajectory.knots) + _MAX_EXTRA_STEPS:
+                raise NoDerivative(
+                    "its sensitivities cannot be brought within the tolerance. Loosen rtol and atol, or look for a "
+                    "point at which the right-hand side is not smooth."
+                )
+            edges = np.unique(np.concatenate([self._edges, self._gaps.ravel()[1:-1], self._flickering.ravel()]))
+            is_step = ~_inside(self._gaps, edges[:-1], edges[1:])
+            self.starts, self.ends = edges[:-1][is_step], edges[1:][is_step]
+            self.lengths = self.ends - self.starts
+            self.follows_gap = np.append(True, self.starts[1:] > self.ends[:-1])
+            times = within_steps(self.starts, self.ends, PLACES)
+            self.nodes = self._points(times[:, 1:].ravel())
+            if self._field.is_smooth:
+                return
+            modes = np.column_stack([self._points(self.starts).mode, self.nodes.mode.reshape(-1, STAGES)])
+            is_clear = ~_inside(self._flickering, self.starts, self.ends)
+            steps, places = np.nonzero((np.diff(modes) != 0) & is_clear[:, None])
+            if not len(steps):
+                return
+            before, after = times[steps, places], times[steps, places + 1]
+            gaps, flickering = switches.located(self._field, self._trajectory, self._tolerance, before, after)
+            self._gaps = switches.merged(np.concatenate([self._gaps, gaps]))
+            if len(flickering):
+                self._flickering = switches.merged(np.concatenate([self._flickering, flickering]))
+
+    def _points(self, times: np.ndarray) -> Points:
+        return self._field.at(times, self._trajectory(times))
+
+    def refine(self, errors: np.ndarray) -> None:
+        """Divide the steps whose errors exceed 1, at the ends of SciPy's own where there are any to choose from."""
+        bad = errors > 1
+        parts = np.clip(np.ceil(1.2 * errors[bad] ** (1 / STAGES)), 2, _MAX_PARTS).astype(int)
+        starts, ends = self.starts[bad], self.ends[bad]
+        first, last = self._trajectory.in_steps(starts), self._trajectory.in_steps(ends)
+        is_long = last - first > 1.5
+        chosen = self._trajectory.after_steps(np.rint(_between(first[is_long], last[is_long], parts[is_long])))
+        self._edges = np.concatenate([self._edges, chosen, _between(starts[~is_long], ends[~is_long], parts[~is_long])])
+        self._lay_out()
+
+    def places(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each time, its step and the weights of that step's values."""
+        steps = np.searchsorted(self.starts[1:], times, "right")
+        return steps, weights_at(np.clip((times - self.starts[steps]) / self.lengths[steps], 0, 1))
+
+    def points_near(self, times: np.ndarray) -> Points:
+        """The points at these times, each on the side of a switch that `places` takes."""
+        steps = np.searchsorted(self.starts[1:], times, "right")
+        return self._points(np.clip(times, self.starts[steps], self.ends[steps]))
+
+
+def _inside(intervals: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each pair of a start and an end, whether one of some ordered intervals holds both."""
+    return np.append(-np.inf, intervals[:, 1])[np.searchsorted(intervals[:, 0], starts, "right")] >= ends
+
+
+def _between(starts: np.ndarray, ends: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """The points that divide each interval into equal parts."""
+    rows, columns = np.nonzero(np.arange(1, parts.max(initial=1)) < parts[:, None])
+    return starts[rows] + (ends - starts)[rows] * (columns + 1) / parts[rows]

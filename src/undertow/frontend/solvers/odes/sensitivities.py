@@ -1,0 +1,223 @@
+"""The deviation of the solution, as an `Array`.
+
+Error control needs deviations to look at, so some are computed forwards, a column for each. With few parameters there
+is a column for every one, and a first derivative is read off those. With many there are two random mixtures, and the
+derivative comes from the adjoint: the collocation equations are recorded, and their solution is a linear function that
+has its transpose for a gradient rule. Each of Newton's steps with that function makes one more derivative right.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.frontend.solvers.odes import collocation, flows, jacobians
+from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation, SmallSystem, System
+from undertow.frontend.solvers.odes.failures import NoDerivative
+from undertow.frontend.solvers.odes.fields import Field, Points
+from undertow.frontend.solvers.odes.large import Effort, LargeSystem
+from undertow.frontend.solvers.odes.meshes import Mesh
+from undertow.frontend.solvers.odes.pieces import Directions, Tangents
+from undertow.frontend.solvers.odes.switches import Jumps
+from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory
+from undertow.tracing import borrowing, levels, tape
+from undertow.tracing.array import cell, wrap
+from undertow.tracing.batches import for_all_examples
+from undertow.tracing.recorder import read
+from undertow.tracing.values import Value
+
+# Up to this many states, the equations of a step are solved as one dense system.
+_SMALL = 20
+# How many parameters are few, for a small system and for a large one.
+_FEW, _FEW_IF_LARGE = 16, 4
+
+Linear = Callable[[np.ndarray], np.ndarray]
+
+
+def _linear(function: Linear, transpose: Linear, x: Value, is_zero: bool = False) -> Value:
+    """A linear function that keeps the shape of its operand, and takes any number of them along a first axis."""
+    shape = x.signature.shape
+
+    def of_examples(data: np.ndarray) -> np.ndarray:
+        return function(data.reshape(-1, *shape)).reshape(data.shape) if data.any() else data
+
+    def pullback(cotangents: list[Value | None]) -> list[Value | None]:
+        return [cotangent and _linear(transpose, function, cotangent) for cotangent in cotangents]
+
+    result = borrowing.adopt(np.zeros(shape)) if is_zero else for_all_examples(of_examples, x)
+    return levels.attach([x], [result], pullback, is_linear=True)[0]
+
+
+class _Columns:
+    """The directions in which some values move: each element alone if they are few, and otherwise at random.
+
+    Attributes:
+        units: If they are few, how far each element moves. That is its size, or 1 if that is more.
+    """
+
+    def __init__(self, values: list[Value], limit: int) -> None:
+        self._directions: dict[tape.Origin, np.ndarray] = {}
+        self._random = np.random.default_rng(0)
+        self.count, self.units = 2, None
+        sizes = [math.prod(value.signature.shape) for value in values]
+        if 0 < sum(sizes) <= limit and all(value.signature.dtype.kind != "c" for value in values):
+            self.count = sum(sizes)
+            self.units = np.maximum(np.abs(np.concatenate([read(value).ravel() for value in values], dtype=float)), 1)
+            self.units = 2 ** np.floor(np.log2(self.units))  # exact in any precision
+            for value, part in zip(values, np.split(np.diag(self.units), np.cumsum(sizes[:-1], dtype=int), 1)):
+                signature = value.signature
+                self._directions[tape.origin(value)] = part.reshape(self.count, *signature.shape).astype(
+                    signature.dtype
+                )
+
+    def __call__(self, value: Value) -> np.ndarray:
+        if tape.origin(value) not in self._directions:
+            data = read(value)
+            signs = self._random.choice([-1.0, 1.0], (2, *data.shape)) * self._random.uniform(0.5, 1, (2, *data.shape))
+            signs[0] *= np.where(np.isfinite(data), np.abs(data), 0)
+            self._directions[tape.origin(value)] = (signs * (1 + 1j if data.dtype.kind == "c" else 1)).astype(
+                data.dtype
+            )
+        return self._directions[tape.origin(value)]
+
+
+class Sensitivity:
+    """
+    Args:
+        start: The initial state as a real vector, if it is differentiated.
+        start_delay: The variation of the initial time, in a vector of one, if it is differentiated.
+    """
+
+    def __init__(
+        self, field: Field, trajectory: Trajectory, tolerance: Tolerance, stride: int, start: Any, start_delay: Any
+    ) -> None:
+        self._field, self._trajectory, self._tolerance = field, trajectory, tolerance
+        self._mesh = Mesh(field, trajectory, tolerance, stride)
+        self._start = None if start is None else flows.variation(start)[None]
+        if start_delay is not None:
+            first = self._mesh.points_near(trajectory.knots[:1])
+            self._start = flows.drifted(field, first, self._start, start_delay, -start_delay, field.order)
+        self._large = jacobians.Jacobians(field) if field.width > _SMALL else None
+        self._efforts: dict[tuple[float, float], Effort] = {}
+
+        # Only its size matters, which is what the initial state moves by.
+        first_state = [] if self._start is None else [borrowing.copied(trajectory(trajectory.knots[:1]))]
+        while True:
+            self._linearise()
+            limit = 0 if field.is_local else _FEW_IF_LARGE if self._large else _FEW
+            parameters = list(field.parameters.values())
+            columns = _Columns(first_state + parameters, limit)
+            self._columns = self._forward(columns.count, columns, *map(columns, first_state))
+            errors = self._errors(self._columns)
+            if field.order > 1 and errors.max() <= 1:
+                errors = self._errors(self._second_order(columns))
+            if errors.max() <= 1:
+                break
+            self._mesh.refine(errors)
+
+        self._moves = self._deviation = None
+        if columns.units is not None and field.order == 1:
+            moves = [flows.variation(wrap(value)) for value in parameters]
+            moves = moves if self._start is None else [self._start, *moves]
+            self._moves = np.concatenate([move.reshape(-1) for move in moves]) / columns.units
+        else:
+            for done in range(field.order):
+                self._deviation = self._improved(self._deviation, done + 1)
+
+    def _linearise(self) -> None:
+        field, mesh = self._field, self._mesh
+        self._jumps, saltations = None, {}
+        if len(steps := np.flatnonzero(mesh.follows_gap)[1:]):
+            gaps = np.stack([mesh.ends[steps - 1], mesh.starts[steps]], 1)
+            slopes = np.abs(field.values(mesh.nodes)).max(0)
+            jumps = Jumps(field, self._trajectory, self._tolerance, steps, gaps, slopes)
+            saltations = dict(zip(jumps.steps.tolist(), map(Saltation, jumps.change, jumps.delay)))
+            self._jumps = jumps if saltations else None
+        self._system: System
+        if self._large is None:
+            size = field.width
+            by_node = jacobians.along(field, mesh.nodes, np.eye(size)).transpose(1, 2, 0)
+            self._system = SmallSystem(mesh.lengths, by_node.reshape(-1, STAGES, size, size), saltations)
+        else:
+            spans = zip(mesh.starts.tolist(), mesh.ends.tolist())
+            self._efforts = {span: self._efforts.get(span) or Effort() for span in spans}
+            noise = float(np.clip(1e-2 * np.min(self._tolerance.relative), 1e-13, 1e-6))
+            by_step = self._large.by_step(mesh.nodes)
+            self._system = LargeSystem(mesh.lengths, by_step, saltations, list(self._efforts.values()), noise)
+
+    def _integrated(self, slopes: Any) -> Any:
+        """From a slope at each node, its integral from the start of the step."""
+        by_step = slopes.reshape(*slopes.shape[:-2], -1, STAGES, self._field.width)
+        return self._mesh.lengths[:, None, None] * (INTEGRATION @ by_step)
+
+    def _forced(self, tangents: Tangents, order: int) -> np.ndarray:
+        r = np.zeros((tangents.columns, len(self._mesh.lengths), STAGES + 1, self._field.width))
+        r[:, :, 1:] = self._integrated(self._field.derivative(self._mesh.nodes, tangents, order))
+        return r
+
+    def _forward(self, count: int, directions: Directions, start: np.ndarray | None = None) -> np.ndarray:
+        r = jacobians.finite(self._forced(Tangents(count, parameters=directions), 1))
+        if start is not None:
+            r[:, 0, :1] = start
+        if self._jumps is not None:
+            r[:, self._jumps.steps, 0] = self._jumps.forcing(count, directions)
+        return self._system.forward(r)
+
+    def _second_order(self, columns: _Columns) -> np.ndarray:
+        """The second derivative along a mixture of the columns, but for its jumps, which are no concern of the mesh."""
+        weights = np.random.default_rng(0).uniform(0.5, 1, (1, columns.count))
+        state = np.tensordot(weights, self._columns[:, :, 1:], 1).reshape(1, -1, self._field.width)
+        tangents = Tangents(1, None, state, lambda x: np.tensordot(weights, columns(x), 1).astype(x.signature.dtype))
+        return self._system.forward(np.nan_to_num(self._forced(tangents, 2), posinf=0, neginf=0))
+
+    def _errors(self, z: np.ndarray) -> np.ndarray:
+        if not np.isfinite(z).all():
+            raise NoDerivative("its sensitivities overflow, as those of a chaotic system do. Solve for a shorter time.")
+        return collocation.errors(z, self._mesh.lengths, self._mesh.follows_gap, self._tolerance, self._system.noise)
+
+    def _improved(self, z: Any, order: int) -> Any:
+        """One of Newton's steps on the collocation equations."""
+        size = self._field.width
+        slopes = self._field.recorded(self._mesh.nodes, None, None if z is None else z[:, 1:].reshape(-1, size))
+        residual: Any = cell(borrowing.adopt(np.zeros((len(self._mesh.lengths), STAGES + 1, size))))
+        residual[:, 1:] = self._integrated(slopes)
+        if self._start is not None:
+            residual[:1, 0] = self._start
+        if z is not None:
+            residual[1:, 0] = z[:-1, -1]
+            residual[:, 1:] += z[:, :1]
+        if (jumps := self._jumps) is not None:
+            residual[jumps.steps, 0] = jumps.recorded(None if z is None else z[jumps.steps - 1, -1], order)
+        # SciPy has solved the equation, so the residual counts for its derivatives alone.
+        residual = residual if z is None else residual - z
+        return flows.plus(z, wrap(_linear(self._system.forward, self._system.backward, residual._value, is_zero=True)))
+
+    def at(self, times: np.ndarray, delay: Any = None) -> Any:
+        """The deviation at each time, which comes later by `delay`."""
+        steps, weights = self._mesh.places(times)
+        if self._moves is None:
+            deviation = (weights[:, None] @ self._deviation[steps])[:, 0]
+        else:
+            deviation = np.einsum("tp,ctps->tsc", weights, self._columns[:, steps]) @ self._moves
+        if delay is None:
+            return deviation
+        return flows.drifted(self._field, self._mesh.points_near(times), deviation, None, delay, self._field.order)
+
+    def event_delay(self, event: Field, met: Points) -> Any:
+        """How much later an event function comes to 0, at the points where it has."""
+        field, points = self._field, self._mesh.points_near(met.t)
+        along = Tangents(1, np.ones((1, len(met.t))), field.values(points)[None])
+        rates, span = event.derivative(met, along)[0, :, 0], np.ptp(self._trajectory.knots[[0, -1]])
+        if not (np.abs(event.values(met)[:, 0]) < 1e-6 * span * np.abs(rates)).all():
+            raise NoDerivative(
+                "an event function touches 0 or jumps over it, and does not pass through it. Return a smooth function "
+                "of the time and the state, such as the distance to a threshold."
+            )
+
+        def surface(delay: Any, deviation: Any) -> Any:
+            return event.recorded(met, delay, deviation)[:, 0]
+
+        return flows.delay_until(surface, rates, field, points, self.at(met.t), field.order)

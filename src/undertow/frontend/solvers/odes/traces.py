@@ -1,0 +1,204 @@
+"""One call of the right-hand side, turned into graphs that hold wherever it would take the same branches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from undertow.backends.holder import HOST
+from undertow.bounded import remember
+from undertow.frontend.solvers.odes import modes
+from undertow.frontend.solvers.odes.mapped import STATE, TIME, Given, Mapped
+from undertow.ir import Graph, Kind, Node, Type, Var
+from undertow.ir.rewrite import copy_node, inline
+from undertow.primitives import elementwise as e
+from undertow.primitives.indexing import gather
+from undertow.primitives.reductions import reduce_min
+from undertow.primitives.sources import literal
+from undertow.primitives.views import reshaped
+from undertow.runtime.programs import Block
+from undertow.tracing import borrowing, levels
+from undertow.tracing.array import Array, cell, wrap
+from undertow.tracing.levels import Level
+from undertow.tracing.recorder import THREAD, computed, live_levels, moved, peek
+from undertow.tracing.segments import Segment
+from undertow.tracing.tape import Opaque
+from undertow.tracing.transcripts import Transcript
+from undertow.tracing.values import Value, concrete
+
+Function: TypeAlias = Callable[[Any, Array], Array]
+
+_MAX_FORMULAS = 64
+# The kinks of a larger array are left to error control, which is cheaper than finding each.
+_FEW_KINKS = 4
+
+
+class _Listener(Transcript):
+    """
+    Attributes:
+        guards: By register, what was read from it.
+        moving: The registers that depend on the state or on a parameter.
+        is_local: The call did what a graph cannot repeat at another point.
+    """
+
+    keeps_branches = True
+
+    def __init__(self, t: Value, y: Value, time_bit: int) -> None:
+        super().__init__([t, y])
+        self.guards: dict[int, Value] = {}
+        self.moving: set[int] = set()
+        self.is_local = False
+        self._time_bit = time_bit
+
+    def refuse(self, reason: str) -> None:
+        """Values from outside are what a trace is there to find, and it is not kept, so its size does not matter."""
+
+    def add_alias(self, new: Value, old: Value) -> None:
+        if not live_levels(new) & ~live_levels(old):
+            super().add_alias(new, old)
+
+    def add_run(self, block: Block, inputs: Sequence[Value], scalars: list[Any], results: Sequence[Value]) -> None:
+        super().add_run(block, inputs, scalars, results)
+        self.moving.update(self.register(x) for x in inputs if live_levels(x) & ~self._time_bit)
+
+    def note_read(self, value: Value) -> None:
+        if self.varies(value):
+            if live_levels(value):
+                self.is_local = True
+            else:
+                self.guards[self.register(value)] = value
+
+
+def _has_python_rule(tape: list[Any]) -> bool:
+    return any(_has_python_rule(x.items) if type(x) is Segment else type(x[0]) is Opaque for x in tape)
+
+
+def _in_range(node: Node, operands: list[Var]) -> Sequence[Var]:
+    """A graph also runs at points that take other branches, where an index may be anything."""
+    first = 1 if node.primitive is gather else 2
+    if node.primitive.kind in (Kind.GATHER, Kind.SCATTER) and "axes" not in node.params:
+        lengths: Any = operands[0].shape
+        operands[first:] = [e.minimum(e.maximum(x, -n), n - 1) for x, n in zip(operands[first:], lengths)]
+    return copy_node(node, operands).results
+
+
+def _downstream(nodes: Iterable[Node], sources: Iterable[Var]) -> set[Var]:
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.operands):
+            found.update(node.results)
+    return found
+
+
+def _all_equal(x: Var, y: Var) -> Var:
+    same = e.equal(x, y)
+    return reshaped(reduce_min(same, axes=tuple(range(same.ndim))), ()) if same.ndim else same
+
+
+class Formula:
+    """The graphs of a trace, without its numbers. Their inputs are the time, the state and what it was given.
+
+    Attributes:
+        tests: Whether the branches are the same, the modes, and each value that the call has checked. None if it is
+            smooth everywhere.
+        moves: For each mode, whether its surface depends on the state or on a parameter.
+    """
+
+    def __init__(self, listener: _Listener, given: list[Value], result: int, every_kink: bool) -> None:
+        inputs = [Var(Type(x.signature.shape, x.signature.dtype)) for x in given]
+        variables, scalars = {~position: var for position, var in enumerate(inputs)}, []
+        for block, registers, _, results in listener.lines:
+            graph = block.concrete()
+            own = [Var(var.type) for var in graph.scalars]
+            variables.update(zip(results, inline(graph, [*(variables[n] for n in registers), *own], _in_range)))
+            scalars += own
+        output = e.identity(variables[result])
+        guarded = [variables[n] for n in listener.guards if math.prod(variables[n].shape)]  # type: ignore[arg-type]
+        expected = inputs[len(listener.given) :]
+        holds = reduce(e.logical_and, map(_all_equal, guarded, expected), literal(True, np.dtype(bool)))
+
+        nodes, in_result = (Graph.of(inputs, scalars, outputs).nodes for outputs in ([output, holds], [output]))
+        moving = _downstream(nodes, (variables[n] for n in listener.moving))
+        varying = _downstream(nodes, [inputs[TIME], inputs[STATE], *(moving if listener.is_local else ())])
+        felt = set(in_result)
+
+        def counts(node: Node) -> bool:
+            size: Any = math.prod(node.result.shape)
+            is_minor = node.primitive in modes.KINKS and (node not in felt or (size > _FEW_KINKS and not every_kink))
+            return node.result in varying and not is_minor
+
+        breaks = {node: found for node in filter(counts, nodes) if (found := modes.break_of(node))}
+        self.moves = np.repeat(
+            [*(node.result in moving for node in breaks), False], [*(x.mode.shape[0] for x in breaks.values()), 1]
+        )
+        whole = modes.together(list(breaks.values()))
+        checked = [variables[check.register] for check in listener.checks]
+        self.result = Mapped(Graph.of(inputs, scalars, [output]))
+        self.surfaces = Mapped(Graph.of(inputs, scalars, [whole.surface]))
+        is_smooth = not (breaks or guarded or checked)
+        self.tests = None if is_smooth else Mapped(Graph.of(inputs, scalars, [holds, whole.mode, *checked]))
+
+
+_formulas: dict[Hashable, Formula] = {}
+
+
+class Trace:
+    """A call at one point.
+
+    Attributes:
+        is_local: The graphs have the values at this point alone, and perhaps not the derivatives: the call has read a
+            number, or has used a function whose rule is written in Python.
+        parameters: By the position of the input, each differentiated value that the call has used.
+    """
+
+    def __init__(self, function: Function, t: float, y: np.ndarray, every_kink: bool, follows_time: bool) -> None:
+        point = [borrowing.adopt(np.array(x)) for x in (t, y)]
+        outer, recorder = levels.active(), THREAD.recorder
+        marks, transcript = [len(level.tape) for level in outer], recorder.transcript
+        clock, state = Level(), Level()
+        state.rebinding = any(level.rebinding for level in outer[-1:])
+
+        def call() -> tuple[_Listener, Value]:
+            (time,), (start,) = clock.track(point[:1]), state.track(point[1:])
+            listener = _Listener(time, start, clock.bit)
+            return listener, listener.listen(lambda: function(wrap(time) if follows_time else t, cell(start))._value)
+
+        try:
+            listener, output = clock.run(state.run, call)
+        finally:
+            recorder.transcript = transcript
+        taped = [clock.tape, state.tape, *(level.tape[mark:] for level, mark in zip(outer, marks))]
+        listener.is_local |= not follows_time or any(map(_has_python_rule, taped))
+
+        result = listener.register(output)
+        used = [moved(value, HOST) for value in listener.given[STATE + 1 :] if value is not None]
+        for value in used:
+            computed(value)
+        expected = [concrete(data) for data in map(peek, listener.guards.values()) if data.size]
+        self.is_local, self.checks, self.value = listener.is_local, listener.checks, output
+        self.given = Given(used + expected, [number for line in listener.lines for number in line.scalars])
+        self.parameters = {position: x for position, x in enumerate(used, STATE + 1) if live_levels(x)}
+        inputs = [*point, *self.given.values]
+        key = (
+            *((line.block, line.inputs) for line in listener.lines),
+            tuple((x.signature.shape, x.signature.dtype) for x in inputs),
+            (result, tuple(listener.guards), tuple(check.register for check in listener.checks)),
+            (frozenset(listener.moving), listener.is_local, every_kink),
+        )
+        self.formula = _formulas.get(key) or remember(
+            _formulas, key, Formula(listener, inputs, result, every_kink), _MAX_FORMULAS
+        )
+
+    def test(self, t: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At which points a call would do the same, and a row of modes for each."""
+        if self.formula.tests is None:
+            return np.ones(len(t), bool), np.zeros((len(t), 1), int)
+        holds, found, *checked = self.formula.tests.values(self.given, t, y)
+        for check, data in zip(self.checks, checked):
+            if holds.any() and check.is_bad(data[holds]):
+                holds[holds] = [not check.is_bad(np.asarray(row)) for row in data[holds]]
+        return holds, found

@@ -1,0 +1,75 @@
+"""SciPy's solution as one polynomial for each of its steps, which can be evaluated at many times at once."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Tolerance(NamedTuple):
+    """Each is a number, or has one for each state."""
+
+    relative: np.ndarray
+    absolute: np.ndarray
+
+    def of(self, size: np.ndarray) -> np.ndarray:
+        return self.absolute + self.relative * size
+
+
+def fractions(degree: int) -> np.ndarray:
+    """Where in a step the solution is sampled: Chebyshev's points, which include both ends."""
+    return (1 - np.cos(np.pi * np.arange(degree + 1) / degree)) / 2
+
+
+def within_steps(starts: np.ndarray, ends: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """A row of times for each step. The fractions go from 0 to 1, and the ends come out exact."""
+    times = starts[:, None] + (ends - starts)[:, None] * fractions
+    times[:, -1] = ends
+    return np.minimum(times, ends[:, None])
+
+
+@cache
+def _to_coefficients(degree: int) -> np.ndarray:
+    return np.linalg.inv(np.vander(2 * fractions(degree) - 1))
+
+
+class Trajectory:
+    """
+    Args:
+        knots: The ends of the steps, ascending.
+        samples: By step, then by each of `fractions`, the state.
+    """
+
+    def __init__(self, knots: np.ndarray, samples: np.ndarray) -> None:
+        self.knots = knots
+        self.size = samples.shape[2]
+        # A branch must not flicker, so the steps are made to meet, and a state at rest stays exactly where it is.
+        samples[1:, 0] = samples[:-1, -1]
+        self._starts = samples[:, 0].copy()
+        samples -= self._starts[:, None]
+        self._coefficients = _to_coefficients(samples.shape[1] - 1) @ samples
+
+    @staticmethod
+    def at_rest(time: float, state: np.ndarray) -> Trajectory:
+        """For an interval of no length. It gets one too short to matter, so that it is no special case."""
+        return Trajectory(np.array([time, time + max(64 * np.spacing(abs(time)), 1e-100)]), np.tile(state, (1, 2, 1)))
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        """A row for each time."""
+        step = np.searchsorted(self.knots[1:-1], times)
+        start, width = self.knots[step], self.knots[step + 1] - self.knots[step]
+        x = np.divide(2 * (times - start), width, out=np.zeros(len(times)), where=width > 0)[:, None] - 1
+        total = self._coefficients[step, 0]
+        for power in range(1, self._coefficients.shape[1]):
+            total *= x
+            total += self._coefficients[step, power]
+        return np.where(x == -1, 0, total) + self._starts[step]
+
+    def in_steps(self, times: np.ndarray) -> np.ndarray:
+        """How many of SciPy's steps, with a fraction, lie before each time."""
+        return np.interp(times, self.knots, np.arange(len(self.knots)))
+
+    def after_steps(self, counts: np.ndarray) -> np.ndarray:
+        return np.interp(counts, np.arange(len(self.knots)), self.knots)
