@@ -16,7 +16,7 @@ from undertow.frontend.solvers.odes.problems import Problem, Sampled, followed, 
 from undertow.frontend.solvers.odes.trajectories import Trajectory, fractions, within_steps
 from undertow.tracing import levels
 
-# By method, the degree of its dense output, and how many of its steps one of the sensitivities' may be expected to span.
+# By method, the degree of its dense output, and how many of its steps make one of the sensitivities' at first.
 _METHODS = {"RK23": (3, 16), "RK45": (4, 6), "DOP853": (7, 1), "Radau": (3, 6), "BDF": (5, 8), "LSODA": (7, 8)}
 _OTHER_METHOD = 7, 4
 # The dense output of a multistep method does not begin where that of the step before has ended.
