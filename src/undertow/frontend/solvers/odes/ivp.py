@@ -156,7 +156,8 @@ class DenseSolution(integrate.OdeSolution):  # type: ignore[misc]
     """`sol.sol`. Once the transforms that saw the solve have ended, it is SciPy's own."""
 
     def __init__(self, solution: Any, problem: Problem) -> None:
-        vars(self).update(vars(solution))
+        self._arguments = solution.ts, solution.interpolants, (solution.side == "right") == solution.ascending
+        super().__init__(*self._arguments)
         self._problem, self._levels = problem, levels.active()
 
     def __call__(self, t: Any) -> Any:
@@ -175,4 +176,4 @@ class DenseSolution(integrate.OdeSolution):  # type: ignore[misc]
         return states + deviations.T.reshape(states.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return integrate.OdeSolution, (self.ts, self.interpolants, self.side == ("right" if self.ascending else "left"))
+        return integrate.OdeSolution, self._arguments

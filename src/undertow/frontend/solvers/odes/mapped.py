@@ -89,8 +89,8 @@ class _Kernel:
     def __init__(
         self, graph: Graph, at_points: Sequence[int], in_columns: Sequence[int] = (), columns: int = 1
     ) -> None:
-        largest = max(math.prod(node.result.shape) for node in graph.nodes) if graph.nodes else 1  # type: ignore[arg-type]
-        self._limit = _room(_MAX_ELEMENTS // (2 * columns * max(largest, 1)) or 1)
+        sizes: list[Any] = [math.prod(var.shape) for var in graph.variables()]
+        self._limit = _room(_MAX_ELEMENTS // (2 * columns * max(1, *sizes)) or 1)
         self._axes = {position: int(position in in_columns) for position in at_points}
         self._output_axis = int(bool(in_columns))
         graph = _batched(graph, at_points, symbol(size_name(0)))

@@ -84,7 +84,7 @@ def break_of(node: Node) -> Break | None:
         return None
     shape = found.surface.shape
     mode, surface = e.cast(broadcasted(found.mode, shape), INDEX), e.cast(found.surface, np.dtype(float))
-    return Break(*(reshaped(x, (math.prod(shape),)) for x in (mode, surface)))  # type: ignore[arg-type]
+    return Break(*(reshaped(x, (math.prod(shape),)) for x in (mode, surface)))
 
 
 def together(breaks: list[Break]) -> Break:

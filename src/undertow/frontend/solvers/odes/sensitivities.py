@@ -118,7 +118,8 @@ class Sensitivity:
                 break
             self._mesh.refine(errors)
 
-        self._moves = self._deviation = None
+        self._moves: Any = None
+        self._deviation: Any = None
         if columns.units is not None and field.order == 1:
             moves = [flows.variation(wrap(value)) for value in parameters]
             moves = moves if self._start is None else [self._start, *moves]

@@ -117,7 +117,7 @@ class Formula:
             variables.update(zip(results, inline(graph, [*(variables[n] for n in registers), *own], _in_range)))
             scalars += own
         output = e.identity(variables[result])
-        guarded = [variables[n] for n in listener.guards if math.prod(variables[n].shape)]  # type: ignore[arg-type]
+        guarded = [variables[n] for n in listener.guards if math.prod(variables[n].shape)]
         expected = inputs[len(listener.given) :]
         holds = reduce(e.logical_and, map(_all_equal, guarded, expected), literal(True, np.dtype(bool)))
 
@@ -132,9 +132,8 @@ class Formula:
             return node.result in varying and not is_minor
 
         breaks = {node: found for node in filter(counts, nodes) if (found := modes.break_of(node))}
-        self.moves = np.repeat(
-            [*(node.result in moving for node in breaks), False], [*(x.mode.shape[0] for x in breaks.values()), 1]
-        )
+        sizes: list[Any] = [found.mode.shape[0] for found in breaks.values()]
+        self.moves = np.repeat([*(node.result in moving for node in breaks), False], [*sizes, 1])
         whole = modes.together(list(breaks.values()))
         checked = [variables[check.register] for check in listener.checks]
         self.result = Mapped(Graph.of(inputs, scalars, [output]))
