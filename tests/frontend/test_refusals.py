@@ -21,7 +21,7 @@ REFUSED = {
     "brentq": lambda x: scipy.optimize.brentq(lambda t: t**3 - x[0], 0, 2),
     "ddot": lambda x: scipy.linalg.blas.ddot(x, x),
     "it2struve0": lambda x: scipy.special.it2struve0(x[0]),
-    "gaussian_filter1d": lambda x: scipy.ndimage.gaussian_filter1d(x, 1.0)[0],
+    "maximum_filter1d": lambda x: scipy.ndimage.maximum_filter1d(x, 2)[0],
     "gamma": lambda x: np.random.default_rng(0).gamma(x[0]),
     "Pickling": lambda x: pickle.loads(pickle.dumps(x))[0],
     "tobytes": lambda x: np.frombuffer(x.tobytes())[0],

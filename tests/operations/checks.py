@@ -174,7 +174,7 @@ def check_without_axes(row: Row, sample: Call) -> None:
         with _quietly():
             try:
                 expected = _run(row, sample, [x.copy()[index] for x in elements])
-            except (*_ERRORS, AttributeError):
+            except (*_ERRORS, AttributeError, RuntimeError):
                 continue
             found = _run(row, sample, [ut.asarray(x)[index] for x in elements])
         _assert_results(row, sample, found, expected)

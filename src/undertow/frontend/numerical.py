@@ -132,6 +132,10 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
         if WRITING.causes:
             effects.recall(function, *given, reached)
         return function(*given[0], **given[1])
+    elif type(function) is FunctionType and function in TABLE.stateful:
+        result = _with_arrays(function, *converted, rule)
+        if result is not NotImplemented:
+            return result
     return _without_rule(function, *(given if type(function) is FunctionType else converted), may_defer)
 
 

@@ -199,3 +199,7 @@ i0e: Primitive = _function(sp.i0e, lambda out, x: i1e(x) - e.sign(x) * out)
 k0e: Primitive = _function(sp.k0e, lambda out, x: out - k1e(x))
 SPECIAL[sp.yn] = Special(lambda n, x: yv(e.trunc(n), x), orders=1)
 SPECIAL[sp.kn] = Special(lambda n, x: kv(e.trunc(n), x), orders=1)
+
+
+_sindg: Primitive = _function(sp.sindg, lambda _, x: _cosdg(x) * (math.pi / 180))
+_cosdg: Primitive = _function(sp.cosdg, lambda _, x: _sindg(x) * (-math.pi / 180))

@@ -18,6 +18,7 @@ Rule: TypeAlias = Callable[..., Any]
 
 # By subpackage of SciPy, the module that enters its rules.
 _FAMILIES = {name: f"undertow.scipy.rules.{name}" for name in ("fft", "linalg", "signal", "special", "stats")}
+_FAMILIES |= {name: f"undertow.scipy.rules.{name}" for name in ("interpolate", "ndimage")}
 _MAX_UFUNCS = 4096  # np.frompyfunc makes new ones
 
 
@@ -26,6 +27,7 @@ class Table:
     Attributes:
         functions: By function or ufunc, what takes its arguments when one of them is an `Array`.
         methods: By the function that a class defines, what gives the rule for one instance, or None if it has none.
+        stateful: The methods among `functions` whose rule is also asked when only the instance may hold an `Array`.
         ufunc_call: `(ufunc, method, inputs, keywords)`, for every use of a ufunc but a plain call of a primitive.
         ufunc_rule: `(ufunc, method)`, which gives what `find` has for a ufunc or its method. That may call the ufunc,
             and so end in `call`, which is why it is kept out of `functions`.
@@ -42,6 +44,7 @@ class Table:
     def __init__(self) -> None:
         self.functions: dict[Any, Rule] = {}
         self.methods: dict[Any, Callable[[Any], Rule | None]] = {}
+        self.stateful: set[Any] = set()
         self.callee: Callable[[Any], Any] = lambda function: function
         self._ufuncs: dict[Any, Rule | None] = {}
         self._unloaded = dict(_FAMILIES)
@@ -105,3 +108,9 @@ def implements(*functions: Any) -> Callable[[F], F]:
         return implementation
 
     return enter
+
+
+def implements_method(*functions: Any) -> Callable[[F], F]:
+    """As `implements`, for methods of a class whose instances may hold `Array`s. The rule takes the instance first."""
+    TABLE.stateful.update(functions)
+    return implements(*functions)

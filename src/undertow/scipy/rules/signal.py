@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from undertow.numpy.layouts import by_rule
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.signal import convolved
+from undertow.scipy.rules import recursive_filters  # noqa: F401
 from undertow.tracing import orders
 from undertow.tracing.array import as_array, in_order
 from undertow.tracing.dispatch import implements

@@ -1,0 +1,46 @@
+"""What the rules for `scipy.ndimage`'s kernels share: the codes of the modes, and results that go into an argument."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.numpy.fallback import values_of
+from undertow.tracing import shadows
+from undertow.tracing.array import Array, as_array
+from undertow.tracing.dispatch import implements
+
+MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
+
+
+def _is_supported(array: Any) -> bool:
+    return bool(array.dtype.kind in "biu" or array.dtype.char in "fd")
+
+
+def _with_output(kernel: Any, position: int, *arguments: Any) -> np.ndarray:
+    output = arguments[position].copy()
+    kernel(*arguments[:position], output, *arguments[position + 1 :])
+    return output
+
+
+def replaces_kernel(kernel: Any, position: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Enter a function that returns what a kernel writes to its argument at `position`. The first is the image."""
+
+    def enter(compute: Callable[..., Any]) -> Callable[..., Any]:
+        @implements(kernel)
+        def rule(*arguments: Any) -> Any:
+            image, output = arguments[0], arguments[position]
+            if not (image.size and output.size and _is_supported(image) and _is_supported(output)):
+                return NotImplemented
+            if output.dtype.kind != "f":  # SciPy rounds the result, which then has no gradient
+                result = values_of(_with_output, kernel, position, *arguments)
+            elif (result := compute(as_array(image), *arguments[1:])) is NotImplemented:
+                return result
+            (output if isinstance(output, Array) or output.dtype.kind != "f" else shadows.of(output))[...] = result
+            return None
+
+        return compute
+
+    return enter
