@@ -107,6 +107,17 @@ def bytes_of(type: Type, sizes: Mapping[str, int]) -> int:
 
 
 _programs: dict[Hashable, Program] = {}
+_nodes = 0  # at least as many as they have
+
+
+def _make_room(added: int) -> None:
+    """Counting every program's nodes is slow, so an eighth of the limit is freed at once."""
+    global _nodes
+    if _nodes > MAX_NODES:
+        _nodes = sum(len(known.graph.nodes) for known in _programs.values())
+        while _nodes > MAX_NODES * 7 // 8:
+            _nodes -= len(_programs.pop(next(iter(_programs))).graph.nodes)
+    _nodes += added
 
 
 def program_of(graph: Graph, symbols: int) -> Program:
@@ -117,9 +128,7 @@ def program_of(graph: Graph, symbols: int) -> Program:
     key = symbols, graph.key(), tuple([node.source for node in graph.nodes])
     program = _programs.get(key)
     if program is None:
-        excess = sum(len(known.graph.nodes) for known in _programs.values()) - MAX_NODES
-        while excess > 0:
-            excess -= len(_programs.pop(next(iter(_programs))).graph.nodes)
+        _make_room(len(graph.nodes))
         program = remember(_programs, key, Program(graph), MAX_PROGRAMS)
     return program
 
