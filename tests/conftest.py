@@ -1,6 +1,7 @@
 """What every test shares: a cache folder of its own process, and the `mode` fixture."""
 
 import gc
+import itertools
 import os
 import shutil
 import sys
@@ -15,7 +16,8 @@ os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 
 import undertow as ut
 
-_MAX_BLOCKS = 12_000_000  # of Python's allocator, which come to about a gigabyte
+_MAX_BLOCKS = 12_000_000  # of Python's allocator, which come to about a gigabyte. Counting them is slow.
+_numbers = itertools.count()
 
 
 def pytest_configure(config):
@@ -29,7 +31,7 @@ def pytest_runtest_setup():
 
     That is the caches of thousands of programs. They are looked through only when they have grown large.
     """
-    if sys.getallocatedblocks() > _MAX_BLOCKS:
+    if next(_numbers) % 100 == 0 and sys.getallocatedblocks() > _MAX_BLOCKS:
         gc.unfreeze()
     gc.collect()
     gc.freeze()

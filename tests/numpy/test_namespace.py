@@ -164,6 +164,13 @@ def test_functions_can_be_pickled():
         assert pickle.loads(pickle.dumps(function)) is function
 
 
+@pytest.mark.skipif("descending" not in np.partition.__doc__, reason="needs NumPy 2.6")
+def test_nan_comes_last_in_descending_order():
+    x = np.array([1, np.nan, 2])
+    for function in np.sort, np.argsort, lambda x, **order: np.partition(x, [0, 1], **order):
+        np.testing.assert_array_equal(function(ut.asarray(x), descending=True), function(x, descending=True))
+
+
 def test_the_array_api_namespace():
     x = ut.asarray([2, 3, 2])
     assert x.__array_namespace__() is x.__array_namespace__(api_version=np.__array_api_version__) is np

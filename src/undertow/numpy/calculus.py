@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from undertow.numpy.layouts import like
+from undertow.numpy.layouts import by_rule, like
 from undertow.numpy.shapes import along, at_least
 from undertow.numpy.sorting import picked
 from undertow.primitives.elementwise import scale
@@ -133,4 +133,5 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     wrapped = (steps + half) % period - half
     wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
-    return like(x, (x + np.cumulative_sum(jumps, axis=axis, include_initial=True) if x.size else x).astype(dtype))
+    unwrapped = (x + np.cumulative_sum(jumps, axis=axis, include_initial=True) if x.size else x).astype(dtype)
+    return by_rule(lambda _, given: np.unwrap(given.miniature(), axis=axis).strides, unwrapped, x)

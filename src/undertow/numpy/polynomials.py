@@ -111,7 +111,7 @@ def poly(seq_of_zeros: Any) -> Any:
     for zero in zeros:
         p = _padded(p, 0, 1) - zero * _padded(p, 1)
     if given.dtype.kind != "c":
-        return p.real
+        return p.real.copy()
     # Conjugate pairs give real coefficients, but a step in the roots would not keep them so.
     values = None if is_differentiated(zeros) else known(zeros)
     return p.real if values is not None and np.array_equal(np.sort(values), np.sort(values.conj())) else p
@@ -129,6 +129,8 @@ def roots(p: Any) -> Any:
     end = len(p) if is_differentiated(p) else counted[-1] + 1
     kept = p[counted[0] : end]
     n = len(kept) - 1
+    if not n:
+        return np.zeros_like(p, float, shape=len(p) - end)
     companion = np.concatenate([(-kept[1:] / kept[0])[None], np.eye(n, dtype=p.dtype)])[:n]
     found: Any = np.linalg.eigvals(companion)
     values = known(found)

@@ -41,14 +41,18 @@ def _kind(kind: Any, order: Any, stable: Any) -> Any:
     return "stable" if stable else kind
 
 
+def _reversed(x: Any) -> Any:
+    """Numbers in the opposite order, in which NaN is still last. Doing this twice changes nothing."""
+    return ~x if x.dtype.kind in "biu" else -x
+
+
 @implements(np.sort)
 def sort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: bool = False
 ) -> Any:
     _kind(kind, order, stable)
     x, axis = lanes_of(a, axis)
-    result = apply((_sort, axis), x)
-    return np.flip(result, axis).copy("K") if descending else result
+    return like(x, _reversed(apply((_sort, axis), _reversed(x)))) if descending else apply((_sort, axis), x)
 
 
 @implements(np.argsort)
@@ -57,8 +61,7 @@ def argsort(
 ) -> Any:
     x, axis = lanes_of(np.atleast_1d(as_array(a)), axis)
     if descending:
-        # Reversing on the way in and out keeps equal elements in their order.
-        return x.shape[axis] - 1 - np.flip(argsort(np.flip(x, axis), axis, stable=True), axis)
+        return argsort(_reversed(x), axis, stable=True)
     return apply((_argsort, axis, _kind(kind, order, stable)), x)
 
 
@@ -69,9 +72,11 @@ def sort_complex(a: Any) -> Any:
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+def partition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None, descending: Any = None
+) -> Any:
     x, axis = lanes_of(a, axis)
-    return like(x, picked(x, np.argpartition(x, kth, axis, kind, order), axis))
+    return like(x, picked(x, np.argpartition(_reversed(x) if descending else x, kth, axis, kind, order), axis))
 
 
 def _searchsorted(side: str, ordered: Var, x: Var) -> Var:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
+from numpy._core import fromnumeric
 
 from undertow.frontend import attributes, compiled, contents, reach
-from undertow.frontend.calls import RECOGNISERS, callee, remembered
+from undertow.frontend.calls import RECOGNISERS, callee, remembered, replaces
 from undertow.frontend.classes import member
 from undertow.frontend.operands import exposed
+from undertow.frontend.twins import twin
 from undertow.tracing import tape
 from undertow.tracing.array import Array
 from undertow.tracing.dispatch import TABLE
@@ -21,6 +24,19 @@ from undertow.tracing.dispatch import TABLE
 Rule = Callable[..., Any]
 
 _CACHED = type(functools.cache(len))
+
+
+def _through_method(thing: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    """How `np.cumsum` and its kin treat a table or a subclass: by its own method, if that takes the arguments."""
+    if hasattr(thing, name):
+        with suppress(TypeError):
+            return getattr(thing, name)(*arguments, **keywords)
+    return getattr(np.asarray(thing), name)(*arguments, **keywords)
+
+
+# From NumPy 2.6 on, the function that does this is compiled, and so has no twin of its own.
+if type(_DELEGATE := vars(fromnumeric)["_wrapfunc"]) is not FunctionType:
+    replaces(_DELEGATE)(lambda *arguments, **keywords: twin(_through_method)(*arguments, **keywords))
 
 
 def _of_partial(wrapper: Any) -> Rule | None:

@@ -117,6 +117,8 @@ def _declare(stem: str) -> None:
     def over(default: Sequence[int] | None) -> Callable[..., Any]:
         def along_several(a: Any, s: Any = None, axes: Any = default, norm: Any = None, out: Any = None) -> Any:
             x = as_array(a)
+            if stem == "rfft" and not x.ndim and s is None and axes is None:  # there is no axis to transform
+                return deliver(stem, boxed(x.copy()), out)
             return deliver(stem, like(x, transform(stem, x, s, axes, norm)), out)
 
         return along_several
