@@ -3,8 +3,9 @@ PYTHON ?= python3
 
 .PHONY: test lint docs accuracy fuzz soak demo bench check-training check-viewer check-cuda check-gpu clean
 
+# The tests start many processes, and without cached bytecode each would compile the library's source again.
 test: lint
-	.venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= .venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv-test/installed .venv-test/stubs/numpy
 	.venv-test/bin/ruff check
@@ -19,6 +20,7 @@ accuracy: .venv-test/installed
 	.venv-test/bin/python tests/accuracy.py $(ARGS)
 
 fuzz: .venv-test/installed
+	OPERATIONS_EXHAUSTIVE=1 .venv-test/bin/pytest -n auto tests/operations/test_table.py
 	.venv-test/bin/pytest tests/fuzz/huge_arrays.py
 	cd tests && ../.venv-test/bin/python -m fuzz $(ARGS)
 

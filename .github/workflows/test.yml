@@ -34,7 +34,10 @@ jobs:
           import os, pathlib, tomllib
           project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
           constraints = pathlib.Path(os.environ["RUNNER_TEMP"], "oldest.txt")
-          constraints.write_text("".join(line.replace(">=", "==") + ".*\n" for line in project["dependencies"]))
+          pandas = [line for line in project["optional-dependencies"]["test"] if line.startswith("pandas")]
+          constraints.write_text("".join(line.replace(">=", "==") + ".*\n" for line in project["dependencies"] + pandas))
           with open(os.environ["GITHUB_ENV"], "a") as file:
               print(f"PIP_CONSTRAINT={constraints}", file=file)
       - run: make test
+        env:
+          REQUIRE_CHROMIUM: "1"

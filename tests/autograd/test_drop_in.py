@@ -206,7 +206,6 @@ def test_a_program_gives_what_it_does_on_autograd(function):
     def run(package):
         return function(importlib.import_module(package), lambda name: importlib.import_module(f"{package}.{name}"))
 
-    pytest.importorskip("autograd")
     with warnings.catch_warnings(action="ignore"):
         expected, structure = optree.tree_flatten(run("autograd"))
     for found, right in zip(structure.flatten_up_to(run("undertow.autograd")), expected):
@@ -312,5 +311,4 @@ def test_install():
 
 
 def test_install_comes_first():
-    pytest.importorskip("autograd")
     assert "imported already" in python("import autograd, undertow.autograd; undertow.autograd.install()").stderr

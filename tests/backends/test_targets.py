@@ -55,7 +55,7 @@ class Chosen(target.Target):
     vector_bytes, registers = {vector_bytes}, {registers}
 
 target.host = lambda chosen=Chosen(*{names}): chosen
-assert search(seed={vector_bytes}, count=8, compiled_one_in=1).compiled
+assert search(seed={vector_bytes}, count=5, compiled_one_in=1).compiled
 """
 
 

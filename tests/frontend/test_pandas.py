@@ -5,13 +5,12 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
 from differences import numeric_gradient
-
-pd = pytest.importorskip("pandas")
 
 POINT = np.array([0.7, 1.3])
 SHARES_MEMORY = int(pd.__version__.partition(".")[0]) < 3

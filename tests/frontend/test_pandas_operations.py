@@ -5,14 +5,13 @@ import math
 from collections import OrderedDict
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import undertow as ut
 from differences import numeric_gradient
-
-pd = pytest.importorskip("pandas")
 
 RANDOM = np.random.default_rng(0)
 POINT = np.array([0.7, 1.3, 0.4])

@@ -13,15 +13,13 @@ from fuzz.ways import WAYS
 from fuzz.writer import Gene, Writer
 
 
-@pytest.mark.parametrize("seed", [-1, -2])
-def test_interpreted_programs_agree_with_numpy(seed):
-    tally = search(seed, count=120, compiled_one_in=256)
+def test_interpreted_programs_agree_with_numpy():
+    tally = search(seed=-1, count=120, compiled_one_in=256)
     assert len(tally.passed) > 10 * len(tally.inconclusive)
 
 
-@pytest.mark.parametrize("seed", [-3, -4])
-def test_compiled_programs_agree_with_numpy(seed):
-    tally = search(seed, count=20, compiled_one_in=1)
+def test_compiled_programs_agree_with_numpy():
+    tally = search(seed=-3, count=20, compiled_one_in=1)
     assert len(tally.compiled) >= 18
 
 

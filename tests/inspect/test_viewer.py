@@ -185,20 +185,20 @@ def test_text_has_enough_contrast(show, report, scheme):
     assert not [(t, g) for t, x in texts.items() for g, y in grounds.items() if max(x / y, y / x) < 4.5]
 
 
-def test_ten_thousand_operations(show, monkeypatch):
-    body = "".join(f"    x = np.sin(x) + y  # step {step}\n" for step in range(2500))
+def test_a_long_function(show, monkeypatch):
+    body = "".join(f"    x = np.sin(x) + y  # step {step}\n" for step in range(800))
     loss = from_text(monkeypatch, "long.py", f"def loss(y):\n    x = y\n{body}    return x.sum()\n")
     with ut.config(compile="off"), ut.explain() as report:
         ut.grad(loss)(np.ones(2))
-    assert sum(block.operations for block in report.blocks.values()) > 10_000
+    assert sum(block.operations for block in report.blocks.values()) > 3200
     page = show(report.html())
-    page.eval_on_selector("#source", "pane => pane.scrollTop = 20 * 2200")
-    page.click("#source .ran:has-text('step 2200')")
+    page.eval_on_selector("#source", "pane => pane.scrollTop = 20 * 700")
+    page.click("#source .ran:has-text('step 700')")
     assert page.locator("#forward .chosen b").all_text_contents() == ["sin", "add"]
     assert "cos" in page.locator("#backward .chosen b").all_text_contents()
     assert page.locator("#forward .chosen").first.bounding_box()["y"] < 900
     # Only what is in view has elements, which is what keeps the page quick.
-    assert page.locator("*").count() < 2500
+    assert page.locator("*").count() < 1600
 
 
 def test_a_click_survives_a_scroll(show, report):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -81,7 +83,8 @@ def _assert_same(found: Any, expected: Any, precision: int, factor: float) -> No
         np.testing.assert_array_equal(found, expected)
         return
     tolerance = factor * _VALUE_TOLERANCE[min(precision, _precision(expected))]
-    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+    if not np.array_equal(found, expected):  # which is far quicker, and nearly always so
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
 def _assert_results(row: Row, sample: Call, found: list[Any], expected: list[Any]) -> None:
@@ -195,21 +198,27 @@ def _widened(array: np.ndarray) -> np.ndarray:
 
 
 def _pairing(x: Any, y: Any) -> Any:
-    return np.sum(np.real(x * y))
+    total = np.sum(x * y)
+    return np.real(total) if np.iscomplexobj(total) else total
 
 
 class Loss:
     """A real scalar function of a call's inexact arrays, which depends on all that the call returns or writes.
 
-    It is quadratic in the results, so that the cotangents depend on the arguments too.
+    It is quadratic in the results, so that the cotangents depend on the arguments too. With `is_lean`, it leaves
+    out the arguments that the call does not change, which are most of its graph.
     """
 
-    def __init__(self, row: Row, sample: Call) -> None:
+    def __init__(self, row: Row, sample: Call, is_lean: bool = False) -> None:
         self._row, self._sample, self._originals = row, sample, arrays_of(sample)
         self.point = [np.array(x, order="C") for x in self._originals if _is_inexact(x)]
         self.random = np.random.default_rng(0)
+        self._counted = range(len(self._originals))
         try:
             with _quietly():
+                if is_lean:
+                    _run(row, sample, after := [_laid_out(x, x) for x in self._originals])
+                    self._counted = [n for n, x in enumerate(after) if x.tobytes() != self._originals[n].tobytes()]
                 results = self._results(self.point)
         except _ERRORS:
             results = []
@@ -222,15 +231,15 @@ class Loss:
         given = iter(point)
         lifted = ut.asarray if any(isinstance(x, ut.Array) for x in point) else np.asarray
         arrays = [_laid_out(x, next(given) if _is_inexact(x) else lifted(x)) for x in self._originals]
-        return list(filter(_is_inexact, _run(self._row, self._sample, arrays) + arrays))
+        return list(filter(_is_inexact, _run(self._row, self._sample, arrays) + [arrays[n] for n in self._counted]))
 
     def __call__(self, point: Sequence[Any]) -> Any:
-        total = 0.0
+        terms = []
         with _quietly():
             for result, weight, finite in zip(self._results(point), self._weights, self._finite, strict=True):
                 y = result if finite.all() else np.where(finite, result, 0)
-                total = total + _pairing(y * (1 + 0.1 * y), weight)
-        return total
+                terms.append(_pairing(y, weight + (0.1 * weight) * y))
+        return reduce(operator.add, terms or [0.0])
 
     def assert_slope(self, found: Any, above: Any, below: Any) -> None:
         tolerance = self._row.tolerance * _SLOPE_TOLERANCE[self.precision]
@@ -245,9 +254,9 @@ class Loss:
         return _STEP if self.precision == 8 or _precision(*self.point) == 4 else 1e-3
 
 
-def check_gradient(row: Row, sample: Call) -> None:
+def check_gradient(row: Row, sample: Call, is_lean: bool = False) -> None:
     """The gradient's shape and dtype, and its value along a random direction in each argument."""
-    loss = Loss(row, sample)
+    loss = Loss(row, sample, is_lean)
     if row.order < 1 or not loss.is_checkable:
         return
     gradients = ut.grad(loss)(loss.point)
@@ -263,13 +272,13 @@ def check_gradient(row: Row, sample: Call) -> None:
 
 def check_second_derivative(row: Row, sample: Call) -> None:
     """The Hessian between two random directions, against differences of the gradient that `check_gradient` checks."""
-    loss = Loss(row, sample)
+    loss = Loss(row, sample, is_lean=True)
     if row.order < 2 or not loss.is_checkable or loss.precision < 8:
         return
     first, second = ([_random_like(loss.random, x) for x in loss.point] for _ in range(2))
 
     def slope(point: Sequence[Any]) -> Any:
-        return sum(map(_pairing, ut.grad(loss)(point), first))
+        return reduce(operator.add, map(_pairing, ut.grad(loss)(point), first))
 
     found = sum(map(_pairing, ut.grad(slope)(loss.point), second))
     with ut.config(compile="off"):

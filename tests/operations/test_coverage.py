@@ -9,11 +9,13 @@ from undertow.tracing.dispatch import TABLE
 # Keywords that NumPy deprecated, and dropped in 2.4.
 REMOVED = {"corrcoef": {"bias", "ddof"}, "reshape": {"newshape"}}
 REMOVED |= {name: {"interpolation"} for name in ("percentile", "nanpercentile", "quantile", "nanquantile")}
+# Functions that came after the NumPy for which docs/numpy.md gives its figure.
+NEWER = {"minmax", "top_k"}
 
 
-def test_nine_in_ten_of_the_dispatchable_functions_work():
-    own, delegated, missing = map(len, coverage.classify())
-    assert own + delegated >= 0.9 * (own + delegated + missing)
+def test_every_dispatchable_function_is_tested():
+    own, _, missing = coverage.classify()
+    assert own and not {prefix + name for prefix, name in missing} - NEWER
 
 
 def test_the_documented_table_is_current():

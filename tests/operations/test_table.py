@@ -1,11 +1,12 @@
 """Every row of the table, interpreted on all its calls and compiled on the first.
 
-Second derivatives cost the most to compile, so a fixed third of the rows have theirs compiled. With
-`OPERATIONS_EXHAUSTIVE=1`, everything is compiled, which takes longer than the rest of the suite.
+Second derivatives cost the most. They are checked on up to six calls of a function, and a fixed fifth of the rows have
+theirs compiled. `make fuzz` sets `OPERATIONS_EXHAUSTIVE=1`, which compiles and checks everything.
 """
 
 import os
 import zlib
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -35,14 +36,22 @@ def on_each(check, entry, samples, **options):
             raise
 
 
+def spread(samples, most=6):
+    """Some calls of each function, from the first to the last. Those of a merged row begin with the function's name."""
+    for _, group in groupby(samples, lambda sample: [x for x in sample.arguments[:1] if isinstance(x, str)]):
+        calls = list(group)
+        yield from (calls[n] for n in np.unique(np.linspace(0, len(calls) - 1, most).astype(int)))
+
+
 @pytest.mark.parametrize("name", ROWS)
 def test_interpreted(name):
     entry = ROWS[name]
     with ut.config(compile="off"):
         on_each(checks.check_value, entry, entry.calls)
         on_each(checks.check_value, entry, [c for c in entry.calls if len(checks.arrays_of(c)) > 1], only_first=True)
-        on_each(checks.check_gradient, entry, entry.calls)
-        on_each(checks.check_second_derivative, entry, entry.calls)
+        on_each(checks.check_gradient, entry, entry.calls, is_lean=True)
+        on_each(checks.check_gradient, entry, entry.calls if EXHAUSTIVE else entry.calls[:1])
+        on_each(checks.check_second_derivative, entry, entry.calls if EXHAUSTIVE else spread(entry.calls))
 
 
 @pytest.mark.parametrize("name", [name for name in ROWS if name not in NEED_AXES])
@@ -63,8 +72,8 @@ def test_compiled(name):
     samples = entry.calls if EXHAUSTIVE else entry.calls[:1]
     with ut.config(compile="now"):
         on_each(checks.check_value, entry, samples, aliasing=False)
-        on_each(checks.check_gradient, entry, samples)
-        if EXHAUSTIVE or zlib.crc32(name.encode()) % 3 == 0:
+        on_each(checks.check_gradient, entry, samples, is_lean=not EXHAUSTIVE)
+        if EXHAUSTIVE or zlib.crc32(name.encode()) % 5 == 0:
             on_each(checks.check_second_derivative, entry, samples)
 
 

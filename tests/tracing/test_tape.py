@@ -110,7 +110,8 @@ def test_steps_that_are_never_read_do_not_pile_up(mode):
             w = w - 0.01 * ut.grad(lambda w: np.sum(np.tanh(w) ** 2))(w)
         return np.asarray(w)
 
-    assert peak_bytes(train, 1600) < 2 * peak_bytes(train, 400)
+    # Python's free lists may grow by a few bytes a step. A step that stayed would hold 400 for one array alone.
+    assert peak_bytes(train, 1000) - peak_bytes(train, 400) < 600 * 100
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))

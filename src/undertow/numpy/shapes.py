@@ -71,7 +71,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     x = as_array(a)
     if order != "C" and (order := orders.letter(order, "C")) == "K":
         raise ValueError(f"reshape: expected the order 'C', 'F' or 'A', got {order!r}.")
-    if order == "F" or (order == "A" and np.isfortran(x._skeleton())):
+    if order == "F" or (order == "A" and x._skeleton().flags.fnc):
         return transpose(reshape(transpose(x), as_shape(shape)[::-1], copy=copy))
     new, aliases = _reshaping(x._base._value.signature, tuple([op for op, _ in x._lenses]), as_shape(shape))
     if not new and x._is_scalar:

@@ -170,8 +170,16 @@ def eigh_tridiagonal(
 
 
 @implements(scipy.linalg.eigvalsh_tridiagonal)
-def eigvalsh_tridiagonal(d: Any, e: Any, *options: Any, **named: Any) -> Any:
-    return eigh_tridiagonal(d, e, True, *options, **named)
+def eigvalsh_tridiagonal(
+    d: Any,
+    e: Any,
+    select: Any = "a",
+    select_range: Any = None,
+    check_finite: bool = True,
+    tol: float = 0.0,
+    lapack_driver: str = "auto",
+) -> Any:
+    return eigh_tridiagonal(d, e, True, select, select_range, check_finite, tol, lapack_driver)
 
 
 @implements(scipy.linalg.eig_banded)

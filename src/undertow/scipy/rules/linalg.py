@@ -48,7 +48,7 @@ def _results_by_columns() -> frozenset[str]:
         "svd": linalg.svd(a)[0],
         "eigh": linalg.eigh(a)[1],
     }
-    return frozenset(name for name, result in results.items() if np.isfortran(result))
+    return frozenset(name for name, result in results.items() if result.flags.fnc)
 
 
 _BY_COLUMNS = _results_by_columns()
