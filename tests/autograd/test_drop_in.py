@@ -13,7 +13,7 @@ import pytest
 import undertow as ut
 from undertow.autograd import extend, grad, jacobian, make_jvp, test_util, tracer
 from undertow.autograd import numpy as anp
-from undertow.transforms import jacobians
+from undertow.tracing import bases
 
 X = np.array([0.5, -1.0, 2.0])
 V = np.array([1.0, 2.0, -0.5])
@@ -23,7 +23,7 @@ PROGRAMS = []
 
 @pytest.fixture(autouse=True)
 def interpreted_and_batched(monkeypatch):
-    monkeypatch.setattr(jacobians, "_MIN_BATCH", 2)
+    monkeypatch.setattr(bases, "_MIN_BATCH", 2)
     with ut.config(compile="off"):
         yield
 

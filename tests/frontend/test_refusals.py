@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.ndimage
-import scipy.optimize
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -18,7 +17,6 @@ import undertow as ut
 from frontend.comparing import X, check, unreadable
 
 REFUSED = {
-    "brentq": lambda x: scipy.optimize.brentq(lambda t: t**3 - x[0], 0, 2),
     "ddot": lambda x: scipy.linalg.blas.ddot(x, x),
     "it2struve0": lambda x: scipy.special.it2struve0(x[0]),
     "maximum_filter1d": lambda x: scipy.ndimage.maximum_filter1d(x, 2)[0],

@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import scipy.optimize
 from numpy.testing import assert_allclose
 
 import undertow as ut
@@ -285,15 +284,6 @@ def test_fill_of_integers():
 )
 def test_number_widens_float32(dtype_of):
     check(lambda x: x[0] if dtype_of(float(x[0])) == np.float32 else x[1])
-
-
-def test_golden_section():
-
-    try:
-        found = ut.grad(lambda x: scipy.optimize.golden(lambda t: (t - x[0]) ** 2) + x[1])(X)
-    except ut.GradientError:
-        return
-    assert_allclose(found, [1, 1, 0, 0], atol=1e-4)
 
 
 def test_poly1d():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from undertow.transforms import jacobians
+from undertow.tracing import bases
 
 X = np.array([0.5, -1.0, 2.0])
 V = np.array([1.0, 2.0, -0.5])
@@ -13,7 +13,7 @@ V = np.array([1.0, 2.0, -0.5])
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(jacobians, "_MIN_BATCH", 2)
+    monkeypatch.setattr(bases, "_MIN_BATCH", 2)
 
 
 def test_jvp_over_containers(mode):
@@ -60,7 +60,7 @@ def test_hvp():
 @pytest.mark.parametrize("rows", [0, 1, 2, 40])
 @pytest.mark.parametrize("limit", [1, 100, 1 << 22])
 def test_jacobian_in_either_mode_and_any_batches(rows, limit, monkeypatch):
-    monkeypatch.setattr(jacobians, "_MAX_ELEMENTS", limit)
+    monkeypatch.setattr(bases, "_MAX_ELEMENTS", limit)
     matrix = np.random.default_rng(0).normal(size=(rows, 3))
     found = ut.jacobian(lambda x: np.sin(matrix @ x))(X)
     assert_allclose(found, np.cos(matrix @ X)[:, None] * matrix, strict=True)

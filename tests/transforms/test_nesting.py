@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import undertow as ut
-from undertow.transforms import jacobians
+from undertow.tracing import bases
 
 X = np.array([0.3, -0.6, 0.9])
 V = np.array([0.5, -1.0, 0.25])
@@ -19,7 +19,7 @@ MATRIX = np.array([[0.2, -0.5, 0.1], [0.4, 0.3, -0.2], [-0.1, 0.6, 0.5]])
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(jacobians, "_MIN_BATCH", 2)
+    monkeypatch.setattr(bases, "_MIN_BATCH", 2)
 
 
 def base(x):

@@ -4,74 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, TypeAlias
+from functools import partial, wraps
+from typing import Any
 
-import numpy as np
-
-from undertow.errors import BatchingError
-from undertow.ir import DType, Var
-from undertow.primitives.elementwise import cast
-from undertow.primitives.views import full, joined, reshaped, transposed
+from undertow.tracing import bases
 from undertow.tracing.array import cell, wrap
-from undertow.tracing.batches import Batching
-from undertow.tracing.borrowing import adopt
-from undertow.tracing.recorder import record
 from undertow.tracing.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.forward import Transposed
 from undertow.transforms.reverse import Taped, check_function, chosen_arguments, is_single
 
-Linear: TypeAlias = Callable[[Sequence[Value | None]], Sequence[Value | None]]
-
-# As many basis vectors go in one batch as keep its largest value under this many elements.
-_MAX_ELEMENTS = 1 << 22
-# Fewer vectors than this are no slower one by one, which needs no new graphs.
-_MIN_BATCH = 4
-
 
 def _size(signature: Signature) -> int:
     return math.prod(signature.shape)
-
-
-def _batch_limit(taped: Taped) -> int:
-    saved = [value for entry in taped.level.tape if type(entry) is tuple for value in entry[3]]
-    signatures = [value.signature for value in saved + taped.outputs] + [x for _, x in taped.sources]
-    return max(1, _MAX_ELEMENTS // max([1, *map(_size, signatures)]))
-
-
-def _images(linear: Linear, leaves: Sequence[Signature], position: int, limit: int) -> list[Sequence[Value | None]]:
-    """What a linear function gives for the basis of one leaf, in order: for each batch, or each vector."""
-    signature = leaves[position]
-    size = _size(signature)
-
-    def image(seed: Value) -> Sequence[Value | None]:
-        return linear([seed if other == position else None for other in range(len(leaves))])
-
-    def basis(start: int, count: int) -> np.ndarray:
-        return np.eye(count, size, start, trees.gradient_dtype(signature)).reshape(count, *signature.shape)
-
-    def batch(start: int) -> Sequence[Value | None]:
-        level = Batching(min(limit, size - start))
-        seed = level.split(adopt(basis(start, level.count)))
-        return [part and level.joined(part) for part in level.run(image, seed)]
-
-    if min(size, limit) >= _MIN_BATCH:
-        try:
-            return list(map(batch, range(0, size, limit)))
-        except BatchingError:
-            pass  # a Python rule reads its cotangent
-    return [image(adopt(basis(start, 1).reshape(signature.shape))) for start in range(size)]
-
-
-def _block(basis: tuple[int, ...], image: tuple[int, ...], dtype: DType, forward: bool, *parts: Var) -> Var:
-    """One block of the Jacobian, from the images of a basis."""
-    shape = image + basis if forward else basis + image
-    if not parts or not math.prod(shape):
-        return full(shape, 0, dtype)
-    rows = [reshaped(part, (part.shape[0] if part.ndim > len(image) else 1, math.prod(image))) for part in parts]
-    matrix = joined(rows, 0) if len(rows) > 1 else rows[0]
-    return cast(reshaped(transposed(matrix, (1, 0)) if forward else matrix, shape), dtype)
 
 
 def blocks(taped: Taped) -> list[list[Value]]:
@@ -83,20 +28,17 @@ def blocks(taped: Taped) -> list[list[Value]]:
         and not taped.level.opaque
         and all(x.dtype.kind != "c" for x in inputs)
     )
-    linear: Linear = Transposed(taped).push_forward if forward else taped.totals
+    linear: Callable[..., Sequence[Value | None]] = Transposed(taped).push_forward if forward else taped.totals
     sources, targets = (inputs, outputs) if forward else (outputs, inputs)
-    limit, found = _batch_limit(taped), []
-    for position, source in enumerate(sources):
-        images = _images(linear, sources, position, limit)
-        row = []
-        for index, target in enumerate(targets):
-            parts = [image[index] for image in images]
-            # Only a Python rule can give None for one vector and not for another, and then each image is one vector's.
-            parts = [part or trees.zeros(target) for part in parts] if any(parts) else []
-            row.append(
-                record((_block, source.shape, target.shape, (source if forward else target).dtype, forward), *parts)
-            )
-        found.append(row)
+    limit = bases.batch_limit(taped.level.tape, inputs + outputs)
+
+    def image(position: int, seed: Value) -> Sequence[Value | None]:
+        return linear([seed if other == position else None for other in range(len(sources))])
+
+    found = [
+        bases.matrices(partial(image, position), source, targets, forward, limit)
+        for position, source in enumerate(sources)
+    ]
     return [[row[index] for row in found] for index in range(len(outputs))] if forward else found
 
 

@@ -11,14 +11,13 @@ import optree
 
 from undertow.backends.interpreter import is_unshared
 from undertow.dtypes import is_number
-from undertow.ir import DType
 from undertow.tracing import borrowing, lenses, ops, orders
 from undertow.tracing.array import Array, View, cell, operand, viewed, wrap
+from undertow.tracing.bases import gradient_dtype, zeros  # noqa: F401
 from undertow.tracing.numbers import is_number_or_stand_in, number
-from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record, record1
+from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record1
 from undertow.tracing.sharing import shared_value
 from undertow.tracing.transcripts import is_unknown
-from undertow.tracing.trie import placed
 from undertow.tracing.values import Signature, Value
 
 NAMESPACE = "undertow"
@@ -92,15 +91,6 @@ def array_like(leaf: Any, value: Value) -> Array:
 def is_traced(leaf: Any) -> bool:
     """Whether a leaf depends on a transform that is under way."""
     return isinstance(leaf, Array) and bool(live_levels(leaf._value) or is_unknown(leaf._value))
-
-
-def gradient_dtype(signature: Signature) -> DType:
-    return signature.dtype if signature.inexact else _FLOAT64
-
-
-def zeros(signature: Signature) -> Value:
-    """The derivative that goes with a value on which nothing depends."""
-    return record((placed, (signature.device,), (ops.zeros, signature.shape, gradient_dtype(signature))))
 
 
 def conformed(name: str, what: str, leaf: Any, signature: Signature) -> Value:

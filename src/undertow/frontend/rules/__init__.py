@@ -7,7 +7,6 @@ from undertow.frontend.rules import (  # noqa: F401
     introspection,
     leaving,
     mathematics,
-    searches,
     text,
     wrappers,
 )

@@ -18,15 +18,19 @@ from typing import Any
 
 from undertow.frontend.calls import LIBRARY_RECOGNISERS, RECOGNISERS, RULES
 
-# By subpackage of SciPy, the modules here that enter its rules with `calls.replaces`. They wait until it is called.
+# By module or subpackage of SciPy, the modules here that enter its rules with `calls.replaces`.
+# They wait until it is called.
 _FAMILIES: dict[str, tuple[str, ...]] = {
     "scipy.integrate": ("odes.ivp", "odes.odeint"),
     "scipy.sparse": ("sparse",),
+    "scipy.optimize": ("roots", "minimisers", "fits"),
+    "scipy.optimize._elementwise": ("elementwise",),
 }
 
 
 def _rule(function: Any) -> Callable[..., Any] | None:
-    for family in _FAMILIES.get(".".join(function.__module__.split(".")[:2]), ()):
+    module = function.__module__
+    for family in _FAMILIES.get(module) or _FAMILIES.get(".".join(module.split(".")[:2]), ()):
         importlib.import_module(f"{__name__}.{family}")
     return RULES.get(id(function))
 

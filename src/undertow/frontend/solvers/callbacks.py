@@ -17,23 +17,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from undertow.frontend import adapters, contents
+from undertow.frontend import contents
 from undertow.frontend.calls import inside
 from undertow.frontend.kinds import SCALARS
+from undertow.frontend.operands import exposed
 from undertow.frontend.solvers.captures import Captures
 from undertow.tracing.recorder import THREAD
 
 T = TypeVar("T")
 
-
-def _unlabelled(leaf: Any) -> Any:
-    adapter = adapters.of_type(type(leaf))
-    return adapter.array(leaf) if adapter else contents.bare(leaf)
+# So many calls of each function are checked one by one for stores. Some solvers make their first three at one point.
+_TRIALS = 3
 
 
 def numbers_in(thing: Any) -> Any:
     """`thing`, with an `Array` for each table or ndarray that stands for one."""
-    return contents.mapped(_unlabelled, thing)
+    return contents.mapped(exposed, thing)
 
 
 def plain(thing: Any) -> Any:
@@ -63,14 +62,15 @@ class Callbacks:
 
     Attributes:
         are_followed: A call has used an `Array`, if only to compare it. Otherwise SciPy's result is all there is to it.
+        may_have_gradient: Such an `Array` may have been more than a constant.
         keep_state: They may store what they compute, so one call may affect the next.
     """
 
     def __init__(self) -> None:
-        self.are_followed = self.keep_state = False
+        self.are_followed = self.may_have_gradient = self.keep_state = False
         self._all: list[Callback] = []
         self._captures: Captures | None = None  # while plain values are in place
-        self._untried: set[Callback] = set()
+        self._trials: dict[Callback, int] = {}
 
     def add(self, function: Any, args: Iterable[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Callback:
         self._all.append(Callback(self, function, args, kwargs or {}))
@@ -92,9 +92,9 @@ class Callbacks:
     def call_plainly(self, callback: Callback, leading: tuple[Any, ...]) -> Any:
         if self._captures is None:
             return self._recorded(callback, leading)
-        if callback not in self._untried:
+        if not self._trials.get(callback):
             return plain(callback(*leading))
-        self._untried.remove(callback)
+        self._trials[callback] -= 1
         try:
             result = plain(callback(*leading))
             if not self._captures.has_changed():
@@ -113,14 +113,17 @@ class Callbacks:
         recorder = THREAD.recorder
         token, count = recorder.token, len(recorder.results)
         result = numbers_in(callback(*leading))
-        if recorder.token is token and len(recorder.results) == count and not contents.has_arrays(result):
+        is_plain = type(result) in SCALARS or not contents.has_arrays(result)
+        if is_plain and recorder.token is token and len(recorder.results) == count:
             return result
         self.are_followed = True
+        self.may_have_gradient |= contents.is_traced(result)
         result = contents.plain(result)
         if not self.keep_state:
             captures = Captures([each.parts for each in self._all])
             self.keep_state = not captures.is_complete
+            self.may_have_gradient |= self.keep_state or not captures.arrays or contents.is_traced(captures.arrays)
             if captures.is_complete:
-                self._captures, self._untried = captures, set(self._all)
+                self._captures, self._trials = captures, dict.fromkeys(self._all, _TRIALS)
                 captures.make_plain()
         return result
