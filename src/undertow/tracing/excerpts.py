@@ -147,6 +147,5 @@ def solution(
         if sources := [where for where in excerpt.sources(result) if where != own]:
             level, rule = excerpt.level, tape.Opaque(partial(pullback, excerpt, sources), 1)
             level.tape.insert(len(level.tape) - len(excerpt.entries), (rule, unknown.run, tuple(sources), (), []))
-            level.opaque = True
             found.append(level)
     return found
