@@ -10,7 +10,7 @@ import numpy as np
 
 from undertow import Array, BatchingError
 from undertow.autograd.wrap_util import get_name
-from undertow.tracing import levels, orders
+from undertow.tracing import bases, levels, orders
 from undertow.tracing.array import cell, wrap
 from undertow.tracing.batches import is_batched
 from undertow.tracing.recorder import THREAD, read
@@ -151,5 +151,5 @@ class _Call:
             leaves = leaf_cotangents(self.name, peeled.structure, tangent)
             return [_fitted(self.name, "tangent", leaves[position], x) for position, x in wanted.items()]
 
-        zeros = [(cell if x.shape else wrap)(trees.zeros(x)) for x in self._signatures.values()]
+        zeros = [(cell if x.shape else wrap)(bases.zeros(x)) for x in self._signatures.values()]
         return [leaf._value for leaf in peeled.attached(self.name, zeros, rule, (arguments, result))]

@@ -13,7 +13,7 @@ import numpy as np
 
 from undertow import frontend
 from undertow.errors import GradientError
-from undertow.tracing import levels
+from undertow.tracing import bases, levels
 from undertow.tracing.array import Array
 from undertow.tracing.levels import Level
 from undertow.tracing.recorder import THREAD
@@ -67,7 +67,7 @@ class Peeled:
         signatures, makers = [value.signature for value in values], list(map(trees.maker, leaves))
 
         def pullback(cotangents: list[Value | None]) -> Sequence[Value | None]:
-            arrays = [make(g or trees.zeros(x)) for make, g, x in zip(makers, cotangents, signatures)]
+            arrays = [make(g or bases.zeros(x)) for make, g, x in zip(makers, cotangents, signatures)]
             return rule(structure.unflatten(arrays))
 
         used = (

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing import tape
+from undertow.tracing import bases, tape
 from undertow.tracing.levels import Level
 from undertow.tracing.values import Value, concrete
 from undertow.transforms import trees
@@ -63,7 +63,7 @@ def pushed(name: str, taped: Taped, tangents: Sequence[Any]) -> tuple[Any, Any, 
     values, as_numpy = tangent_values(name, taped, tangents)
     found = Transposed(taped, last_use=True).push_forward(values, last_use=True)
     leaves = taped.result_leaves + [
-        trees.array_like(leaf, tangent or trees.zeros(out.signature))
+        trees.array_like(leaf, tangent or bases.zeros(out.signature))
         for leaf, out, tangent in zip(taped.result_leaves, taped.outputs, found)
     ]
     leaves, count = trees.exported(leaves + taped.aux_leaves, as_numpy), len(found)

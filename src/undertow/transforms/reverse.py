@@ -13,7 +13,7 @@ import numpy as np
 from undertow import frontend
 from undertow.errors import GradientWarning
 from undertow.primitives import elementwise
-from undertow.tracing import tape
+from undertow.tracing import bases, tape
 from undertow.tracing.array import Array
 from undertow.tracing.callsites import user_line
 from undertow.tracing.levels import Level
@@ -89,7 +89,7 @@ class Taped:
     def pull_back(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Array]:
         """The gradient for each differentiated leaf."""
         return [
-            make(total or trees.zeros(signature))
+            make(total or bases.zeros(signature))
             for total, (_, signature), make in zip(self.totals(cotangents, last_use), self.sources, self._makers)
         ]
 

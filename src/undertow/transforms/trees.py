@@ -13,7 +13,7 @@ from undertow.backends.interpreter import is_unshared
 from undertow.dtypes import is_number
 from undertow.tracing import borrowing, lenses, ops, orders
 from undertow.tracing.array import Array, View, cell, operand, viewed, wrap
-from undertow.tracing.bases import gradient_dtype, zeros  # noqa: F401
+from undertow.tracing.bases import gradient_dtype
 from undertow.tracing.numbers import is_number_or_stand_in, number
 from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record1
 from undertow.tracing.sharing import shared_value

@@ -23,8 +23,8 @@ from undertow.frontend.calls import LIBRARY_RECOGNISERS, RECOGNISERS, RULES
 _FAMILIES: dict[str, tuple[str, ...]] = {
     "scipy.integrate": ("odes.ivp", "odes.odeint"),
     "scipy.sparse": ("sparse",),
-    "scipy.optimize": ("roots", "minimisers", "fits"),
-    "scipy.optimize._elementwise": ("elementwise",),
+    "scipy.optimize": ("optimize.roots", "optimize.minimisers", "optimize.fits"),
+    "scipy.optimize._elementwise": ("optimize.elementwise",),
 }
 
 

@@ -234,7 +234,7 @@ def _with_parts(thing: Any, new: Callable[[Any, Any], Any]) -> Any:
     """A container or an object of SciPy's, with `new(key, part)` for each part."""
     if isinstance(thing, tuple | list):
         parts = [new(position, part) for position, part in enumerate(thing)]
-        return parts if type(thing) is list else tuple.__new__(type(thing), parts)
+        return parts if isinstance(thing, list) else tuple.__new__(type(thing), parts)
     is_object = package_of(type(thing).__module__) == "scipy" and hasattr(thing, "__dict__")
     held = thing if isinstance(thing, dict) else vars(thing) if is_object else {}
     for key, part in list(held.items()):

@@ -14,8 +14,8 @@ from scipy import optimize
 from undertow.frontend.calls import inside
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, numeric, solves
-from undertow.frontend.solvers.equations import CONVERGED, FAILED, UNTOLD, Root, slack_of, solved
-from undertow.frontend.solvers.minima import UNBOUNDED, Constraint, Minimum, Point
+from undertow.frontend.solvers.optimize.equations import CONVERGED, FAILED, UNTOLD, Root, slack_of, solved
+from undertow.frontend.solvers.optimize.minima import UNBOUNDED, Constraint, Minimum, Point
 
 _PRECISION_LOSS = "precision loss"
 

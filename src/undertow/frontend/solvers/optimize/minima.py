@@ -16,8 +16,8 @@ import scipy.optimize
 
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, numeric
-from undertow.frontend.solvers.equations import Root, polished, scale_of
 from undertow.frontend.solvers.linearised import Linearised
+from undertow.frontend.solvers.optimize.equations import Root, polished, scale_of
 from undertow.tracing.array import Array, as_array
 
 # Relative to the scale of the unknowns: a limit this near may be active, and one may be passed by this much.

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import elementwise
 
-from undertow.frontend.solvers import roots
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, numeric, solves
-from undertow.frontend.solvers.equations import Root, scale_of, slack_of, solved
 from undertow.frontend.solvers.linearised import Linearised
+from undertow.frontend.solvers.optimize import roots
+from undertow.frontend.solvers.optimize.equations import Root, scale_of, slack_of, solved
 
 
 @solves(elementwise.find_root, elementwise.find_minimum)

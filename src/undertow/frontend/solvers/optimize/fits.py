@@ -14,8 +14,8 @@ from scipy import optimize
 from undertow.frontend.calls import inside
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, numeric, solves
-from undertow.frontend.solvers.equations import CONVERGED, Root, slack_of, solved
-from undertow.frontend.solvers.minima import UNBOUNDED, Minimum, Point
+from undertow.frontend.solvers.optimize.equations import CONVERGED, Root, slack_of, solved
+from undertow.frontend.solvers.optimize.minima import UNBOUNDED, Minimum, Point
 from undertow.tracing.array import Array
 
 # Of the squared residuals. Huber's takes no root where it is not used, since that of 0 has no slope.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from undertow.frontend.solvers import fits
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, numeric, solves
-from undertow.frontend.solvers.equations import CONVERGED, UNTOLD, Root, polished, scale_of, slack_of, solved
+from undertow.frontend.solvers.optimize import fits
+from undertow.frontend.solvers.optimize.equations import CONVERGED, UNTOLD, Root, polished, scale_of, slack_of, solved
 
 
 def _only(x: Any, y: Any) -> Any:
