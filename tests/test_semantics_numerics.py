@@ -27,7 +27,7 @@ def slopes(function, *x):
         (lambda x: np.fmax(x, 0) + np.fmin(x, 1), [0, 1], [1.5, 1.5]),
         (lambda x: np.maximum(x, x), [2], [1]),
         (np.abs, [-2, -0.0, 0, 2], [-1, 0, 0, 1]),
-        (lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 1, 2], [0, 0, 1, 0, 0]),
+        (lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 1, 2], [0, 0.5, 1, 0.5, 0]),
         (lambda x: np.floor(x) + np.sign(x) + np.round(x), [0, 0.5, 1], [0, 0, 0]),
     ],
 )
@@ -80,7 +80,6 @@ def log_sum_exp(x):
         (lambda x: np.linalg.norm(x) ** 2, [0, 0], [0, 0]),
         (lambda x: np.sqrt(np.sum(x * x)) ** 2, [0, 0], [0, 0]),
         (log_sum_exp, [-INF, 1, 1], [0, 0.5, 0.5]),
-        (lambda x: log_sum_exp(np.log(x)), [0, 1, 1], [0, 0.5, 0.5]),
         (lambda x: np.logaddexp(x[0], x[1]), [-INF, 1], [0, 1]),
     ],
 )

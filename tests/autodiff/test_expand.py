@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from undertow.autodiff.expand import expand
+from undertow.autodiff.expand import Port, Tracking, expand
 from undertow.autodiff.saving import choose_saved
 from undertow.backends.interpreter import Interpreter
 from undertow.ir import Graph, Source, Type, Var, located
@@ -20,8 +20,16 @@ def variables(*shapes):
     return [Var(Type(shape, np.dtype(np.float64))) for shape in shapes]
 
 
+def tracking(positions):
+    return Tracking(positions, dict.fromkeys(positions, 0))
+
+
+def saved_for(graph, positions):
+    return choose_saved(graph, tracking(positions))
+
+
 def backward_of(graph, tracked, seeded, carrying=()):
-    backward = expand(graph, tracked, choose_saved(graph, tracked), seeded, carrying)
+    backward = expand(graph, tracking(tracked), saved_for(graph, tracked), [*map(Port, seeded)], carrying)
     check(backward.graph)
     return backward
 
@@ -35,7 +43,7 @@ def run(graph, tracked, arrays, seeds, carried=None):
     carried = carried or {}
     values = dict(zip(graph.inputs + graph.outputs, arrays + Interpreter(graph)(list(arrays), [])))
     backward = backward_of(graph, tracked, list(seeds), list(carried))
-    saved = [values[var] for var in choose_saved(graph, tracked)]
+    saved = [values[var] for var in saved_for(graph, tracked)]
     offered = [*saved, *seeds.values(), *map(carried.get, range(len(tracked)))]
     return Interpreter(backward.graph)([offered[pick] for pick in backward.picks], [])
 
@@ -63,14 +71,14 @@ def test_a_zero_cotangent_is_never_built(constant):
     (x,) = variables((3,))
     graph = Graph.of([x], [], [exp(constant(sin(x)))])
     backward = backward_of(graph, tracked=[0], seeded=[0])
-    assert (backward.reaches, backward.graph.nodes, choose_saved(graph, [0])) == ((), (), [])
+    assert (backward.reaches, backward.graph.nodes, saved_for(graph, [0])) == ((), (), [])
 
 
 def test_an_untracked_input_costs_nothing():
     w, x = variables((4, 3), (3, 2))
     graph = Graph.of([w, x], [], [w @ x])
-    assert names(backward_of(graph, tracked=[0], seeded=[0])).count("matmul") == 1
-    assert names(backward_of(graph, tracked=[0, 1], seeded=[0])).count("matmul") == 2
+    assert names(backward_of(graph, tracked=[0], seeded=[0])).count("sparing_matmul") == 1
+    assert names(backward_of(graph, tracked=[0, 1], seeded=[0])).count("sparing_matmul") == 2
 
 
 def test_constants_that_no_rule_reads_go():
@@ -108,24 +116,24 @@ def test_only_what_rules_read_is_saved():
     shifted = product + bias
     result = tanh(shifted)
     graph = Graph.of([w, x, bias], [], [product, shifted, result])
-    assert set(choose_saved(graph, [0])) == {x, result}
-    assert set(choose_saved(graph, [1])) == {w, result}
-    assert set(choose_saved(graph, [2])) == {result}
+    assert set(saved_for(graph, [0])) == {x, result}
+    assert set(saved_for(graph, [1])) == {w, result}
+    assert set(saved_for(graph, [2])) == {result}
 
 
 def test_a_cheap_value_is_computed_again_instead_of_saved():
     x, y = variables((3,), (3,))
     product = x * y
-    assert set(choose_saved(Graph.of([x, y], [], [product, sin(product)]), [0, 1])) == {x, y}
+    assert set(saved_for(Graph.of([x, y], [], [product, sin(product)]), [0, 1])) == {x, y}
 
 
 def test_a_row_is_saved_and_not_its_table():
     (table,) = variables((1000, 3))
     row = reshaped(narrowed(table, 0, 5, 1), (3,))
-    assert choose_saved(Graph.of([table], [], [row, sin(row)]), [0]) == [row]
+    assert saved_for(Graph.of([table], [], [row, sin(row)]), [0]) == [row]
 
 
 def test_a_broadcast_is_saved_as_its_smaller_operands():
     column, row = variables((100, 1), (1, 100))
     apart = column - row
-    assert set(choose_saved(Graph.of([column, row], [], [apart, apart * apart]), [0, 1])) == {column, row}
+    assert set(saved_for(Graph.of([column, row], [], [apart, apart * apart]), [0, 1])) == {column, row}

@@ -128,7 +128,7 @@ def test_the_gradient_of_one_busy_row_among_many_is_summed_accurately(dtype, mod
 
 def test_the_result_of_a_matrix_vector_product_is_saved_and_not_computed_again():
     _, backward = graphs_of(ut.value_and_grad(lambda v: np.sum(np.sin(MATRIX @ v))), np.ones(24))
-    assert [node.primitive.name for node in backward.nodes].count("matmul") == 1
+    assert [node.primitive.name for node in backward.nodes].count("sparing_matmul") == 1
 
 
 def test_an_update_from_many_large_parts_is_made_in_place_with_no_joined_copy():
@@ -158,4 +158,4 @@ def test_complex_arithmetic_needs_no_call_to_numpy():
 
 def test_the_gradient_of_a_transposed_weight_is_written_by_the_product():
     *_, backward = graphs_of(ut.grad(lambda w: np.sum(np.tanh(MATRIX @ w.T))), MATRIX)
-    assert simplify(backward).outputs[0].node.primitive.name == "matmul"
+    assert simplify(backward).outputs[0].node.primitive.name == "sparing_matmul"

@@ -15,7 +15,7 @@ import numpy as np
 from undertow.ir import Dim, Graph, Kind, Node, Primitive, Type, Var, located
 from undertow.ir.rewrite import copy_node, inline
 from undertow.primitives import reductions, views
-from undertow.primitives.contraction import matmul, swapped
+from undertow.primitives.contraction import swapped
 from undertow.primitives.library import BROADCASTING
 from undertow.primitives.rules import Sparse
 from undertow.primitives.sources import iota
@@ -96,10 +96,10 @@ def _contraction(node: Node, operands: list[Var], batched: Flags, count: Dim) ->
         # A shared matrix makes one large product of many small ones.
         rows, columns = node.result.shape
         if not batched[1]:
-            return [reshaped(reshaped(a, (count * rows, a.shape[2])) @ b, (count, rows, columns))]
+            return [reshaped(node.primitive(reshaped(a, (count * rows, a.shape[2])), b), (count, rows, columns))]
         if not batched[0] and columns == 1:
-            return [reshaped(reshaped(b, b.shape[:2]) @ swapped(a), (count, rows, 1))]
-    return matmul.apply(*_padded(operands, batched, node.result.ndim))
+            return [reshaped(node.primitive(reshaped(b, b.shape[:2]), swapped(a)), (count, rows, 1))]
+    return node.primitive.apply(*_padded(operands, batched, node.result.ndim))
 
 
 def _with_example(indices: Sequence[Var], batched: Flags, count: Dim) -> list[Var]:

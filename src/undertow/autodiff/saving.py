@@ -1,8 +1,8 @@
 """Decide which forward values are saved for the backward run, and which are computed again."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from undertow.autodiff.expand import forward_reads
+from undertow.autodiff.expand import Tracking, forward_reads
 from undertow.ir import Graph, Kind, Node, Var
 from undertow.primitives import views
 
@@ -30,15 +30,15 @@ def _is_better_saved_as_operands(node: Node, savable: Collection[Var]) -> bool:
     return earlier is None or earlier.primitive.kind is not Kind.VIEW or _is_better_saved_as_operands(earlier, savable)
 
 
-def choose_saved(graph: Graph, tracked: Sequence[int]) -> list[Var]:
-    """The inputs and outputs to save, so that any backward graph for the `tracked` inputs can be run."""
+def choose_saved(graph: Graph, tracking: Tracking) -> list[Var]:
+    """The inputs and outputs to save, so that any backward graph for the tracked inputs can be run."""
     savable = {*graph.inputs, *graph.outputs}
     obtainable = {*savable, *graph.scalars}  # without repeating anything costly
     for node in graph.nodes:
         if _is_cheap(node) and obtainable.issuperset(node.operands):
             obtainable.update(node.results)
 
-    needed = forward_reads(graph, tracked)
+    needed = forward_reads(graph, tracking)
     for node in reversed(graph.nodes):
         for var in needed.intersection(node.results):
             is_derivable = _is_cheap(node) and obtainable.issuperset(node.operands)

@@ -31,7 +31,7 @@ def rebinding(fun: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`fun`, to be given straight to a transform, with autograd's meaning of `x += y`."""
 
     def called(x: Any) -> Any:
-        THREAD.recorder.levels[-1].rebinding = True
+        THREAD.recorder.levels[-1].follows_autograd = True
         return frontend.inside(fun)(x)
 
     return called

@@ -16,7 +16,7 @@ from undertow.ir import Graph, Kind, Node, Primitive, Type, Var, located
 from undertow.ir.rewrite import copy_node, rewrite
 from undertow.primitives import elementwise as e
 from undertow.primitives import views
-from undertow.primitives.contraction import matmul
+from undertow.primitives.contraction import matmul, sparing_matmul
 from undertow.primitives.sources import constant
 
 Split: TypeAlias = tuple[Var, Var]
@@ -46,8 +46,12 @@ def _is_nonzero(x: Split) -> Var:
     return e.not_equal(x[0], 0) | e.not_equal(x[1], 0)
 
 
-def _scale(x: Split, y: Split) -> Split:
-    counts, (real, imaginary) = _is_nonzero(x) & _is_nonzero(y), _product(x, y)
+def _is_infinite(x: Split) -> Var:
+    return e.isinf(x[0]) | e.isinf(x[1])
+
+
+def _product_where(counts: Var, x: Split, y: Split) -> Split:
+    real, imaginary = _product(x, y)
     return e.where(counts, real, 0), e.where(counts, imaginary, 0)
 
 
@@ -76,12 +80,16 @@ _ON_SPLIT: dict[Primitive, Callable[..., Any]] = {
     e.subtract: lambda x, y: (x[0] - y[0], x[1] - y[1]),
     e.multiply: _product,
     e.square: lambda x: _product(x, x),
-    e.scale: _scale,
+    e.scale: lambda x, y: _product_where(_is_nonzero(x) & _is_nonzero(y), x, y),
+    e.fade: lambda x, y: _product_where(_is_nonzero(x) & (_is_nonzero(y) | _is_infinite(x)), x, y),
     e.where: lambda chosen, x, y: (e.where(chosen, x[0], y[0]), e.where(chosen, x[1], y[1])),
     e.equal: lambda x, y: e.equal(x[0], y[0]) & e.equal(x[1], y[1]),
     e.not_equal: lambda x, y: e.not_equal(x[0], y[0]) | e.not_equal(x[1], y[1]),
     e.isnan: lambda x: e.isnan(x[0]) | e.isnan(x[1]),
+    e.isinf: _is_infinite,
+    e.isfinite: lambda x: e.isfinite(x[0]) & e.isfinite(x[1]),
     matmul: lambda x, y: _product(x, y, matmul),
+    sparing_matmul: lambda x, y: _product(x, y, sparing_matmul),
 }
 
 

@@ -234,13 +234,17 @@ class Nest:
 
 @dataclass(eq=False)
 class Product:
-    """`c = a @ b`, or `c += a @ b` if `onto`, over `(*batch, rows, columns, inner)`. Rows of `c` are dense."""
+    """`c = a @ b`, or `c += a @ b` if `onto`, over `(*batch, rows, columns, inner)`. Rows of `c` are dense.
+
+    If it is `sparing`, a term with a factor of 0 is left out, whatever its other factor.
+    """
 
     shape: Shape
     a: Access
     b: Access
     c: Access
     onto: bool
+    sparing: bool = False
     source: Source | None = None
 
     @property

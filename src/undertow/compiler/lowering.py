@@ -31,6 +31,7 @@ from undertow.compiler.virtual import Virtual, combined, is_constant, windowed
 from undertow.ir import Dim, Graph, Kind, Node, Shape, Var
 from undertow.ir.sizes import estimate, product, symbol
 from undertow.primitives import sources, views
+from undertow.primitives.contraction import sparing_matmul
 from undertow.primitives.elementwise import add
 
 _MIN_PIECED_ELEMENTS = 2048  # below this, a copy costs less than the code for the pieces
@@ -183,7 +184,9 @@ class _Lowering:
         a = over_all_axes(a, a.strides[-2], 0, a.strides[-1])
         b = over_all_axes(b, 0, b.strides[-1], b.strides[-2])
         c = over_all_axes(c, c.strides[-2], c.strides[-1], 0)
-        step = Product((*shape, left.shape[-1]), a, b, c, onto is not None, node.source)
+        step = Product(
+            (*shape, left.shape[-1]), a, b, c, onto is not None, node.primitive is sparing_matmul, node.source
+        )
         # A batch against one matrix is a single tall product.
         for simpler in (product(shape[:-1]),), (*(dim for dim in shape[:-2] if dim != 1), shape[-2]):
             restride = restrider(step.shape, simpler + step.shape[-2:], (a, b, c))

@@ -14,7 +14,7 @@ from undertow.ir.rewrite import copy_node, rewrite
 from undertow.ir.sizes import estimate
 from undertow.primitives import elementwise as e
 from undertow.primitives import views
-from undertow.primitives.contraction import matmul, swapped
+from undertow.primitives.contraction import matmul, sparing_matmul, swapped
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.sources import constant
 
@@ -53,18 +53,19 @@ def _product_as_sum(node: Node, a: Var, b: Var) -> Var | None:
     multiplications = estimate(lengths[0] * lengths[1] * lengths[2])
     if a.dtype.char not in "fd" or (1 not in lengths and multiplications > _TINY_PRODUCT):
         return None
-    terms = views.reshaped(a, (*a.shape, 1)) * views.reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    times = e.multiply if node.primitive is matmul else e.scale
+    terms = times(views.reshaped(a, (*a.shape, 1)), views.reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:])))
     total = terms if lengths[1] == 1 else reduce_sum(terms, axes=(terms.ndim - 2,))
     return views.reshaped(total, node.result.shape)
 
 
 def _turned_product(node: Node, x: Var) -> Var | None:
     """`(a @ b).T` as `b.T @ a.T`, which writes the gradient of the `w` in `x @ w.T` where it belongs."""
-    made = x.made_by(matmul)
+    made = x.made_by(matmul) or x.made_by(sparing_matmul)
     if made is None or x.ndim != 2 or tuple(node.params["axes"]) != (1, 0):
         return None
     a, b = made.operands
-    return swapped(b) @ swapped(a)
+    return made.primitive(swapped(b), swapped(a))
 
 
 # A rule takes a node and its new operands, and gives the replacement or None.
@@ -72,8 +73,10 @@ _RULES: dict[Primitive, Callable[..., Var | None]] = {
     e.identity: _unchanged,
     e.stop_gradient: _unchanged,
     e.scale: _unguarded_scale,
+    e.fade: _unguarded_scale,
     views.reshape: _one_reshape,
     matmul: _product_as_sum,
+    sparing_matmul: _product_as_sum,
 }
 # These redo the work of the node behind their operand, so they pay only if nothing else needs that operand.
 _RULES_FOR_SOLE_READERS = _RULES | {views.transpose: _turned_product}

@@ -285,7 +285,7 @@ def _into_ndarray(function: Operator, target: np.ndarray, value: Any) -> Any:
         if type(value) is np.ndarray or target.dtype.kind not in "fc" or not contents.is_traced(value):
             loans.recall(target)
             return function(target, value)
-        if THREAD.recorder.levels and THREAD.recorder.levels[-1].rebinding:
+        if THREAD.recorder.levels and THREAD.recorder.levels[-1].follows_autograd:
             return binary(IN_PLACE[function][1], target, value)
     if not target.flags.writeable:
         raise ValueError("output array is read-only")

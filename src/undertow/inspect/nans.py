@@ -83,7 +83,7 @@ class _Watch:
                 return [self.tapped(cotangents[0], is_operand=True)]
 
         with intercepted_by(()):
-            return levels.attach([thing], [thing], pullback)[0]
+            return levels.tapped(thing, pullback)
 
 
 class _Finder(Interceptor):

@@ -74,6 +74,7 @@ class Primitive:
         combine: For a reduction, the elementwise primitive that it folds with. For a scatter, the one that joins the
             old element with the new, if any.
         as_stored: It copies its operands or goes by their bits, so bfloat16 is not widened for it.
+        traits: For each leading operand, the awkward points that it brings the result. See `primitives.traits`.
     """
 
     name: str
@@ -84,6 +85,7 @@ class Primitive:
     cost: int = 1
     combine: Primitive | None = None
     as_stored: bool = False
+    traits: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:

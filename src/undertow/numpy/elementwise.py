@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from undertow.dtypes import is_floating, is_inexact
-from undertow.ir import Var
+from undertow.ir import Primitive, Var
 from undertow.numpy.fallback import eagerly
 from undertow.numpy.layouts import by_rule, like, like_fortran
 from undertow.numpy.numbers import recordable, weak_or_array
@@ -18,24 +17,16 @@ from undertow.primitives import elementwise as e
 from undertow.tracing import lenses
 from undertow.tracing.array import Array, apply, as_array, boxed, unboxed, viewed
 from undertow.tracing.dispatch import implements
+from undertow.tracing.levels import follows_autograd
 from undertow.tracing.ops import promoted
 from undertow.tracing.order_rules import as_ufunc
 
 
-def _clip_below(x: Var, low: Var) -> Var:
-    x, low = promoted(x, low)
-    return e.where((x > low) | e.isnan(x), x, low)
-
-
-def _clip_above(x: Var, high: Var) -> Var:
-    x, high = promoted(x, high)
-    return e.where((x < high) | e.isnan(x), x, high)
-
-
-def _clip(sides: tuple[Callable[[Var, Var], Var], ...], x: Var, *bounds: Var) -> Var:
+def _clip(sides: tuple[Primitive, ...], is_flat_at_bound: bool, x: Var, *bounds: Var) -> Var:
     """Both bounds are in one op, because all three operands have a say in the memory order."""
     for side, bound in zip(sides, bounds):
-        x = side(x, bound)
+        x, bound = promoted(x, bound)
+        x = e.where(e.equal(x, bound), bound, side(x, bound)) if is_flat_at_bound else side(x, bound)
     return x
 
 
@@ -45,15 +36,16 @@ def clip(
 ) -> Any:
     result = as_array(a)
     sides, bounds = [], []
-    for op, bound in (_clip_below, a_min if min is None else min), (_clip_above, a_max if max is None else max):
+    for op, bound in (e.maximum, a_min if min is None else min), (e.minimum, a_max if max is None else max):
         if type(bound) is int and result.dtype.kind in "iu":
             limits = np.iinfo(result.dtype)
-            is_idle = bound <= limits.min if op is _clip_below else bound >= limits.max
+            is_idle = bound <= limits.min if op is e.maximum else bound >= limits.max
             bound = None if is_idle else result.dtype.type(bound)
         if bound is not None:
             sides.append(op)
             bounds.append(bound)
-    result = apply((_clip, tuple(sides)), *recordable(result, *bounds)) if bounds else result.copy("K")
+    clipping = _clip, tuple(sides), follows_autograd()
+    result = apply(clipping, *recordable(result, *bounds)) if bounds else result.copy("K")
     return np.positive(result, out=out, **kwargs) if kwargs or out is not None else result
 
 

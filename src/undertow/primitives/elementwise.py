@@ -10,24 +10,25 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import DType, Kind, Operand, Primitive, Type, Var
-from undertow.primitives.rules import Bypass, broadcast_shapes, each
+from undertow.primitives.rules import broadcast_shapes, each
+from undertow.primitives.traits import KINKED, LOGARITHMIC, POLE, ROOT, STEEP
 
 UFUNC_PRIMITIVES: dict[np.ufunc, Primitive] = {}
 SLOW = 16  # the cost of a transcendental function
 
 
 def elementwise(
-    name: str, reference: Callable[..., Any], dtype: Callable[..., DType], *rules: Any, **traits: Any
+    name: str, reference: Callable[..., Any], dtype: Callable[..., DType], *rules: Any, **fields: Any
 ) -> Primitive:
     """Declare a primitive from its result's dtype and a rule `(cotangent, result, *operands)` for each operand."""
 
     def infer(*types: Type, **params: Any) -> Type:
         return Type(broadcast_shapes(name, *(t.shape for t in types)), dtype(*(t.dtype for t in types), **params))
 
-    return Primitive(name, Kind.ELEMENTWISE, reference, infer, each(*rules) if rules else None, **traits)
+    return Primitive(name, Kind.ELEMENTWISE, reference, infer, each(*rules) if rules else None, **fields)
 
 
-def ufunc(reference: np.ufunc, *rules: Any, **traits: Any) -> Primitive:
+def ufunc(reference: np.ufunc, *rules: Any, **fields: Any) -> Primitive:
     """Declare the primitive that a ufunc dispatches to."""
 
     def dtype(*operands: DType) -> DType:
@@ -36,17 +37,25 @@ def ufunc(reference: np.ufunc, *rules: Any, **traits: Any) -> Primitive:
             raise TypeError(f"{reference.__name__}: expected operands of dtypes {expected}, got {list(operands)}.")
         return result
 
-    UFUNC_PRIMITIVES[reference] = elementwise(reference.__name__, reference, dtype, *rules, **traits)
+    UFUNC_PRIMITIVES[reference] = elementwise(reference.__name__, reference, dtype, *rules, **fields)
     return UFUNC_PRIMITIVES[reference]
 
 
 def slope(derivative: Callable[..., Operand]) -> Callable[..., Var]:
     """The rule for a partial derivative, given as `(result, *operands)`."""
-    return lambda g, *values: scale(g, derivative(*values))
+    return lambda g, *values: fade(g, derivative(*values))
 
 
-def smooth(reference: np.ufunc, *derivatives: Callable[..., Operand], cost: int = SLOW) -> Primitive:
-    return ufunc(reference, *map(slope, derivatives), cost=cost)
+def smooth(reference: np.ufunc, *derivatives: Callable[..., Operand], cost: int = SLOW, **fields: Any) -> Primitive:
+    return ufunc(reference, *map(slope, derivatives), cost=cost, **fields)
+
+
+def _unbounded(reference: np.ufunc, derivative: Callable[..., Var], trait: int = 0, cost: int = SLOW) -> Primitive:
+    """Declare a function that grows for ever, and ever more slowly.
+
+    After an overflow its slope is NaN. A slope of 0 would hide the overflow, and the true product may be anything.
+    """
+    return smooth(reference, lambda out, x: where(isinf(x), np.nan, derivative(out, x)), cost=cost, traits=(trait,))
 
 
 def cast(x: Var, dtype: DType) -> Var:
@@ -66,6 +75,12 @@ def _scale(x: Any, y: Any) -> Any:
     product = x * y
     undefined = product != product
     return np.where(undefined & ((x == 0) | (y == 0)), 0, product) if undefined.any() else product
+
+
+def _fade(x: Any, y: Any) -> Any:
+    product = x * y
+    undefined = product != product
+    return np.where(undefined & ((x == 0) | ((y == 0) & ~np.isinf(x))), 0, product) if undefined.any() else product
 
 
 def _passed(g: Var, *_: Var, **params: Any) -> Var:
@@ -98,22 +113,9 @@ def _power_base(out: Var, x: Var, y: Var) -> Var:
     return scale(y, power(x, y - 1))
 
 
-def _square_rule(g: Var, x: Var, times: int) -> Var | Bypass:
-    """The cotangent for `times * x * x / 2`. At 0, only the square of a root has derivatives, and not the root."""
-    node, g_root = x.node, g
-    while node is not None and node.primitive.name == "reshape" and g_root.shape == node.result.shape:
-        g_root, node = node.primitive(g_root, shape=node.operands[0].shape), node.operands[0].node
-    if node is None or node.primitive not in ROOTS:
-        return scale(g, x * 2 if times == 2 else x)
-    if node.primitive in (sqrt, root):
-        weight = where(isnan(node.result), node.result, times / 2)
-        return Bypass([(node.operands[0], scale(g_root, weight))])
-    slopes = (conjugate(y) if y.dtype.kind == "c" else y for y in node.operands)
-    return Bypass([(y, scale(cast(g_root, y.dtype), slope * times)) for y, slope in zip(node.operands, slopes)])
-
-
-def _product_rule(g: Var, x: Var, other: Var) -> Var | Bypass:
-    return _square_rule(g, x, 1) if x is other else scale(g, other)
+def _divisor_rule(g: Var, inverse: Var, quotient: Var) -> Var:
+    # The cotangent goes in first. It often has the size of the divisor, whose square may be out of range.
+    return -scale(fade(g, inverse), where(equal(inverse, 0), 1, quotient))
 
 
 def _make_complex(real: Any, imag: Any) -> Any:
@@ -126,11 +128,14 @@ def real_dtype(dtype: DType) -> DType:
     return np.empty(0, dtype).real.dtype
 
 
+_PRODUCT_RULES = (lambda g, _, x, y: scale(g, y)), (lambda g, _, x, y: scale(g, x))
+
 # A product in which 0 * inf and 0 * NaN are 0, so that what does not count gives no NaN. Its own derivative is a
 # product's, which keeps Hessians right where a cotangent happens to be zero.
-scale: Primitive = elementwise(
-    "scale", _scale, _same, lambda g, _, x, y: scale(g, y), lambda g, _, x, y: scale(g, x), cost=2
-)
+scale: Primitive = elementwise("scale", _scale, _same, *_PRODUCT_RULES, cost=2)
+# As `scale`, for a cotangent and a slope that may have been rounded to 0. An infinite cotangent then gives NaN, as in
+# log(exp(-800)), whose true slope is 1.
+fade: Primitive = elementwise("fade", _fade, _same, *_PRODUCT_RULES, cost=2)
 
 identity = elementwise("identity", lambda x: x, _same, _passed, cost=0, as_stored=True)
 stop_gradient = elementwise("stop_gradient", lambda x: x, _same, cost=0, as_stored=True)
@@ -161,43 +166,47 @@ add = ufunc(np.add, _passed, _passed)
 subtract = ufunc(np.subtract, _passed, lambda g, *_: -g)
 negative = ufunc(np.negative, lambda g, *_: -g)
 positive = ufunc(np.positive, _passed)
-multiply = ufunc(np.multiply, lambda g, _, x, y: _product_rule(g, x, y), lambda g, _, x, y: _product_rule(g, y, x))
-# The cotangent goes in first. It often has the size of the divisor, whose square may be out of range.
-divide = ufunc(np.divide, slope(lambda _, x, y: 1 / y), lambda g, out, x, y: -scale(scale(g, 1 / y), out), cost=4)
-reciprocal = ufunc(np.reciprocal, lambda g, out, x: -scale(scale(g, out), out), cost=4)
-square = ufunc(np.square, lambda g, _, x: _square_rule(g, x, 2))
-power = smooth(np.power, _power_base, lambda out, x, y: scale(out, log(where(equal(x, 0), 1, x))), cost=4 * SLOW)
+multiply = ufunc(np.multiply, *_PRODUCT_RULES)
+divide = ufunc(
+    np.divide, slope(lambda _, x, y: 1 / y), lambda g, out, x, y: _divisor_rule(g, 1 / y, out), cost=4, traits=(0, POLE)
+)
+reciprocal = ufunc(np.reciprocal, lambda g, out, x: _divisor_rule(g, out, out), cost=4, traits=(POLE,))
+square = ufunc(np.square, lambda g, _, x: scale(g, x * 2))
+power = smooth(
+    np.power,
+    _power_base,
+    lambda out, x, y: scale(out, log(where(equal(x, 0), 1, x))),
+    cost=4 * SLOW,
+    traits=(STEEP | POLE,),
+)
 remainder = ufunc(np.remainder, _passed, slope(lambda _, x, y: -floor_divide(x, y)), cost=SLOW)
 fmod = ufunc(np.fmod, _passed, slope(lambda out, x, y: rint((out - x) / y)), cost=SLOW)
 floor_divide: Primitive = ufunc(np.floor_divide, cost=SLOW)
 
-absolute = ufunc(np.absolute, _abs_rule)
-fabs = ufunc(np.fabs, _abs_rule)
+absolute = ufunc(np.absolute, _abs_rule, traits=(KINKED,))
+fabs = ufunc(np.fabs, _abs_rule, traits=(KINKED,))
 sign = ufunc(np.sign, _sign_rule, cost=2)
 copysign = smooth(np.copysign, lambda out, x, y: sign(x) * sign(out), cost=1)
-maximum = ufunc(np.maximum, *_share(lambda x, y: (x > y) | isnan(x)))
-minimum = ufunc(np.minimum, *_share(lambda x, y: (x < y) | isnan(x)))
-fmax = ufunc(np.fmax, *_share(lambda x, y: (x > y) | isnan(y)))
-fmin = ufunc(np.fmin, *_share(lambda x, y: (x < y) | isnan(y)))
+maximum = ufunc(np.maximum, *_share(lambda x, y: (x > y) | isnan(x)), traits=(KINKED, KINKED))
+minimum = ufunc(np.minimum, *_share(lambda x, y: (x < y) | isnan(x)), traits=(KINKED, KINKED))
+fmax = ufunc(np.fmax, *_share(lambda x, y: (x > y) | isnan(y)), traits=(KINKED, KINKED))
+fmin = ufunc(np.fmin, *_share(lambda x, y: (x < y) | isnan(y)), traits=(KINKED, KINKED))
 floor, ceil, trunc = map(ufunc, (np.floor, np.ceil, np.trunc))
 rint: Primitive = ufunc(np.rint)
 ldexp: Primitive = ufunc(np.ldexp, lambda g, _, x, n: ldexp(g, n), cost=SLOW)
 nextafter = ufunc(np.nextafter, _passed, cost=SLOW, as_stored=True)
 spacing = ufunc(np.spacing, cost=SLOW, as_stored=True)
 
-sqrt = smooth(np.sqrt, lambda out, x: 0.5 / out, cost=5)
-# The root of a sum of squares. Those underflow long before their roots do, and an infinite slope at 0 would then meet
-# elements that are not 0.
-root = elementwise("root", np.sqrt, _same, slope(lambda out, x: where(equal(out, 0), 0, 0.5 / out)), cost=5)
-cbrt = smooth(np.cbrt, lambda out, x: (1 / 3) / (out * out))
-hypot = smooth(np.hypot, lambda out, x, y: scale(x, 1 / out), lambda out, x, y: scale(y, 1 / out))
+sqrt = _unbounded(np.sqrt, lambda out, x: 0.5 / out, ROOT, cost=5)
+cbrt = _unbounded(np.cbrt, lambda out, x: (1 / 3) / (out * out), STEEP)
+hypot = smooth(np.hypot, lambda out, x, y: scale(x, 1 / out), lambda out, x, y: scale(y, 1 / out), traits=(ROOT, ROOT))
 exp = smooth(np.exp, lambda out, x: out)
 exp2 = smooth(np.exp2, lambda out, x: out * math.log(2))
 expm1 = smooth(np.expm1, lambda _, x: exp(x))
-log: Primitive = smooth(np.log, lambda _, x: 1 / x)
-log2 = smooth(np.log2, lambda _, x: (1 / math.log(2)) / x)
-log10 = smooth(np.log10, lambda _, x: (1 / math.log(10)) / x)
-log1p = smooth(np.log1p, lambda _, x: 1 / (x + 1))
+log: Primitive = _unbounded(np.log, lambda _, x: 1 / x, LOGARITHMIC)
+log2 = _unbounded(np.log2, lambda _, x: (1 / math.log(2)) / x, LOGARITHMIC)
+log10 = _unbounded(np.log10, lambda _, x: (1 / math.log(10)) / x, LOGARITHMIC)
+log1p = _unbounded(np.log1p, lambda _, x: 1 / (x + 1), LOGARITHMIC)
 
 
 def _weights(exponential: Primitive) -> tuple[Callable[..., Var], Callable[..., Var]]:
@@ -217,8 +226,12 @@ sin = smooth(np.sin, lambda _, x: cos(x))
 cos: Primitive = smooth(np.cos, lambda _, x: -sin(x))
 tan = smooth(np.tan, lambda out, x: out * out + 1)
 # On a branch cut, only the result tells which side a complex operand lies on.
-arcsin = smooth(np.arcsin, lambda out, x: 1 / (cos(out) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))))
-arccos = smooth(np.arccos, lambda out, x: -1 / (sin(out) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))))
+arcsin = smooth(
+    np.arcsin, lambda out, x: 1 / (cos(out) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))), traits=(STEEP,)
+)
+arccos = smooth(
+    np.arccos, lambda out, x: -1 / (sin(out) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))), traits=(STEEP,)
+)
 arctan = smooth(np.arctan, lambda _, x: 1 / (x * x + 1))
 arctan2 = smooth(
     np.arctan2,
@@ -228,18 +241,18 @@ arctan2 = smooth(
 sinh = smooth(np.sinh, lambda _, x: cosh(x))
 cosh: Primitive = smooth(np.cosh, lambda _, x: sinh(x))
 tanh = smooth(np.tanh, lambda out, x: (1 - out) * (1 + out))
-arcsinh = smooth(np.arcsinh, lambda out, x: 1 / (cosh(out) if x.dtype.kind == "c" else hypot(x, 1)))
-arccosh = smooth(np.arccosh, lambda out, x: 1 / (sinh(out) if x.dtype.kind == "c" else sqrt(x - 1) * sqrt(x + 1)))
-arctanh = smooth(np.arctanh, lambda _, x: 1 / ((1 - x) * (1 + x)))
-
-# The square of one of these is smooth where it is not, so the rule of a square goes past them.
-ROOTS = sqrt, root, absolute, fabs, hypot
+arcsinh = _unbounded(np.arcsinh, lambda out, x: 1 / (cosh(out) if x.dtype.kind == "c" else hypot(x, 1)))
+arccosh = _unbounded(
+    np.arccosh, lambda out, x: 1 / (sinh(out) if x.dtype.kind == "c" else sqrt(x - 1) * sqrt(x + 1)), STEEP
+)
+arctanh = smooth(np.arctanh, lambda _, x: 1 / ((1 - x) * (1 + x)), traits=(LOGARITHMIC,))
 
 equal: Primitive = ufunc(np.equal)
 not_equal, less, less_equal = map(ufunc, (np.not_equal, np.less, np.less_equal))
 greater, greater_equal = map(ufunc, (np.greater, np.greater_equal))
 isnan: Primitive = ufunc(np.isnan)
-isinf, isfinite, signbit = map(ufunc, (np.isinf, np.isfinite, np.signbit))
+isinf: Primitive = ufunc(np.isinf)
+isfinite, signbit = map(ufunc, (np.isfinite, np.signbit))
 logical_and, logical_or, logical_xor = map(ufunc, (np.logical_and, np.logical_or, np.logical_xor))
 logical_not, invert = map(ufunc, (np.logical_not, np.invert))
 bitwise_and, bitwise_or, bitwise_xor = map(ufunc, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))

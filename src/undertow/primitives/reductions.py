@@ -11,6 +11,7 @@ from undertow.primitives import elementwise as e
 from undertow.primitives.rules import each
 from undertow.primitives.sources import iota, size
 from undertow.primitives.stacks import stacking
+from undertow.primitives.traits import FLAT
 from undertow.primitives.views import broadcasted, inverse_permutation, reshaped, transposed
 
 
@@ -18,11 +19,13 @@ def _reduced_type(x: Type, axes: tuple[int, ...]) -> Type:
     return Type(tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape)), x.dtype)
 
 
-def _reduction(name: str, combine: Primitive, rule: Callable[..., Var], reference: Any = None) -> Primitive:
+def _reduction(
+    name: str, combine: Primitive, rule: Callable[..., Var], reference: Any = None, **fields: Any
+) -> Primitive:
     def fold(x: Any, axes: tuple[int, ...]) -> Any:
         return combine.reference.reduce(x, axes, x.dtype, keepdims=True)  # type: ignore[attr-defined]
 
-    return Primitive(name, Kind.REDUCTION, reference or fold, _reduced_type, each(rule), combine=combine)
+    return Primitive(name, Kind.REDUCTION, reference or fold, _reduced_type, each(rule), combine=combine, **fields)
 
 
 _WIDER = {"e": np.float64, "f": np.float64, "F": np.complex128}
@@ -49,13 +52,13 @@ def _product_rule(g: Var, _: Var, x: Var, axes: tuple[int, ...]) -> Var:
     moved = transposed(x, order)
     rows = reshaped(moved, (*moved.shape[: x.ndim - len(axes)], product(x.shape[axis] for axis in axes)))
     others = transposed(reshaped(product_of_others(rows), moved.shape), inverse_permutation(order))
-    return e.scale(g, others)
+    return e.fade(g, others)
 
 
 reduce_sum = _reduction("sum", e.add, lambda g, _, x, axes: broadcasted(g, x.shape), _sum)
 reduce_max = _reduction("max", e.maximum, _extremum_rule)
 reduce_min = _reduction("min", e.minimum, _extremum_rule)
-reduce_prod = _reduction("prod", e.multiply, _product_rule)
+reduce_prod = _reduction("prod", e.multiply, _product_rule, traits=(FLAT,))
 
 
 def _product_of_others(x: Any) -> Any:

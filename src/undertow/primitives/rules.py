@@ -12,12 +12,6 @@ class Sparse(NamedTuple):
     add_to: Callable[[Var], Var]
 
 
-class Bypass(NamedTuple):
-    """In place of an operand's cotangent, those of the earlier variables that the operand was computed from."""
-
-    cotangents: list[tuple[Var, Var]]
-
-
 def each(*rules: Callable[..., Any] | None) -> Callable[..., Any]:
     """A gradient rule from one function `(cotangent, result, *operands, **params)` for each leading operand."""
 

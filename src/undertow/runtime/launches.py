@@ -24,6 +24,7 @@ from undertow.errors import CompileWarning
 from undertow.ir import Node
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import clone, resizer
+from undertow.primitives.markers import unmarked
 from undertow.runtime.programs import LONG_WORK, Block, Load, Program, bytes_of, load_of
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Variant:
     def __init__(self, program: Program, slots: tuple[int, ...]) -> None:
         self.program = program
         self.slots = slots
-        self.graph = program.graph.with_outputs(program.graph.outputs[slot] for slot in slots)
+        self.graph = unmarked(program.graph.with_outputs(program.graph.outputs[slot] for slot in slots))
         self.operations = self.graph.operations()
         self.compilations: dict[tuple[Sizes, frozenset[Node], bool], Compilation] = {}
         self.seconds = 0.0

@@ -87,7 +87,7 @@ def _in_place(name: str, operator: Callable[[Array, Any], Array]) -> Callable[[A
         if not isinstance(result, Array):  # NumPy stores the values of a Series, and the name is left with the Series
             self[...] = TABLE.with_labels(np.asarray, (result,))
             return result
-        if (levels := THREAD.recorder.levels) and levels[-1].rebinding and live_levels(result._value):
+        if (levels := THREAD.recorder.levels) and levels[-1].follows_autograd and live_levels(result._value):
             return result
         self._store(name, result._value)
         return self

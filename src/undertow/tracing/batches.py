@@ -41,7 +41,8 @@ def _relabelled(value: Value, shape: tuple[int, ...], ranks: tuple[int, ...], da
     new.data = data
     new.run = value.run
     new.slot = value.slot
-    new.signature = signature_of(shape, old.dtype, old.levels, old.device, ranks and orders.from_strides(shape, ranks))
+    order = ranks and orders.from_strides(shape, ranks)
+    new.signature = signature_of(shape, old.dtype, old.levels, old.device, order, old.traits)
     return new
 
 
@@ -71,7 +72,7 @@ class Batching:
 
     bit = 0
     start = math.inf
-    rebinding = False
+    follows_autograd = False
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -115,7 +116,7 @@ class Batching:
             remember(
                 ending.derived,
                 key,
-                (Ending(block_of(graph, ending.block.devices), ending.input_levels), outputs),
+                (Ending(block_of(graph, ending.block.devices), ending.inputs), outputs),
                 _MAX_VARIANTS,
             )
         ending, outputs = ending.derived[key]

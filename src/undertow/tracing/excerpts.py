@@ -48,8 +48,8 @@ class Excerpt:
         every = dict.fromkeys([origin(result), *(where for origins in runs.values() for where in origins)])
         return [where for where in every if where is not None and where[0] not in runs]
 
-    def pull_back(self, result: Origin, cotangent: Value, sources: Iterable[Origin]) -> list[Value | None]:
-        return tape.pull_back(segments.unfolded(reversed(self.entries)), [(result, cotangent)], sources)
+    def pull_back(self, result: Value, cotangent: Value, sources: Iterable[Origin]) -> list[Value | None]:
+        return tape.pull_back(segments.unfolded(reversed(self.entries)), [tape.seed(result, cotangent)], sources)
 
     def transposed(self, result: Value, sources: Sequence[Origin]) -> Callable[[Sequence[Value | None]], Value | None]:
         """What gives the tangent of `result` from those of the sources."""
@@ -57,7 +57,7 @@ class Excerpt:
 
         def backward() -> tuple[Value, list[Value | None]]:
             (seed,) = level.track([concrete(np.zeros(like.shape, like.dtype), 0, like.device)])
-            return seed, self.pull_back(origin(result), seed, sources)
+            return seed, self.pull_back(result, seed, sources)
 
         seed, totals = level.run(backward)
         ends = [origin(total) if total and level.tracks(total) else None for total in totals]
@@ -132,16 +132,16 @@ def solution(
     """
     unknown = source(point, levels.active())
     result, excerpts = taken(partial(residual, unknown))
-    own, end, found = origin(unknown), origin(result), []
+    own, found = origin(unknown), []
 
     def pullback(excerpt: Excerpt, sources: list[Origin], cotangents: list[Any]) -> list[Value | None]:
         (g,) = cotangents
         w = solve_transposed(record1(negative, g))
         # To outer levels `J` is no constant. Each step of refinement is 0, and makes one more order of `w` exact.
         for _ in range(live_levels(unknown).bit_count()):
-            (image,) = excerpt.pull_back(end, w, [own])
+            (image,) = excerpt.pull_back(result, w, [own])
             w = record2(subtract, w, solve_transposed(record2(add, g, image))) if image else w
-        return excerpt.pull_back(end, w, sources)
+        return excerpt.pull_back(result, w, sources)
 
     for excerpt in excerpts:
         if sources := [where for where in excerpt.sources(result) if where != own]:

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from undertow import observing
-from undertow.primitives.elementwise import stop_gradient
+from undertow.primitives.elementwise import identity, stop_gradient
 from undertow.runtime.queue import LOCK
 from undertow.tracing import loans, segments, tape
-from undertow.tracing.batches import Pullback
+from undertow.tracing.batches import Batching, Pullback
 from undertow.tracing.recorder import ACTIVE_LEVELS, THREAD, computed, live_levels, record, record1
 from undertow.tracing.trie import Ending, with_levels
 from undertow.tracing.values import Value, concrete, next_token
@@ -28,12 +28,13 @@ class Level:
         start: Every value that depends on this level has a later token.
         transposed: The tape is for a `jvp`, so only the transpose of each pullback counts.
         opaque: The tape has a Python pullback.
-        rebinding: While this level is the innermost, `x += y` means `x = x + y`, as it does in autograd.
+        follows_autograd: While this level is the innermost, autograd's conventions hold: `x += y` means `x = x + y`,
+            `clip` has slope 0 at a bound, and both triangles of a symmetric matrix share its gradient.
         has_branched: While this level was the innermost, the program tested a value.
         repeatable: Inside a checkpoint, the tokens of the runs that it can repeat.
     """
 
-    opaque = rebinding = has_branched = _has_segments = False
+    opaque = follows_autograd = has_branched = _has_segments = False
     repeatable: set[int] | None = None
 
     def __init__(self, transposed: bool = False) -> None:
@@ -80,6 +81,8 @@ class Level:
         if rule is None:
             return
         origins = tuple(map(tape.origin, rule.pick_tracked(inputs)))
+        if rule.offsets is not None:
+            origins = tuple([(run, slot + offset) for (run, slot), offset in zip(origins, rule.offsets)])
         if self.repeatable is not None:
             held = [tape.origin(value) if value.run in self.repeatable else value for value in inputs]
             self.tape.append(segments.Repeatable(segments.repeatable_op(ending), held, rule, token, origins, scalars))
@@ -125,6 +128,11 @@ class Level:
 def active() -> list[Level]:
     """This thread's levels of differentiation, outermost first."""
     return [level for level in THREAD.recorder.levels if level.bit]
+
+
+def follows_autograd() -> bool:
+    levels = THREAD.recorder.levels
+    return bool(levels) and levels[-1].follows_autograd
 
 
 def innermost(values: Iterable[Value]) -> Level | None:
@@ -194,12 +202,39 @@ def _opaque(
         results = [_renamed(results[0], bits)]
     else:
         results = _marked(results, bits)
-    for level in reversed(crossed):
+    signatures = [value.signature for value in operands]
+
+    def from_outside(cotangents: list[Value | None]) -> list[Value | None]:
+        return [part and tape.from_outside(part, of) for part, of in zip(pullback(cotangents), signatures)]
+
+    _tape_rule(levels, batching, operands, results, from_outside, is_linear)
+    return results
+
+
+def _tape_rule(
+    levels: Sequence[Level],
+    batching: Sequence[Batching],
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    pullback: Pullback,
+    is_linear: bool,
+) -> None:
+    for level in reversed(THREAD.recorder.levels):
         if level in batching:
             pullback = level.lifted(pullback, operands)
         elif level in levels:
-            # This follows any entry of the marking run, so it is the one that takes the cotangents.
+            # This follows any entry of the results' own run, so it is the one that takes the cotangents.
             origins = tuple(tape.origin(value) if level.tracks(value) else None for value in operands)
             level.tape.append((tape.Opaque(pullback, len(results)), results[0].run, origins, (), []))
             level.opaque |= not is_linear
-    return results
+
+
+def tapped(value: Value, pullback: Pullback) -> Value:
+    """A copy of a differentiated value, whose cotangent passes through a Python function and is otherwise unchanged."""
+    recorder = THREAD.recorder
+    recorder.close()
+    copy = record1(identity, value)
+    recorder.close()
+    batching = [level for level in recorder.levels if not level.bit and level.maps(copy)]
+    _tape_rule([level for level in active() if level.tracks(copy)], batching, [copy], [copy], pullback, False)
+    return copy

@@ -24,7 +24,7 @@ from undertow.runtime.postponing import ARRAYS, Postponed
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
 from undertow.tracing import trie
 from undertow.tracing.trie import Key, Op, Step
-from undertow.tracing.values import Signature, Value, next_token, signature_of
+from undertow.tracing.values import Signature, Value, next_token
 
 if TYPE_CHECKING:
     from undertow.tracing.batches import Batching
@@ -145,7 +145,7 @@ class Recorder:
                     "A value that another thread is differentiating was used here, where its gradient would be lost. "
                     "Keep the work of one transform in one thread, or pass ut.stop_gradient(x)."
                 )
-            return signature_of(signature.shape, signature.dtype, levels, signature.device, signature.order)
+            return signature.with_levels(levels)
         return signature
 
     def roll_back(self) -> None:

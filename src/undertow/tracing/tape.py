@@ -2,7 +2,8 @@
 
 An entry is `(rule, token, origins, saved, scalars)`: a run, where its tracked inputs came from, and the values that
 its backward graph reads. A value is known here by its origin, `(run, slot)`, so the tape keeps alive only what it
-saves. Cotangents wait in an inbox under the same two numbers.
+saves. Cotangents wait in an inbox under the same two numbers. The slot of any but the plain one is moved up by its
+channel; see `autodiff.cotangents`.
 """
 
 from __future__ import annotations
@@ -13,25 +14,44 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from undertow import observing, settings
-from undertow.autodiff.expand import Backward, dependents, expand
+from undertow.autodiff.cotangents import Channel
+from undertow.autodiff.expand import Backward, Port, Tracking, expand
+from undertow.autodiff.pulling import dependents
 from undertow.autodiff.saving import choose_saved
+from undertow.autodiff.zeros import hardened
 from undertow.ir import Graph, Var
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import copy_node, inline
 from undertow.ir.sizes import evaluate_shape
 from undertow.primitives.elementwise import add
+from undertow.primitives.traits import ROUGH
 from undertow.runtime import queue
 from undertow.runtime.programs import Block, Devices, Program, devices_of, program_of
 from undertow.runtime.queue import LOCK, MAX_RUNS, PENDING
-from undertow.tracing.recorder import THREAD, live_levels, record, record2
+from undertow.tracing.recorder import THREAD, live_levels, record, record1, record2
 from undertow.tracing.trie import Ending, Op, placed, weigh
-from undertow.tracing.values import Value, next_token, signature_of
+from undertow.tracing.values import Signature, Value, next_token, signature_of
 
 Origin: TypeAlias = tuple[int, int]
 Entry: TypeAlias = tuple["Rule | Opaque", int, tuple[Any, ...], Sequence[Value], list[Any]]
 Inbox: TypeAlias = defaultdict[int, dict[int, Value]]
 
+_SLOTS_A_CHANNEL = 1 << 24
+
 origin = attrgetter("run", "slot")
+
+
+def _port(slot: int) -> Port:
+    return Port(slot % _SLOTS_A_CHANNEL, Channel(slot // _SLOTS_A_CHANNEL))
+
+
+def from_outside(cotangent: Value, of: Signature) -> Value:
+    """A cotangent that no backward graph has made, ready for the walk. See `autodiff.zeros`."""
+    return record1(hardened, cotangent) if of.traits & ROUGH else cotangent
+
+
+def seed(result: Value, cotangent: Value) -> tuple[Origin, Value]:
+    return origin(result), from_outside(cotangent, result.signature)
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Any], Any]:
@@ -51,10 +71,10 @@ class Opaque(NamedTuple):
 class _Differentiated:
     """A program, for one set of tracked inputs: what it saves, and its backward programs."""
 
-    def __init__(self, program: Program, tracked: tuple[int, ...]) -> None:
+    def __init__(self, program: Program, tracking: Tracking) -> None:
         graph = self.graph = program.graph
-        self.tracked = tracked
-        self.saved = choose_saved(graph, tracked)
+        self.tracking, tracked = tracking, tracking.positions
+        self.saved = choose_saved(graph, tracking)
         candidates = graph.inputs + graph.outputs
         self.saved_positions = [candidates.index(var) for var in self.saved]
         self.has_gradient = not dependents(graph.nodes, (graph.inputs[i] for i in tracked)).isdisjoint(graph.outputs)
@@ -63,19 +83,27 @@ class _Differentiated:
     def backward(self, seeded: tuple[int, ...], carrying: tuple[int, ...]) -> Backward:
         key = seeded, carrying, settings.current.interpret
         if key not in self._expansions:
-            self._expansions[key] = expand(self.graph, self.tracked, self.saved, *key)
+            self._expansions[key] = expand(self.graph, self.tracking, self.saved, [*map(_port, seeded)], *key[1:])
         return self._expansions[key]
 
 
 class Rule:
-    """How one block is taped at one level, and its backward block for each pattern of cotangents."""
+    """How one block is taped at one level, and its backward block for each pattern of cotangents.
 
-    __slots__ = ("_differentiated", "_forward", "pick_saved", "pick_tracked", "plans")
+    Attributes:
+        pick_tracked: Takes each tracked input from a run's, once for each cotangent that it has.
+        offsets: What each of those cotangents adds to the slot. None if all are plain.
+    """
+
+    __slots__ = ("_differentiated", "_forward", "offsets", "pick_saved", "pick_tracked", "plans")
 
     def __init__(self, differentiated: _Differentiated, forward: Block) -> None:
         self._differentiated = differentiated
         self._forward = forward
-        self.pick_tracked = _picker(differentiated.tracked)
+        ports = differentiated.tracking.ports()
+        self.pick_tracked = _picker([port.position for port in ports])
+        offsets = [port.channel * _SLOTS_A_CHANNEL for port in ports]
+        self.offsets = offsets if any(offsets) else None
         self.pick_saved = _picker(differentiated.saved_positions)
         self.plans: dict[tuple[Any, ...], _Plan] = {}
 
@@ -97,7 +125,7 @@ class Rule:
             return None
         inputs, outputs = self._forward.devices
         tracked = self.pick_tracked(inputs)
-        offered = [*self.pick_saved(inputs + outputs), *(outputs[slot] for slot in seeded), *tracked]
+        offered = [*self.pick_saved(inputs + outputs), *(outputs[_port(slot).position] for slot in seeded), *tracked]
         return devices_of((offered[pick] for pick in backward.picks), (tracked[i] for i in backward.reaches))
 
 
@@ -123,13 +151,14 @@ class _Plan:
 
 def rule_for(ending: Ending, bit: int) -> Rule | None:
     """None if no gradient can pass through the block."""
-    tracked = tuple(position for position, levels in enumerate(ending.input_levels) if levels & bit)
+    tracked = tuple(position for position, signature in enumerate(ending.inputs) if signature.levels & bit)
     if not tracked:
         return None
-    program, key = ending.block.program, (_Differentiated, tracked)
+    traits = {position: signature.traits for position, signature in enumerate(ending.inputs) if signature.levels}
+    program, key = ending.block.program, (_Differentiated, tracked, *traits.items())
     with LOCK:
         if key not in program.derived:
-            program.derived[key] = _Differentiated(program, tracked)
+            program.derived[key] = _Differentiated(program, Tracking(tracked, traits))
     differentiated = program.derived[key]
     return Rule(differentiated, ending.block) if differentiated.has_gradient else None
 
@@ -156,15 +185,18 @@ def pull_back(
     """Queue the backward runs of `entries`, which come last first. Returns the cotangent, if any, of each source."""
     recorder = THREAD.recorder
     inbox: Inbox = defaultdict(dict)
-    for where, seed in seeds:
-        _deliver(inbox, where, seed)
+    for where, cotangent in seeds:
+        _deliver(inbox, where, cotangent)
     recorder.close()
     for rule, token, origins, saved, scalars in entries:
         cotangents = inbox.pop(token, None)
         if not cotangents:
             continue
         if isinstance(rule, Opaque):
-            for where, part in zip(origins, rule.pullback(list(map(cotangents.get, range(rule.results))))):
+            plain = [cotangents.pop(slot, None) for slot in range(rule.results)]
+            if cotangents:  # those of other channels wait for the entry of the run itself
+                inbox[token] = cotangents
+            for where, part in zip(origins, rule.pullback(plain) if any(plain) else ()):
                 if where is not None and part is not None:
                     _deliver(inbox, where, part)
             recorder.close()

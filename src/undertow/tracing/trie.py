@@ -23,10 +23,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from undertow import settings
+from undertow.autodiff.inheriting import inherited
 from undertow.backends.holder import HOST
 from undertow.dtypes import is_inexact
 from undertow.ir import Graph, Type, Var, located
-from undertow.primitives.elementwise import ROOTS, identity
+from undertow.primitives.elementwise import identity
+from undertow.primitives.traits import KINKED, ROOT, STEEP
 from undertow.runtime import launches, merging
 from undertow.runtime.programs import Block, block_of, devices_of
 from undertow.runtime.queue import HEAVY_BYTES
@@ -138,16 +140,16 @@ class Ending:
     """The block that ends at a step.
 
     Attributes:
-        input_levels: The levels that each input belongs to.
+        inputs: The signature of each, for its levels and traits.
         rules: For the bit of each level, how the block is taped.
         derived: What `vmap` and `checkpoint` have made of the block.
     """
 
-    __slots__ = ("block", "derived", "input_levels", "rules")
+    __slots__ = ("block", "derived", "inputs", "rules")
 
-    def __init__(self, block: Block, input_levels: list[int]) -> None:
+    def __init__(self, block: Block, inputs: list[Signature]) -> None:
         self.block = block
-        self.input_levels = input_levels
+        self.inputs = inputs
         self.rules: dict[int, Any] = {}
         self.derived: dict[Hashable, Any] = {}
         weigh(len(block.program.graph.nodes))
@@ -160,7 +162,7 @@ def end(step: Step) -> Ending:
     results = [typed for step in path for typed in step.results]
     graph = Graph.of([var for var, _ in inputs], scalars, [var for var, _ in results])
     block = block_of(graph, devices_of(*((signature.device for _, signature in side) for side in (inputs, results))))
-    step.ending = Ending(block, [signature.levels for _, signature in inputs])
+    step.ending = Ending(block, [signature for _, signature in inputs])
     return step.ending
 
 
@@ -197,8 +199,7 @@ def weigh(added: int) -> None:
 def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
     """Add the edge for `key` and return its end, or add a cut and return None."""
     path, place = step.path(), callsites.place()
-    is_due = len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP])
-    if is_due and not _ends_in_root(step):
+    if len(path) >= MAX_BLOCK or any(earlier.place == place for earlier in path[: 1 - MIN_LOOP]):
         step.cuts = {**step.cuts, key: root(mode)}
         return None
 
@@ -211,14 +212,17 @@ def extend(step: Step, key: Key, mode: Hashable) -> Step | None:
         made = [built] if isinstance(built, Var) else built
         results = [identity(var) if isinstance(var, Weak) else var for var in made]
 
-    levels = _levels(operands, results)
+    levels, traits = _dependence(operands, results)
     added, removed = parameters if function is with_levels else (0, 0)
     for var in results:
         if (nbytes := _checked_bytes(var)) >= HEAVY_BYTES and var.node and var.node.primitive.cost:
             new.largest = max(new.largest, nbytes)
     for var, device, order in zip(results, _devices(function, parameters, operands), _orders(op, operands, built)):
         belongs = levels.get(var, 0) & ~removed | added if is_inexact(var.dtype) else 0
-        new.results.append((var, signature_of(var.shape, var.dtype, belongs, device, order)))
+        own = traits.get(var, 0) if belongs else 0
+        if function is with_levels:  # what a transform starts or ends with has one cotangent
+            own = own & ~(ROOT | KINKED) | (STEEP if own & ROOT else 0)
+        new.results.append((var, signature_of(var.shape, var.dtype, belongs, device, order, own)))
     new.signature = new.results[0][1] if isinstance(built, Var) else None
 
     weigh(1)
@@ -233,15 +237,6 @@ def _checked_bytes(var: Var) -> int:
     if math.prod(filter(None, lengths)) * var.dtype.itemsize > MAX_BYTES:
         raise ValueError(f"array is too big: {var.type} would take more than 2**63 bytes. Check the operands' shapes.")
     return math.prod(lengths) * var.dtype.itemsize
-
-
-def _ends_in_root(step: Step) -> bool:
-    """A square that comes next stays with its root: only the two together have the right derivatives at 0."""
-
-    def is_root(step: Step | None) -> bool:
-        return step is not None and any(var.made_by(root) for var, _ in step.results for root in ROOTS)
-
-    return is_root(step) and not is_root(step.parent)
 
 
 def _operands(parts: list[Any], path: list[Step], new: Step) -> list[tuple[Var, Signature | None]]:
@@ -284,12 +279,17 @@ def _orders(op: Op, operands: list[tuple[Var, Signature | None]], built: Any) ->
     return order_rules.of_results(function, parameters, typed, built)
 
 
-def _levels(operands: list[tuple[Var, Signature | None]], results: list[Var]) -> dict[Var, int]:
+def _dependence(
+    operands: list[tuple[Var, Signature | None]], results: list[Var]
+) -> tuple[dict[Var, int], dict[Var, int]]:
+    """The levels and the traits of the variables that an op has made."""
     levels = {var: signature.levels for var, signature in operands if signature}
-    if any(levels.values()):
-        for node in Graph.of(levels, (), results).nodes:
-            belongs = 0
-            for operand in node.operands if node.primitive.gradient else ():
-                belongs |= levels.get(operand, 0)
-            levels.update((var, belongs) for var in node.results if is_inexact(var.dtype))
-    return levels
+    if not any(levels.values()):
+        return levels, {}
+    nodes = Graph.of(levels, (), results).nodes
+    for node in nodes:
+        belongs = 0
+        for operand in node.operands if node.primitive.gradient else ():
+            belongs |= levels.get(operand, 0)
+        levels.update((var, belongs) for var in node.results if is_inexact(var.dtype))
+    return levels, inherited(nodes, {var: own.traits for var, own in operands if own and own.levels})

@@ -26,17 +26,24 @@ class Signature:
         levels: A bit for each transform that the value depended on differentiably when it was made.
         device: Where the value belongs. One made from an ndarray moves there when it is first used.
         order: How NumPy would have laid it out. See `orders`.
+        traits: See `primitives.traits`. Only a value with levels has any.
     """
 
-    __slots__ = ("device", "dtype", "inexact", "levels", "order", "shape")
+    __slots__ = ("device", "dtype", "inexact", "levels", "order", "shape", "traits")
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, levels: int, device: str, order: Order) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DType, levels: int, device: str, order: Order, traits: int
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.levels = levels
         self.device = device
         self.order = order
+        self.traits = traits
         self.inexact = is_inexact(dtype)
+
+    def with_levels(self, levels: int) -> Signature:
+        return signature_of(self.shape, self.dtype, levels, self.device, self.order, self.traits if levels else 0)
 
     def miniature(self) -> np.ndarray:
         return miniature(self.shape, self.order)
@@ -45,8 +52,10 @@ class Signature:
 _signatures: dict[tuple[Any, ...], Signature] = {}
 
 
-def signature_of(shape: Any, dtype: DType, levels: int = 0, device: str = HOST, order: Order = C) -> Signature:
-    key = shape, dtype, levels, device, order
+def signature_of(
+    shape: Any, dtype: DType, levels: int = 0, device: str = HOST, order: Order = C, traits: int = 0
+) -> Signature:
+    key = shape, dtype, levels, device, order, traits
     return _signatures.get(key) or remember(_signatures, key, Signature(*key), MAX_SIGNATURES)
 
 

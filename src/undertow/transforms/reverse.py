@@ -82,15 +82,25 @@ class Taped:
 
     def totals(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
         """The cotangent, if any, of each differentiated leaf."""
-        tracks = self.level.tracks
-        seeds = [(tape.origin(out), seed) for out, seed in zip(self.outputs, cotangents) if seed and tracks(out)]
+        seeds = [tape.seed(out, g) for out, g in zip(self.outputs, cotangents) if g and self.level.tracks(out)]
+        return self._totals(seeds, last_use)
+
+    def _totals(self, seeds: Sequence[tuple[tape.Origin, Value]], last_use: bool) -> list[Value | None]:
         return tape.pull_back(self.level.entries(last_use), seeds, [origin for origin, _ in self.sources])
 
     def pull_back(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Array]:
         """The gradient for each differentiated leaf."""
+        return self._gradients(self.totals(cotangents, last_use))
+
+    def gradient_of(self, loss: Value) -> list[Array]:
+        """As `pull_back`, from a cotangent of 1. This is the last use of the tape."""
+        one = concrete(np.array(1, loss.signature.dtype), 0, loss.signature.device)
+        return self._gradients(self._totals([(tape.origin(loss), one)] * self.level.tracks(loss), last_use=True))
+
+    def _gradients(self, totals: Sequence[Value | None]) -> list[Array]:
         return [
             make(total or bases.zeros(signature))
-            for total, (_, signature), make in zip(self.totals(cotangents, last_use), self.sources, self._makers)
+            for total, (_, signature), make in zip(totals, self.sources, self._makers)
         ]
 
 
@@ -169,9 +179,8 @@ def _differentiate(
     def there_and_back(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Taped, list[Any]]:
         """The leaves are the gradients, then the auxiliary values, then the value."""
         taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
-        loss = _scalar_loss(name, taped).signature
-        seed = concrete(np.array(1, loss.dtype), 0, loss.device)
-        leaves = [*taped.pull_back([seed], last_use=True), *taped.aux_leaves, *taped.result_leaves[:with_value]]
+        gradients = taped.gradient_of(_scalar_loss(name, taped))
+        leaves = [*gradients, *taped.aux_leaves, *taped.result_leaves[:with_value]]
         # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
         taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []
         return taped, leaves

@@ -5,7 +5,6 @@ from types import ModuleType
 
 import scipy.stats
 
-from undertow.autograd.numpy.conventions import of_symmetric
 from undertow.numpy.mirroring import mirror
 
 __all__ = ["beta", "chi2", "dirichlet", "gamma", "multivariate_normal", "norm", "poisson", "t"]
@@ -19,6 +18,3 @@ def _module(name: str) -> ModuleType:
 
 
 beta, chi2, dirichlet, gamma, multivariate_normal, norm, poisson, t = map(_module, __all__)
-
-for _name, _position in ("logpdf", 2), ("pdf", 2), ("entropy", 1):
-    setattr(multivariate_normal, _name, of_symmetric(getattr(multivariate_normal, _name), _position, "cov"))

@@ -76,11 +76,17 @@ def _is_nan(x: Val) -> Val:
     return x.function.compare("uno", x, 0)
 
 
-def _scale(x: Val, y: Val) -> Val:
-    x, y = x.function.matched(x, y)
-    bits = _BITS[x.kind]
-    kept = (x * y).cast("bitcast", bits) & x.ne(0).cast("sext", bits) & y.ne(0).cast("sext", bits)
-    return kept.cast("bitcast", x.kind)
+def _product_where(counts: Callable[[Val, Val], Val]) -> _Code:
+    def code(x: Val, y: Val) -> Val:
+        x, y = x.function.matched(x, y)
+        bits = _BITS[x.kind]
+        return ((x * y).cast("bitcast", bits) & counts(x, y).cast("sext", bits)).cast("bitcast", x.kind)
+
+    return code
+
+
+def _is_infinite(x: Val) -> Val:
+    return x.function.intrinsic("fabs", x).eq(float("inf"))
 
 
 def _extreme(wins: _Code, prefers_nan: bool) -> _Code:
@@ -159,7 +165,8 @@ _CODE: dict[str, dict[str, _Code]] = {
     "add": {"iuf": operator.add, "b": operator.or_},
     "subtract": {"iuf": operator.sub},
     "multiply": {"iuf": operator.mul, "b": operator.and_},
-    "scale": {"f": _scale},
+    "scale": {"f": _product_where(lambda x, y: x.ne(0) & y.ne(0))},
+    "fade": {"f": _product_where(lambda x, y: x.ne(0) & (y.ne(0) | _is_infinite(x)))},
     "divide": {"f": operator.truediv},
     "floor_divide": {
         "f": lambda x, y: _float_divmod(x, y)[0],
@@ -174,7 +181,7 @@ _CODE: dict[str, dict[str, _Code]] = {
     "negative": {"iuf": operator.neg},
     "reciprocal": {"f": lambda x: 1 / x},
     "square": {"iuf": lambda x: x * x},
-    **{name: {"f": _intrinsic("sqrt")} for name in ("sqrt", "root")},
+    "sqrt": {"f": _intrinsic("sqrt")},
     "absolute": {"f": _intrinsic("fabs"), "i": lambda x: x.function.select(x < 0, -x, x), "bu": _same},
     "fabs": {"f": _intrinsic("fabs")},
     "sign": {"if": _sign, "u": lambda x: x.ne(0).cast("zext", x.kind)},
@@ -198,7 +205,7 @@ _CODE: dict[str, dict[str, _Code]] = {
     "greater": _ordering("gt"),
     "greater_equal": _ordering("ge"),
     "isnan": {"f": _is_nan, "biu": _always(False, "i1")},
-    "isinf": {"f": lambda x: x.function.intrinsic("fabs", x).eq(float("inf")), "biu": _always(False, "i1")},
+    "isinf": {"f": _is_infinite, "biu": _always(False, "i1")},
     "isfinite": {"f": lambda x: x.function.intrinsic("fabs", x) < float("inf"), "biu": _always(True, "i1")},
     "signbit": {"f": _sign_bit},
     "logical_and": {"biuf": lambda x, y: x.ne(0) & y.ne(0)},

@@ -1,6 +1,6 @@
 """The matrix product of the support library, for one thread. Very large products go to BLAS instead.
 
-    gemm(rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto)
+    gemm(rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto, sparing)
 
 A tile of `c` stays in registers while a *panel* of `b`, two vectors wide, streams past. `a` is read where it lies, one
 element at a time, so its strides are free. A panel is copied to the stack first, unless it is dense or barely used.
@@ -8,8 +8,11 @@ element at a time, so its strides are free. A panel is copied to the stack first
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from itertools import chain
 
 from undertow.backends.cpu.assembler import Function, Module, Val, Variable
 from undertow.backends.cpu.target import Target
@@ -18,7 +21,7 @@ _PANEL_BYTES = 16 << 10  # half of a first-level cache
 _BLOCK_BYTES = 192 << 10  # of `a`, to stay in the second-level cache while the panels pass
 _CACHE_LINE = 64
 _UNROLL = 2
-_SIGNATURE = ("i64", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64")
+_SIGNATURE = ("i64", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64", "i64")
 
 
 def gemm_name(kind: str) -> str:
@@ -39,18 +42,18 @@ class _Gemm:
         """Up to `height` rows by up to one panel's width of `c`."""
         kind, lanes = self.kind, self.lanes
         f = Function(self.module, "void", _SIGNATURE[:8] + _SIGNATURE[9:])
-        rows, columns, inner, a, a_row, a_inner, b, b_inner, c, c_row, onto = f.parameters
+        rows, columns, inner, a, a_row, a_inner, b, b_inner, c, c_row, onto, sparing = f.parameters
         # A tile that is a row or two short repeats its last row, and does not store the repeats.
         starts = [a.at(f.intrinsic("smin", row, rows - 1) * a_row, kind) for row in range(height)]
         sums = [[Variable(f.constant(kind, 0, lanes)) for _ in range(2)] for _ in range(height)]
 
-        def step(k: Val) -> None:
+        def step(k: Val, multiply_add: Callable[[Val, Val, Val], Val] = _multiply_add) -> None:
             line, along = b.at(k * b_inner, kind), k * a_inner
             halves = [line.at(half * lanes, kind).load(kind, lanes) for half in range(2)]
             for start, pair in zip(starts, sums):
                 element = start.at(along, kind).load(kind).spread(lanes)
                 for total, half in zip(pair, halves):
-                    total.set(f.intrinsic("fmuladd", element, half, total.get()))
+                    total.set(multiply_add(element, half, total.get()))
 
         for row in range(height):
             for column in range(0, self.width, _CACHE_LINE // self.itemsize):
@@ -61,6 +64,15 @@ class _Gemm:
                 step(k + offset)
         with f.loop(unrolled, inner) as k:
             step(k)
+
+        # Leaving terms out changes a sum only if it is NaN, so only such a tile is done again.
+        with f.when(sparing.ne(0)):
+            is_nan = reduce(operator.or_, (f.compare("uno", first.get(), second.get()) for first, second in sums))
+            with f.when(f.call(f"llvm.vector.reduce.or.v{lanes}i1", "i1", is_nan)):
+                for total in chain.from_iterable(sums):
+                    total.set(0)
+                with f.loop(0, inner) as k:
+                    step(k, _sparing_multiply_add)
 
         def finish(masks: list[Val | None]) -> None:
             for row, pair in enumerate(sums):
@@ -119,7 +131,7 @@ class _Gemm:
         kind, width, tallest = self.kind, self.width, self.heights[0]
         pack, tiles = self.pack(), {height: self.tile(height) for height in self.heights}
         with self.module.function(gemm_name(kind), "void", *_SIGNATURE) as f:
-            rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto = f.parameters
+            rows, columns, inner, a, a_row, a_inner, b, b_inner, b_column, c, c_row, onto, sparing = f.parameters
             panel = f.stack(f"[{self.depth * width} x {kind}]")
             depth = even_share(inner, self.depth)
             block = even_share(rows, f.constant("i64", _BLOCK_BYTES // self.itemsize) // depth)
@@ -148,7 +160,27 @@ class _Gemm:
                     for height in self.heights[1:]:
                         tile = f.select(left <= height, f.symbol(tiles[height]), tile)
                     of_a = a.at(i * a_row + k * a_inner, kind), a_row, a_inner
-                    f.call(tile, "void", left, wide, deep, *of_a, *lines, c.at(i * c_row + j, kind), c_row, onto | k)
+                    f.call(
+                        tile,
+                        "void",
+                        left,
+                        wide,
+                        deep,
+                        *of_a,
+                        *lines,
+                        c.at(i * c_row + j, kind),
+                        c_row,
+                        onto | k,
+                        sparing,
+                    )
+
+
+def _multiply_add(x: Val, y: Val, total: Val) -> Val:
+    return x.function.intrinsic("fmuladd", x, y, total)
+
+
+def _sparing_multiply_add(x: Val, y: Val, total: Val) -> Val:
+    return x.function.select(x.ne(0) & y.ne(0), _multiply_add(x, y, total), total)
 
 
 def _prefetch(address: Val) -> None:

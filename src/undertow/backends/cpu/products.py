@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from undertow.backends.cpu.assembler import Function, Operand, Val, kind_of
+from undertow.backends.cpu.assembler import Function, Operand, Val, Variable, kind_of
 from undertow.backends.cpu.gemm import even_share, gemm_name
 from undertow.backends.cpu.stopping import Meter
 from undertow.compiler.loops import Product
@@ -19,6 +19,7 @@ BLAS_CALLERS = 64
 _MIN_BLAS_SIDE = 384  # below this on any side, what BLAS spends on packing is not paid back
 # The rows, columns and inner length of what is done between two polls. BLAS cuts the inner length shorter itself.
 _PIECE = 2048, 2048, 1024
+_SCANNED = 32  # elements at a time
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
 
 
@@ -70,11 +71,28 @@ def call_product(
             turned = a_inner != 1, b_column != 1
             leading = strides[turned[0]], strides[2 + turned[1]], strides[4]
             suits = _suits_blas(lengths, leading, turned)
-            otherwise = scopes.enter_context(f.when(suits if part is None else suits & (part < BLAS_CALLERS)))
+            goes_to_blas = Variable(suits if part is None else suits & (part < BLAS_CALLERS))
+            if step.sparing:  # BLAS spares no term, which makes a difference only if a factor is not finite
+                with f.when(goes_to_blas.get()):
+                    rows, columns, inner = lengths
+                    of_a = _is_finite(kind, a, leading[0], *((inner, rows) if turned[0] else (rows, inner)))
+                    of_b = _is_finite(kind, b, leading[1], *((columns, inner) if turned[1] else (inner, columns)))
+                    goes_to_blas.set(of_a & of_b)
+            otherwise = scopes.enter_context(f.when(goes_to_blas.get()))
             _call_blas(kind, lengths, (a, b, c), leading, turned, onto)
             otherwise()
-        f.call(gemm_name(kind), "void", *lengths, a, *strides[:2], b, *strides[2:4], c, strides[4], onto)
+        f.call(gemm_name(kind), "void", *lengths, a, *strides[:2], b, *strides[2:4], c, strides[4], onto, step.sparing)
     return needs
+
+
+def _is_finite(kind: str, matrix: Val, stride: Val, lines: Val, length: Val) -> Val:
+    """Whether all the elements of a matrix are, whose dense lines are long enough for BLAS."""
+    f = matrix.function
+    probe = Variable(f.constant(kind, 0, _SCANNED))
+    with f.loop(0, lines) as line, f.loop(0, length, _SCANNED) as start:
+        elements = matrix.at(line * stride + f.intrinsic("smin", start, length - _SCANNED), kind).load(kind, _SCANNED)
+        probe.set(probe.get() + elements * 0)
+    return f.call(f"llvm.vector.reduce.and.v{_SCANNED}i1", "i1", probe.get().eq(0))
 
 
 def _suits_blas(lengths: list[Val], leading: tuple[Val, ...], turned: tuple[bool, bool]) -> Val:

@@ -18,7 +18,9 @@ from undertow.compiler.ordering import readers_first
 from undertow.compiler.simplify import simplify
 from undertow.ir import Graph, Kind, Node, Var, located
 from undertow.ir.rewrite import copy_node, rewrite
-from undertow.primitives.elementwise import cast
+from undertow.primitives.contraction import sparing_matmul, swapped
+from undertow.primitives.elementwise import cast, not_equal, where
+from undertow.primitives.reductions import reduce_max
 
 ARENA = 0  # the first word of a frame
 
@@ -55,6 +57,22 @@ def _with_whole_words(graph: Graph) -> Graph:
     return rewrite(graph, widen)
 
 
+def _without_unread_lines(graph: Graph) -> Graph:
+    """cuBLAS spares no term. So the rows and columns that meet nothing but zeros are cleared for it beforehand."""
+
+    def is_used(x: Var, axis: int) -> Var:
+        return swapped(reduce_max(not_equal(x, 0), axes=(x.ndim + axis,)))
+
+    def clear(node: Node, operands: list[Var]) -> Sequence[Var]:
+        if node.primitive is not sparing_matmul or any(0 in x.shape for x in operands):
+            return copy_node(node, operands).results
+        a, b = operands
+        with located(node.source):
+            return (sparing_matmul(where(is_used(b, -1), a, 0), where(is_used(a, -2), b, 0)),)
+
+    return rewrite(graph, clear)
+
+
 def _as_one_step(kernel: Kernel) -> Parallel:
     """A kernel as memory planning must see it: all that it touches is live for as long as it runs."""
     nests = [loop.nest for task in kernel.tasks for loop in task.loops]
@@ -77,7 +95,7 @@ def _frame(schedule: Schedule, symbols: Sequence[str]) -> dict[Buffer | str, int
 def lowered(graph: Graph, bounds: Mapping[str, int]) -> Lowered:
     """`bounds` has the most that each symbol of `graph` may be."""
     bound = bounded_by(bounds)
-    schedule = lower(readers_first(simplify(_with_whole_words(graph))), lambda node: True, ())
+    schedule = lower(readers_first(_without_unread_lines(simplify(_with_whole_words(graph)))), lambda node: True, ())
     schedule = fuse(choose_products(schedule, bound))
     steps = kernels_of(schedule, bound)
     schedule = plan_memory(replace(schedule, steps=[_as_one_step(s) if isinstance(s, Kernel) else s for s in steps]))

@@ -39,7 +39,7 @@ def _nest(shape: Shape, store: Store) -> Nest:
 
 def _as_nest(step: Product) -> Nest:
     a, b = (Expr(e.convert, SINGLE, (x,)) if x.dtype == HALF else x for x in (load(step.a), load(step.b)))
-    term = Expr(e.multiply, a.dtype, (a, b))
+    term = Expr(e.scale if step.sparing else e.multiply, a.dtype, (a, b))
     if step.shape[-1] != 1:
         return _nest(step.shape, Store(load(step.c), term, e.add, onto=step.onto, first=not step.onto))
     target = load(step.c)

@@ -21,7 +21,7 @@ class Linearised:
 
     def __init__(self, function: Callable[[Array], Sequence[Any]], x: Any) -> None:
         level = self._level = Level()
-        level.rebinding = levels.active()[-1].rebinding
+        level.follows_autograd = levels.active()[-1].follows_autograd
         point = value_of(x)
 
         def call() -> tuple[Value, list[Value]]:
@@ -32,7 +32,7 @@ class Linearised:
         self.results = list(map(wrap, self._results))
 
     def _pulled(self, cotangents: Sequence[Value | None]) -> Value | None:
-        seeds = [(tape.origin(y), g) for y, g in zip(self._results, cotangents) if g and self._level.tracks(y)]
+        seeds = [tape.seed(y, g) for y, g in zip(self._results, cotangents) if g and self._level.tracks(y)]
         return tape.pull_back(self._level.entries(), seeds, [tape.origin(self._x)])[0]
 
     def pull_back(self, *cotangents: Any) -> Array:

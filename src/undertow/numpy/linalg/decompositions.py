@@ -8,7 +8,15 @@ import numpy as np
 
 from undertow.numpy.diagonals import triangle_strides
 from undertow.numpy.layouts import by_rule
-from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, is_differentiated, known, matrices
+from undertow.numpy.linalg.operands import (
+    call,
+    checked,
+    hermitian_transpose,
+    is_differentiated,
+    known,
+    matrices,
+    symmetric,
+)
 from undertow.primitives import factorisations, ties
 from undertow.primitives.library import mirrored
 from undertow.tracing.array import Array, apply
@@ -24,7 +32,7 @@ from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult  # i
 def cholesky(a: Any, *, upper: bool = False) -> Array:
     (a,) = matrices("cholesky", a, square=True)
     a = hermitian_transpose(a) if upper else a
-    factor = checked(call(factorisations.cholesky, a)[0], np.linalg.cholesky, a)
+    factor = checked(call(factorisations.cholesky, symmetric(a))[0], np.linalg.cholesky, a)
     return by_rule(as_stack, hermitian_transpose(factor), a) if upper else factor
 
 

@@ -13,6 +13,7 @@ from undertow.numpy.linalg.decompositions import svd, svdvals
 from undertow.numpy.linalg.operands import call, is_differentiated, matrices
 from undertow.primitives import elementwise as e
 from undertow.primitives import solvers
+from undertow.primitives.markers import valued
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped
 from undertow.tracing.array import apply, as_array, unboxed
@@ -20,9 +21,15 @@ from undertow.tracing.dispatch import implements
 from undertow.tracing.order_rules import as_reduction, order_rule
 
 
+def _square(x: Var) -> Var:
+    """A square underflows long before its root does. Its slope is then 0, since the root's may be infinite."""
+    square = e.square(x)
+    return valued(square, e.square(e.where(e.equal(square, 0), x - e.stop_gradient(x), x)))
+
+
 @order_rule(lambda shape, axes, x: as_reduction(shape, axes, False, x))
 def _sum_of_squares(axes: tuple[int, ...], x: Var) -> Var:
-    squares = e.square(e.real(x)) + e.square(e.imag(x)) if x.dtype.kind == "c" else e.square(x)
+    squares = _square(e.real(x)) + _square(e.imag(x)) if x.dtype.kind == "c" else _square(x)
     total = reduce_sum(squares, axes=tuple(sorted(axes))) if axes else squares
     return reshaped(total, [dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
@@ -38,7 +45,7 @@ def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if is_differentiated(ord):
         return _of_order(x, ord, axes)
     if ord is None or ord == 2:
-        return apply(e.root, apply((_sum_of_squares, axes), x))
+        return apply(e.sqrt, apply((_sum_of_squares, axes), x))
     if ord == 0:
         return (x != 0).sum(axes, dtype=np.finfo(x.dtype).dtype)
     if ord == 1:

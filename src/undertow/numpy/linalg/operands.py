@@ -9,8 +9,11 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from undertow.ir import Primitive, Var
-from undertow.tracing.array import Array, as_array, operand, wrap
+from undertow.primitives.library import adjoint
+from undertow.primitives.markers import valued
+from undertow.tracing.array import Array, apply, as_array, operand, wrap
 from undertow.tracing.batches import every_example, is_batched
+from undertow.tracing.levels import follows_autograd
 from undertow.tracing.order_rules import as_stack, order_rule
 from undertow.tracing.recorder import live_levels, read, record
 from undertow.tracing.transcripts import fails
@@ -66,3 +69,12 @@ def checked(result: Any, original: Callable[..., Any], a: Array) -> Any:
 
 def hermitian_transpose(x: Any) -> Any:
     return x.conj().mT if x.dtype.kind == "c" else x.mT
+
+
+def _shared(matrix: Var) -> Var:
+    return valued(matrix, (matrix + adjoint(matrix)) * 0.5)
+
+
+def symmetric(a: Any) -> Any:
+    """A matrix of which one triangle is about to be read. Only in autograd does the other share the gradient."""
+    return apply(_shared, a) if follows_autograd() else a

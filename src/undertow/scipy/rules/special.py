@@ -77,7 +77,8 @@ def _peak(x: Any, axis: Any) -> Any:
 def _log_total(shifted: Any, axis: Any) -> Any:
     # The 1 of the largest term stays out of the sum, where it would swamp terms below the rounding unit.
     tops = (shifted == 0).astype(shifted.dtype)
-    return np.log1p((np.exp(shifted) - tops).sum(axis, keepdims=True) + (tops.sum(axis, keepdims=True) - 1))
+    excess = (np.exp(shifted) - tops).sum(axis, keepdims=True) + (tops.sum(axis, keepdims=True) - 1)
+    return np.where(excess == -1, excess - math.inf, np.log1p(excess))  # a sum of nothing has no infinite slope
 
 
 def _weighted(b: Var, x: Var) -> Var:

@@ -123,7 +123,7 @@ class _Jitted:
             survey = Survey(self._scope, (*arguments[0], *arguments[1].items(), self._function, *recorder.interceptors))
         except RecursionError:
             raise Refusal("takes or captures containers that are nested too deeply to follow") from None
-        is_rebinding = survey.is_tracked and bool(recorder.levels) and recorder.levels[-1].rebinding
+        is_rebinding = survey.is_tracked and bool(recorder.levels) and recorder.levels[-1].follows_autograd
         return survey, (
             len(arguments[0]),
             is_rebinding,

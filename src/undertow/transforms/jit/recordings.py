@@ -16,7 +16,7 @@ from undertow.tracing.lenses import Lens
 from undertow.tracing.recorder import THREAD, record1
 from undertow.tracing.segments import Segment
 from undertow.tracing.transcripts import Refusal, Transcript
-from undertow.tracing.values import Signature, Value, signature_of
+from undertow.tracing.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.jit import changes, hazards
 from undertow.transforms.jit.surveys import Survey
@@ -139,9 +139,7 @@ class Recording(Transcript):
         THREAD.recorder.close()
         register, signature = self.register(value), value.signature
         if register >= 0:
-            self.signatures[register] = signature_of(
-                signature.shape, signature.dtype, 0, signature.device, signature.order
-            )
+            self.signatures[register] = signature.with_levels(0)
         else:
             self.passed.append(register)
         return register

@@ -33,7 +33,6 @@ from undertow.tracing.array import Array, View, ZeroDimensional
 from undertow.tracing.numbers import Number
 from undertow.tracing.recorder import live_levels
 from undertow.tracing.transcripts import Refusal
-from undertow.tracing.values import signature_of
 from undertow.transforms.jit.mentions import Mentions, mentions_of
 from undertow.transforms.jit.scopes import AFRESH, Scope
 
@@ -135,7 +134,7 @@ class Survey:
         signature = array._value.signature
         if signature.levels:
             levels = live_levels(array._value)
-            signature = signature_of(signature.shape, signature.dtype, levels, signature.device, signature.order)
+            signature = signature.with_levels(levels)
             self.is_tracked |= bool(signature.levels)
         self.tokens += type(array), signature
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow.autodiff.batching import batch
-from undertow.autodiff.expand import expand
+from undertow.autodiff.expand import Port, Tracking, expand
+from undertow.autodiff.zeros import hardened
 from undertow.backends.holder import Holder
 from undertow.bounded import remember
 from undertow.ir import Dim, Graph, Var
@@ -45,8 +46,10 @@ def _fresh(variables: Sequence[Var]) -> list[Var]:
 def _pulled(graph: Graph, moved: Sequence[int], arguments: Sequence[Var], seeds: Sequence[Var]) -> list[Var]:
     """The cotangents of some inputs, for a seed of each output. `arguments` has the inputs and then the scalars."""
     count = len(graph.inputs)
-    backward = expand(graph, moved, graph.inputs, range(len(seeds)), ())
-    offered = [*arguments[:count], *seeds]
+    backward = expand(
+        graph, Tracking(moved, dict.fromkeys(moved, 0)), graph.inputs, [*map(Port, range(len(seeds)))], ()
+    )
+    offered = [*arguments[:count], *map(hardened, seeds)]
     parts = whole_graph(backward.graph, *(offered[pick] for pick in backward.picks), *arguments[count:])
     found = dict(zip(backward.reaches, parts))
     zeros = [full(arguments[position].shape, 0, arguments[position].dtype) for position in moved]

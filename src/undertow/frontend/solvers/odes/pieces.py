@@ -101,7 +101,7 @@ class Called:
 
         sources, output = level.run(call)
         origins, basis = list(map(tape.origin, sources)), np.eye(output.signature.shape[0])
-        seeds = [[(tape.origin(output), borrowing.adopt(row))] if level.tracks(output) else [] for row in basis]
+        seeds = [[tape.seed(output, borrowing.adopt(row))] if level.tracks(output) else [] for row in basis]
         rows = [tape.pull_back(level.entries(), seed, origins) for seed in seeds]
         return [
             np.array([np.ravel(read(part) if part else np.zeros(source.signature.shape)) for part in parts])

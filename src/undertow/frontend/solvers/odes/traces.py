@@ -159,7 +159,7 @@ class Trace:
         outer, recorder = levels.active(), THREAD.recorder
         marks, transcript = [len(level.tape) for level in outer], recorder.transcript
         clock, state = Level(), Level()
-        state.rebinding = any(level.rebinding for level in outer[-1:])
+        state.follows_autograd = any(level.follows_autograd for level in outer[-1:])
 
         def call() -> tuple[_Listener, Value]:
             (time,), (start,) = clock.track(point[:1]), state.track(point[1:])

@@ -14,7 +14,7 @@ from scipy.stats._multivariate import dirichlet_frozen, multivariate_normal_froz
 
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg import decompositions, systems
-from undertow.numpy.linalg.operands import call
+from undertow.numpy.linalg.operands import call, symmetric
 from undertow.primitives import solvers
 from undertow.primitives.library import mirrored
 from undertow.scipy.rules.stats.distributions import Methods, real
@@ -79,7 +79,7 @@ def _singular_terms(deviations: Any, cov: Any) -> Any:
 
 def _symmetric(cov: Any) -> Any:
     """The matrix of the lower triangle, which is all that SciPy reads."""
-    return apply((mirrored, True), cov)
+    return apply((mirrored, True), symmetric(cov))
 
 
 def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
@@ -100,7 +100,7 @@ def _entropy(cov: Any) -> Any:
     # A factor is preferred, since second derivatives through repeated eigenvalues are NaN.
     if not fails(cov._value, partial(_is_refused, False)):
         return 0.5 * len(cov) * (_LOG_2PI + 1) + np.log(decompositions.cholesky(cov).diagonal()).sum()
-    w, cutoff = _spectrum(cov)
+    w, cutoff = _spectrum(_symmetric(cov))
     return 0.5 * np.where(w > cutoff, np.log(w) + _LOG_2PI + 1, 0).sum()
 
 
