@@ -1,10 +1,13 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when pyproject.toml changes.
 PYTHON ?= python3
 
-.PHONY: test lint docs accuracy fuzz soak demo bench check-training check-viewer check-cuda check-gpu clean
+.PHONY: test pytest lint docs accuracy fuzz soak demo bench check-training check-viewer check-cuda check-gpu clean
+
+test: .venv-test/installed
+	@$(MAKE) --jobs=2 --no-print-directory lint pytest
 
 # The tests start many processes, and without cached bytecode each would compile the library's source again.
-test: lint
+pytest: .venv-test/installed
 	PYTHONDONTWRITEBYTECODE= .venv-test/bin/pytest -n auto --dist worksteal $(ARGS)
 
 lint: .venv-test/installed .venv-test/stubs/numpy

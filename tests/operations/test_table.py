@@ -1,7 +1,8 @@
 """Every row of the table, interpreted on all its calls and compiled on the first.
 
-Second derivatives cost the most. They are checked on up to six calls of a function, and a fixed fifth of the rows have
-theirs compiled. `make fuzz` sets `OPERATIONS_EXHAUSTIVE=1`, which compiles and checks everything.
+Derivatives cost the most. The second is checked on up to six calls of a function, and compiled for a fixed ninth of the
+rows. The first is compiled for a third, and for every row of a family that has machine code of its own. `make fuzz`
+sets `OPERATIONS_EXHAUSTIVE=1`, which compiles and checks everything.
 """
 
 import os
@@ -17,6 +18,8 @@ from operations.table import call, discover, reals, row
 
 ROWS = discover()
 EXHAUSTIVE = bool(os.environ.get("OPERATIONS_EXHAUSTIVE"))
+# The other families are composed from what these compile.
+WITH_OWN_CODE = ("elementwise.", "special.", "indexing.", "products.", "linalg.")
 NEED_AXES = {
     "special.logsumexp_at_edges": "its one weight would be 0, for which SciPy gives NaN and not log(0)",
     **dict.fromkeys(
@@ -72,8 +75,10 @@ def test_compiled(name):
     samples = entry.calls if EXHAUSTIVE else entry.calls[:1]
     with ut.config(compile="now"):
         on_each(checks.check_value, entry, samples, aliasing=False)
-        on_each(checks.check_gradient, entry, samples, is_lean=not EXHAUSTIVE)
-        if EXHAUSTIVE or zlib.crc32(name.encode()) % 5 == 0:
+        lot = 0 if EXHAUSTIVE else zlib.crc32(name.encode())
+        if lot % 3 == 0 or name.startswith(WITH_OWN_CODE):
+            on_each(checks.check_gradient, entry, samples, is_lean=not EXHAUSTIVE)
+        if lot % 9 == 0:
             on_each(checks.check_second_derivative, entry, samples)
 
 

@@ -20,7 +20,9 @@ ROWS = {
 @pytest.mark.parametrize("name", ROWS)
 def test_an_operation_pushes_forward_and_maps(name):
     row = ROWS[name]
-    loss = checks.Loss(row, row.calls[0])
+    loss = checks.Loss(row, row.calls[0], is_lean=True)
+    if not loss.is_checkable:  # its results are integers, so only the arguments can carry a gradient past it
+        loss = checks.Loss(row, row.calls[0])
     both = ut.value_and_grad(loss)
     examples = [loss.point, [np.asarray(x * (1 - 1e-3)) for x in loss.point]]
     close = {"rtol": 1e-8 * row.tolerance, "atol": 1e-9 * row.tolerance}

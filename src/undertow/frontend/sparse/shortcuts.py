@@ -18,7 +18,7 @@ _INTEGERS = (int, np.integer)
 _NUMBERS = (int, float, complex, np.number)
 _COMPRESSED = ("csr", "csc")
 # Older releases multiply a matrix in COO format by one column after another.
-_COO_BY_COLUMNS = np.isfortran(scipy.sparse.coo_array(np.eye(2)) @ np.eye(2))
+_COO_BY_COLUMNS = (scipy.sparse.coo_array(np.eye(2)) @ np.eye(2)).flags.fnc
 
 
 def taken(name: str, arguments: Arguments) -> Any:
