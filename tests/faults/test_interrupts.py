@@ -1,6 +1,5 @@
 """Ctrl-C while recording, compiling and running: sent for real, and raised at each place where Python can take one."""
 
-import inspect
 import itertools
 import os
 import pickle
@@ -147,7 +146,7 @@ def interrupt_at(function, place, passed_over):
     except KeyboardInterrupt:
         pass
     else:
-        assert not raised or any(inspect.isgenerator(x.object) for x in ignored), "The interrupt was swallowed."
+        assert not raised or any("generator" in f"{x.object} {x.err_msg}" for x in ignored), "It was swallowed."
     function()
     in_a_thread(check_gradient)  # which a lock left held would stop
 

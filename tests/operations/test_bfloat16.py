@@ -34,6 +34,7 @@ UNSUITED = {
     "functions.round": "rounding puts a sample on a step",
     "reductions.histogram2d": "rounding moves the edges",
     "sparse.systems": "SciPy's sparse matrices hold no bfloat16",
+    **dict.fromkeys(("sampling.recursive_filters", "sampling.ndimage"), "SciPy's filters take no bfloat16"),
     "stats.dirichlet": "the rounded sample does not add up to 1",
     **dict.fromkeys(("indexing.as_pairs", "indexing.as_bits"), "it sees the bits of a float64"),
     **dict.fromkeys(
