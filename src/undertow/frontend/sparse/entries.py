@@ -101,6 +101,15 @@ class Entries:
         index = np.flatnonzero(index) if index.dtype == bool else index
         return Entries(self.shape, [axis[index] for axis in self.coordinates], taken(self.values, index))
 
+    def part(self, lines: Sequence[np.ndarray]) -> Entries:
+        """The crossings of some distinct indices along each axis."""
+        coordinates = []
+        for index, kept, length in zip(self.coordinates, lines, self.shape):
+            renumbered = np.full(length, -1)
+            renumbered[kept] = np.arange(len(kept))
+            coordinates.append(renumbered[index])
+        return Entries(list(map(len, lines)), coordinates, self.values).chosen(np.min(coordinates, axis=0) >= 0)
+
     def transposed(self, axes: Sequence[int] | None = None) -> Entries:
         axes = range(len(self.shape))[::-1] if axes is None else axes
         return Entries([self.shape[axis] for axis in axes], [self.coordinates[axis] for axis in axes], self.values)

@@ -31,6 +31,7 @@ from undertow.tracing.batches import is_batched
 
 # The formats whose values do not lie in one array of numbers.
 NESTED = ("lil", "dok")
+COMPRESSED = ("csr", "csc")
 STRUCTURE = ("indptr", "indices", "coords", "offsets")
 
 
@@ -62,13 +63,22 @@ def _structure(matrix: Any) -> list[np.ndarray]:
 def _stored(matrix: Any) -> tuple[Coordinates, np.ndarray | None]:
     """The positions of an open matrix's values, and where each lies in `data` if they are not all of it in order."""
     data, index = vars(matrix)["data"], None
-    if matrix.format != "coo":
-        matrix = _shallow(matrix, data=np.arange(1, data.size + 1).reshape(data.shape)).tocoo(copy=False)
-        if matrix.nnz != data.size or data.ndim > 1:
-            index = matrix.data - 1
-    # The constructor checks the range of the indices, which compiled code relies on.
-    checked = scipy.sparse.coo_array((np.empty(len(matrix.data), bool), matrix.coords), shape=matrix.shape)
-    return tuple(axis.astype(np.int64) for axis in checked.coords), index
+    if matrix.format == "coo":
+        coordinates = matrix.coords
+    elif matrix.format in COMPRESSED:
+        lines = np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
+        coordinates = (lines, matrix.indices)[-matrix.ndim :][:: 1 if matrix.format == "csr" else -1]
+    else:
+        listed = _shallow(matrix, data=np.arange(1, data.size + 1).reshape(data.shape)).tocoo()
+        coordinates, index = listed.coords, listed.data - 1
+    # The program may have changed the arrays since SciPy checked them, and compiled code relies on them.
+    for axis, length in zip(coordinates, matrix.shape, strict=True):
+        if axis.shape != (data if index is None else index).shape or ((axis < 0) | (axis >= length)).any():
+            raise ValueError(
+                f"Expected a sparse matrix with an index inside {matrix.shape} for each value, and this "
+                f"{type(matrix).__name__} has none for some. Check the arrays that it was made from."
+            )
+    return tuple(axis.astype(np.int64) for axis in coordinates), index
 
 
 def numbers(thing: Any) -> Any:

@@ -217,11 +217,26 @@ def _trace(result: Any, matrix: Contents, offset: int = 0) -> Any:
 # Indexing
 
 
+def _crossing(key: Any, shape: tuple[int, ...]) -> list[np.ndarray] | None:
+    """The rows and the columns of a key that selects all their crossings, and none twice."""
+    rows, columns = key if type(key) is tuple and len(key) == 2 else (key, slice(None))
+    ranks = [np.ndim(x) if isinstance(x, np.ndarray | list) else "slice" if type(x) is slice else None for x in (rows, columns)]
+    if ranks == [2, 2] and np.shape(rows)[1] == 1 == np.shape(columns)[0]:  # as np.ix_ gives
+        rows, columns = np.ravel(rows), np.ravel(columns)
+    elif ranks not in (["slice", "slice"], ["slice", 1], [1, "slice"]):
+        return None
+    lines = [np.arange(length)[index] for index, length in zip((rows, columns), shape)]
+    return lines if all(np.bincount(each, minlength=1).max() <= 1 for each in lines) else None
+
+
 @_rule("getitem")
 def _selected(result: Any, matrix: Contents, key: Any) -> Entries:
-    return matrix.slots.select(
-        contents.mapped(lambda x: x.plain if isinstance(x, Contents) else contents.plain(x), key)
-    )
+    key = contents.mapped(lambda x: x.plain if isinstance(x, Contents) else contents.plain(x), key)
+    # For a large part, such as the free unknowns of a model, one pass over the entries costs less than making slots.
+    is_large = matrix.shell.ndim == 2 and 8 * math.prod(result.shape) > math.prod(matrix.shell.shape)
+    if is_large and (lines := _crossing(key, matrix.shell.shape)):
+        return matrix.entries.part(lines)
+    return matrix.slots.select(key)
 
 
 def _line(axis: int, result: Any, matrix: Contents, index: int) -> Entries:

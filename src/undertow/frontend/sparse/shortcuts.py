@@ -11,12 +11,12 @@ from scipy.sparse import issparse
 from undertow.frontend import contents, items
 from undertow.frontend.effects import Arguments
 from undertow.frontend.sparse import matrices
+from undertow.frontend.sparse.matrices import COMPRESSED, NESTED
 from undertow.tracing import orders
 from undertow.tracing.array import Array, as_array, in_order
 
 _INTEGERS = (int, np.integer)
 _NUMBERS = (int, float, complex, np.number)
-_COMPRESSED = ("csr", "csc")
 # Older releases multiply a matrix in COO format by one column after another.
 _COO_BY_COLUMNS = (scipy.sparse.coo_array(np.eye(2)) @ np.eye(2)).flags.fnc
 
@@ -26,7 +26,7 @@ def taken(name: str, arguments: Arguments) -> Any:
     if name in ("getitem", "setitem"):
         matrix, key, *new = arguments
         is_element = type(key) is tuple and len(key) == 2 and all(isinstance(index, _INTEGERS) for index in key)
-        if is_element and matrix.ndim == 2 and matrix.format in (*_COMPRESSED, *matrices.NESTED):
+        if is_element and matrix.ndim == 2 and matrix.format in (*COMPRESSED, *NESTED):
             return (_store_element if new else _element)(matrix, key, *new)
     elif name in ("matmul", "dot", "mul") and len(arguments) == 2:
         is_method = name == "dot" and issparse(arguments[0])
@@ -57,7 +57,7 @@ def _product(a: Any, b: Any) -> Any:
 def _place_in_data(matrix: Any, key: tuple[int, int]) -> int | None:
     """Where an open matrix keeps an element, if that is all there is to the element."""
     known = matrices.THREAD.cache.get(id(matrix))
-    if matrix.format not in _COMPRESSED or matrices.closed(matrix) or (known is not None and known.has_dropped):
+    if matrix.format not in COMPRESSED or matrices.closed(matrix) or (known is not None and known.has_dropped):
         return None
     if not all(0 <= index < length for index, length in zip(key, matrix.shape)):
         return None
@@ -85,7 +85,7 @@ def _store_element(matrix: Any, key: tuple[int, int], new: Any) -> Any:
         return items.store(new, matrix.data, place)
     held = matrices.closed(matrix)
     if held is None:
-        if matrix.format in _COMPRESSED:
+        if matrix.format in COMPRESSED:
             return NotImplemented
         held = matrices.contents_of(matrix)
         held.prepare()
@@ -93,6 +93,6 @@ def _store_element(matrix: Any, key: tuple[int, int], new: Any) -> Any:
     held.shell[key] = 1  # SciPy checks the index, and makes room
     position = key[0] % matrix.shape[0], key[1] % matrix.shape[1]
     held.unread[position] = held.slots_to_change().store_element(key, new)
-    if matrix.format in _COMPRESSED:
+    if matrix.format in COMPRESSED:
         matrices.close(matrix, held)
     return None
