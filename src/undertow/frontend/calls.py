@@ -142,6 +142,10 @@ def _module_of(function: Any) -> Any:
 
 
 def _numerical(function: Any) -> Callable[..., Any]:
+    # An inner function may close over differentiated values, whatever its arguments are.
+    is_inner = type(function) is FunctionType and function.__closure__ and "<locals>" in function.__qualname__
+    if is_inner and TABLE.find(function) is None and reach.of_library([function]) is None:
+        return twin(function)
     call = numerical.calling(function)
     # A closure may hold the user's data, so it is not kept past the transform.
     return call if getattr(function, "__closure__", None) else remember(_NUMERICAL, id(function), call, _MAX_KNOWN)

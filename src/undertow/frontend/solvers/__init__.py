@@ -44,5 +44,12 @@ def _of_factorisation(method: Any) -> Callable[..., Any] | None:
     return partial(direct.solved, method.__self__, None) if method.__name__ == "solve" else None
 
 
+def _of_graph_function(function: Any) -> Callable[..., Any] | None:
+    is_compiled = type(function).__name__ == "cython_function_or_method"
+    if not is_compiled or not str(function.__module__).startswith("scipy.sparse.csgraph"):
+        return None
+    return partial(importlib.import_module(f"{__name__}.sparse.graphs").call, function)
+
+
 LIBRARY_RECOGNISERS.append(_rule)
-RECOGNISERS.append(_of_factorisation)
+RECOGNISERS.extend([_of_factorisation, _of_graph_function])

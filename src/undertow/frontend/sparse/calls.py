@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse
@@ -245,8 +245,13 @@ def _attribute(matrix: Any, name: str) -> Any:
         return _apply(name, operator.attrgetter(name), (matrix,), {})
     if name == "__deepcopy__":
         return lambda memo: call(type(matrix).copy, (matrix,), {})
+    if matrix.format == "lil" and name in ("rows", "data"):
+        lists = matrices.contents_of(matrix)
+        # The program may be between replacing a row's values and replacing its columns.
+        plain = lists.shell if lists.new_rows else lists.plain
+        return plain.rows if name == "rows" else _ValueLists(matrix)
     if matrix.format in NESTED:
-        if name in ("data", "_dict") and name in vars(matrix):
+        if name == "_dict":
             raise _nested_refusal(matrix, name)
     elif name in _ARRAYS or name == "__reduce_ex__":
         matrices.expose(matrix)
@@ -263,6 +268,23 @@ def _nested_refusal(matrix: Any, name: str) -> Exception:
         f"The attribute {name} of a differentiated {type(matrix).__name__} has no gradient rule. Index the matrix, "
         "as in A[i, :] = 0, or convert it with .tocsr() first."
     )
+
+
+class _ValueLists:
+    """The `data` of a differentiated LIL matrix, in which a whole row can be replaced."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise _nested_refusal(self._matrix, "data")
+
+    __getitem__ = __array__ = _refuse
+
+    def __setitem__(self, row: Any, values: Any) -> None:
+        if not isinstance(row, int | np.integer) or type(values) is not list:
+            self._refuse()
+        matrices.contents_of(self._matrix).new_rows[range(self._matrix.shape[0])[row]] = list(values)
 
 
 def _set_attribute(matrix: Any, name: str, value: Any) -> None:

@@ -18,7 +18,6 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-import scipy.sparse
 
 from undertow.errors import BatchingError
 from undertow.frontend import adapters, contents
@@ -102,6 +101,7 @@ class Contents:
     Attributes:
         shell: The plain matrix, but for the values of the elements that are `unread`.
         unread: By position, the slot of each element that has been stored since the plain matrix was last needed.
+        new_rows: By row of a LIL matrix, the list that the program has put in `data`, to go with that in `rows`.
         data: What an open matrix's `data` was. `memory` has its plain values, once they have been asked for.
         has_dropped: The `data` of an open matrix lacks some of its entries.
     """
@@ -109,14 +109,24 @@ class Contents:
     def __init__(self, shell: Any, entries: Entries | None = None) -> None:
         self.shell, self._entries = shell, entries
         self.unread: dict[tuple[int, int], int] = {}
+        self.new_rows: dict[int, list[Any]] = {}
         self.data: Any = None
         self.memory: Any = None
         self.has_dropped = False
         self._slots: Slots | None = None
         self._stamp: list[Any] = []
 
+    def catch_up(self) -> None:
+        """Take in the rows that the program has replaced."""
+        if self.new_rows:
+            new, self.new_rows = self.new_rows, {}
+            for row, values in new.items():
+                self.slots_to_change().store_row(row, self.shell.rows[row], values)
+                self.shell.data[row] = numbers(values)
+
     @property
     def plain(self) -> Any:
+        self.catch_up()
         if self.unread:
             values = numbers(self.slots.values)
             for position, index in self.unread.items():
@@ -129,6 +139,7 @@ class Contents:
 
     @property
     def entries(self) -> Entries:
+        self.catch_up()
         if self._entries is None:
             if self._slots is not None:
                 self._entries = self._slots.entries()
@@ -145,6 +156,7 @@ class Contents:
 
     @property
     def slots(self) -> Slots:
+        self.catch_up()
         if self._slots is None:
             self._slots = Slots(self.entries, type(self.shell))
         return self._slots

@@ -220,7 +220,10 @@ def _trace(result: Any, matrix: Contents, offset: int = 0) -> Any:
 def _crossing(key: Any, shape: tuple[int, ...]) -> list[np.ndarray] | None:
     """The rows and the columns of a key that selects all their crossings, and none twice."""
     rows, columns = key if type(key) is tuple and len(key) == 2 else (key, slice(None))
-    ranks = [np.ndim(x) if isinstance(x, np.ndarray | list) else "slice" if type(x) is slice else None for x in (rows, columns)]
+    ranks = [
+        np.ndim(x) if isinstance(x, np.ndarray | list) else "slice" if type(x) is slice else None
+        for x in (rows, columns)
+    ]
     if ranks == [2, 2] and np.shape(rows)[1] == 1 == np.shape(columns)[0]:  # as np.ix_ gives
         rows, columns = np.ravel(rows), np.ravel(columns)
     elif ranks not in (["slice", "slice"], ["slice", 1], [1, "slice"]):

@@ -90,6 +90,7 @@ def _store_element(matrix: Any, key: tuple[int, int], new: Any) -> Any:
         held = matrices.contents_of(matrix)
         held.prepare()
         matrices.close(matrix, held)
+    held.catch_up()
     held.shell[key] = 1  # SciPy checks the index, and makes room
     position = key[0] % matrix.shape[0], key[1] % matrix.shape[1]
     held.unread[position] = held.slots_to_change().store_element(key, new)

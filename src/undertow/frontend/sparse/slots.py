@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -88,10 +88,15 @@ class Slots:
         with _quietly():
             self._table.setdiag(self._append(new), offset)
 
+    def store_row(self, row: int, columns: list[int], new: list[Any]) -> None:
+        """For a LIL matrix."""
+        numbers = self._append(as_array(new)).tolist() if new else []
+        self._table.rows[row], self._table.data[row] = list(columns), numbers
+
     def store_element(self, key: tuple[int, int], new: Any) -> int:
         """Returns the index of its value."""
         index = self._reserve(1)
         self.values[index] = new
-        with _quietly():
+        with nullcontext() if self._table.format in ("lil", "dok") else _quietly():  # those never warn
             self._table[key] = index + 1.0
         return index

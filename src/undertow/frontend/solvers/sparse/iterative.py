@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import scipy.sparse.linalg as original
 
-from undertow.frontend import contents, numerical, reach
-from undertow.frontend.calls import inside, replaces
+from undertow.frontend import contents
+from undertow.frontend.calls import inside
 from undertow.frontend.operands import operand_for_numpy
 from undertow.frontend.solvers.callbacks import Callbacks, plain
-from undertow.frontend.solvers.sparse.linear import Map, order_of, refusing, solution
-from undertow.frontend.solvers.sparse.operators import Matrix, Operator, as_operator, operator_of
+from undertow.frontend.solvers.sparse.linear import Map, order_of, refuser, refusing, solution
+from undertow.frontend.solvers.sparse.operators import Matrix, Operator, as_operator, operator_of, replaces_if_followed
 from undertow.frontend.sparse import matrices, operations
 from undertow.tracing import callsites, refusals
 
@@ -49,13 +49,6 @@ def converged(name: str, solver: Callable[..., Any], operator: Any, tolerance: f
             f"{error:.1e}. The matrix may be singular. Otherwise raise maxiter, or give a better preconditioner."
         )
     return x * scale
-
-
-def _refuser(message: str) -> Callable[..., NoReturn]:
-    def refuse(*_: Any) -> NoReturn:
-        raise refusals.noted(message)
-
-    return refuse
 
 
 def _frozen_preconditioner(solver: Any, given: Matrix | Operator, like: np.ndarray) -> Map:
@@ -101,8 +94,6 @@ def _shifted(matrix: Map, shift: Any) -> Map:
 
 
 def _solve(solver: Any, A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
-    if reach.of_library([A, b, x0, options]) is not None:
-        return numerical.carefully(solver, (A, b, x0), options)
     name = f"{solver.__name__}, {callsites.described()}"
     callbacks, b, shift = Callbacks(), operations.dense(operand_for_numpy(b)), options.get("shift", 0)
     matrix = operator_of(A, callbacks)
@@ -115,7 +106,7 @@ def _solve(solver: Any, A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
 
     if options.get("callback") is not None:
         watcher, sources = callbacks.add(options["callback"]), [b, product(np.zeros(len(b), b.dtype))]
-        refuse = _refuser(f"{name}: what its callback is given has no gradient. Use the solution that it returns.")
+        refuse = refuser(f"{name}: what its callback is given has no gradient. Use the solution that it returns.")
         settings["callback"] = lambda progress: watcher.plain(refusing(np.copy(progress)[()], sources, refuse))
     x, info = callbacks.solve(lambda: solver(matrix.plain, values.copy(), plain(x0), **settings))
     b = b.reshape(-1)
@@ -126,7 +117,7 @@ def _solve(solver: Any, A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
         message = (
             f"{name}: expected convergence, got info={info}, so the result has no derivative. Raise maxiter or rtol."
         )
-        return refusing(x, sources, _refuser(message)), info
+        return refusing(x, sources, refuser(message)), info
     frozen = _shifted(matrix.frozen(x), plain(shift))
     return solution(
         x, product, b, _inverse(solver, name, frozen, given, settings, values.reshape(-1).astype(x.dtype))
@@ -134,4 +125,4 @@ def _solve(solver: Any, A: Any, b: Any, x0: Any = None, **options: Any) -> Any:
 
 
 for _name in _SOLVERS:
-    replaces(getattr(original, _name))(partial(_solve, getattr(original, _name)))
+    replaces_if_followed(getattr(original, _name))(partial(_solve, getattr(original, _name)))

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from undertow.tracing import borrowing, levels
-from undertow.tracing.array import Array, as_array, wrap
+from undertow.primitives.elementwise import stop_gradient
+from undertow.tracing import borrowing, levels, refusals
+from undertow.tracing.array import Array, apply, as_array, wrap
 from undertow.tracing.batches import for_each_example
 from undertow.tracing.recorder import live_levels
 from undertow.tracing.values import Value
@@ -56,6 +57,16 @@ def order_of(array: Any) -> int:
     return live_levels(array._value).bit_count() if isinstance(array, Array) else 0
 
 
+def change(x: Any) -> Any:
+    """0, with the derivative of `x`."""
+    return x - apply(stop_gradient, x)
+
+
+def probe(like: np.ndarray) -> np.ndarray:
+    """A vector in no special direction."""
+    return np.random.default_rng(0).standard_normal(like.shape).astype(like.dtype)
+
+
 def solution(x: Any, product: Function, b: Any, inverse: Map) -> Any:
     """The plain solution `x`, as a function of `b` and of all that the matrix's `product` with a vector depends on."""
     x = as_array(x)
@@ -65,6 +76,13 @@ def solution(x: Any, product: Function, b: Any, inverse: Map) -> Any:
         residual = b - product(x) if step else residual
         x = x + inverse.of_residual(as_array(residual).astype(x.dtype, copy=False))
     return x
+
+
+def refuser(message: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any) -> NoReturn:
+        raise refusals.noted(message)
+
+    return refuse
 
 
 def refusing(values: Any, sources: list[Any], refuse: Callable[..., NoReturn]) -> Any:

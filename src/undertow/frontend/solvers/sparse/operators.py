@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from undertow.frontend import contents
-from undertow.frontend.calls import inside
+from undertow.frontend import contents, numerical, reach
+from undertow.frontend.calls import inside, replaces
 from undertow.frontend.operands import operand_for_numpy
 from undertow.frontend.solvers.callbacks import Callbacks
 from undertow.frontend.solvers.sparse.linear import Function, Map
@@ -21,6 +21,21 @@ from undertow.tracing import tape
 from undertow.tracing.array import as_array, holds_array, wrap
 from undertow.tracing.levels import Level
 from undertow.tracing.values import Value
+
+
+def replaces_if_followed(solver: Any) -> Callable[[Any], Any]:
+    """Enter a rule for the calls that could meet a differentiated value, or a function that may capture one."""
+
+    def enter(rule: Any) -> Any:
+        @replaces(solver)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if reach.of_library([arguments, keywords]) is not None:
+                return numerical.carefully(solver, arguments, keywords)
+            return rule(*arguments, **keywords)
+
+        return rule
+
+    return enter
 
 
 def is_followed(thing: Any) -> bool:
@@ -66,9 +81,14 @@ class Matrix:
         if issparse(matrix):
             self.plain, entries = matrix_parts(matrix)
             self.product: Function = entries.times
+            self._transposed: Function = entries.transposed().times
         else:
             array = operations.dense(operand_for_numpy(matrix))
             self.plain, self.product = np.array(matrices.numbers(array)), partial(np.matmul, array)
+            self._transposed = partial(np.matmul, array.T)
+
+    def adjoint_product(self, y: Any) -> Any:
+        return self._transposed(y.conj()).conj()
 
     def frozen(self, like: np.ndarray) -> Map:
         """The map as it is now, for vectors like this one."""
@@ -82,17 +102,20 @@ class Operator:
     def __init__(self, operator: Any, callbacks: Callbacks) -> None:
         self.given = operator = inside(aslinearoperator)(operator)
         self._matvec = callbacks.add(operator.matvec)
-        rmatvec = callbacks.add(operator.rmatvec)
-        self.plain = LinearOperator(operator.shape, self._matvec.plain, rmatvec.plain, dtype=operator.dtype)
+        self._rmatvec = callbacks.add(operator.rmatvec)
+        self.plain = LinearOperator(operator.shape, self._matvec.plain, self._rmatvec.plain, dtype=operator.dtype)
 
     def product(self, x: Any) -> Any:
         if x.ndim == 2:
             return np.stack([self.product(column) for column in x.T], axis=1)
         return contents.bare(self._matvec(x.copy()))
 
+    def adjoint_product(self, y: Any) -> Any:
+        return contents.bare(self._rmatvec(y.copy()))
+
     def frozen(self, like: np.ndarray) -> Map:
         backward = _transposed(self.product, like)
-        forward = cache(lambda: _transposed(backward, like))
+        forward = cache(lambda: _transposed(backward, np.zeros(self.given.shape[0], like.dtype)))
         return Map(*(partial(_plainly, get, like.dtype) for get in (forward, lambda: backward)))
 
 
