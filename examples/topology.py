@@ -1,8 +1,8 @@
 """Find the stiffest beam that a given amount of material can make, and draw it.
 
-The method is SIMP: each finite element has a density, and a stiffness that grows as its cube. The beam rests on its ends
-and is loaded in the middle, so one half is modelled. The model is plain NumPy and SciPy, and the gradient passes through
-the filter, the assembly and the sparse solve.
+The method is SIMP: each finite element has a density, and a stiffness that grows as its cube. The beam rests on its
+ends and is loaded in the middle, so one half is modelled. The model is plain NumPy and SciPy, and the gradient passes
+through the filter, the assembly and the sparse solve.
 """
 
 import argparse

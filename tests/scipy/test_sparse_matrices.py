@@ -139,6 +139,19 @@ def test_changes_in_place(kind):
     check(changed, V)
 
 
+def test_rows_of_a_lil_matrix_are_replaced():
+    def constrained(v):
+        a = built(v, sp.lil_array)
+        alias = sp.lil_array(a)
+        a[1, 2] = v[0]
+        a.rows[0], a.data[0] = [0, 3], [1.0, v[2]]
+        a.data[2], a.rows[2] = [], []
+        a[0, 3] *= v[1]
+        return a, alias
+
+    check(constrained, V)
+
+
 def test_writes_to_data_reach_all_that_share_it():
     def shared(v):
         values = np.zeros(7)

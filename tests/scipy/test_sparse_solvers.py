@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sl
+from scipy.sparse import csgraph
 
 import undertow as ut
 from sparse_checks import check
@@ -181,6 +182,64 @@ def test_nor_has_one_whose_transposed_system_has_no_solution(solver):
     singular = sp.csr_array([[1.0, -1.0], [-1.0, 1.0]])
     with pytest.raises(ut.GradientError, match="singular"):
         ut.grad(lambda b: solver(singular, b)[0][0])(np.array([1.0, -1.0]))
+
+
+def tall(p):
+    return sp.vstack([general(p), mass(p)[:2]]).tocsr()
+
+
+CLOSELY = {"atol": 1e-14, "btol": 1e-14}
+START = np.cos(np.arange(24.0) ** 2).reshape(12, 2)
+OTHERS = {
+    "lsqr": lambda p: sl.lsqr(tall(p), np.arange(8) * p[0], p[2], x0=B * p[0], iter_lim=99, **CLOSELY)[0],
+    "lsmr, too few equations": lambda p: sl.lsmr(tall(p).T, B, maxiter=99, **CLOSELY)[0],
+    "lsqr in one step": lambda p: sl.lsqr(sp.eye_array(N) + p[1] * general(P), B, **CLOSELY)[0],
+    "steady state": lambda p: sl.expm_multiply(
+        sp.diags_array(p[1] * B) + 9 * (sp.eye_array(N, k=1) - sp.eye_array(N)), B
+    ),
+    "times": lambda p: sl.expm_multiply(-1j * symmetric(p), B, p[1], p[2], 3),
+    "no time": lambda p: (sl.expm_multiply(general(P) * p[1], B), sl.expm(general(P).toarray() * p[1])),
+    "expm": lambda p: sl.expm(-general(p)),
+    "norms": lambda p: (sl.norm(general(p)), sl.norm(general(p + 0.1), 1)),
+    "lobpcg": lambda p: sl.lobpcg(sp.block_diag([symmetric(p), mass(p)]), START, tol=1e-10, maxiter=99)[0],
+    "svds": lambda p: sl.svds(tall(p), 2, v0=B)[1],
+    "graph": lambda p: csgraph.laplacian(a := symmetric(p).tocsr())[csgraph.reverse_cuthill_mckee(a) < 9],
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_functions(name):
+    check(OTHERS[name], P)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda p: sl.lsqr(tall(p), np.ones(8), iter_lim=1)[0], "istop=7"),
+        (lambda p: sl.lsqr(tall(p), np.ones(8))[3], "only the solution"),
+        (lambda p: sl.lsqr(tall(p)[:, [0, 1, 1]], np.ones(8))[0], "singular"),
+        (lambda p: sl.eigs(general(p), 2)[0].real, "eigs"),
+        (lambda p: csgraph.shortest_path(abs(general(p)))[0], "shortest_path"),
+    ],
+)
+def test_refusals(function, message):
+    with pytest.raises(ut.GradientError, match=message):
+        ut.grad(lambda p: np.sum(function(p)))(P)
+
+
+def test_iterations_are_not_recorded():
+    def operations(rtol):
+        def total(p):
+            a = symmetric(p)
+            operator = sl.LinearOperator((N, N), lambda x: a @ x + p[0] * x, dtype=float)
+            return sl.cg(operator, B, rtol=rtol)[0].sum()
+
+        before = ut.stats().interpreted_ops
+        with ut.config(compile="off"):
+            ut.vjp(total, P)
+        return ut.stats().interpreted_ops - before
+
+    assert operations(1e-12) == operations(1e-1)
 
 
 def modes(a, **options):

@@ -40,6 +40,10 @@ def _is_users(module: Any) -> bool:
     return package_of(module) not in _NOT_THE_USERS or module.startswith("undertow.nn")
 
 
+def _is_sparse(kind: type) -> bool:
+    return kind.__module__.startswith("scipy.sparse") and adapters.of_type(kind) is not None
+
+
 def _are_same(one: dict[Any, Any], other: dict[Any, Any]) -> bool:
     return len(one) == len(other) and all(map(operator.is_, one.values(), other.values()))
 
@@ -119,11 +123,13 @@ class Captures:
     Attributes:
         is_complete: Everything in which they could keep a number is watched.
         arrays: Each `Array` that has been found, once.
+        matrices: Each sparse matrix that keeps its values in one array.
     """
 
     def __init__(self, things: list[Any]) -> None:
         self.is_complete = True
         self.arrays: list[Array] = []
+        self.matrices: list[Any] = []
         self._holders: list[_Holder] = []
         self._buffers: list[np.ndarray] = []
         self._contents: list[tuple[np.ndarray, Value]] = []
@@ -186,6 +192,8 @@ class Captures:
                 self._namespaces.setdefault(thing, set())
         elif kind is staticmethod or kind is classmethod:
             self._follow([thing.__func__])
+        elif _is_sparse(kind):
+            self.matrices += [thing] if thing.format not in ("lil", "dok") else []
         elif hasattr(kind, "cache_info"):  # what `functools.cache` holds cannot be seen
             self.is_complete = False
         else:
@@ -224,7 +232,9 @@ class Captures:
             self._watch(_of_dict(thing))
         elif isinstance(thing, list | deque):
             self._watch(_of_sequence(thing))
-        if kind is not Namespace and not _is_users(kind.__module__):
+        # A `LinearOperator` holds functions and matrices.
+        is_holder = kind is Namespace or kind.__module__.startswith("scipy.sparse.linalg")
+        if not is_holder and not _is_users(kind.__module__):
             return
         self._visit_class(kind)
         if kind.__dictoffset__:
@@ -244,6 +254,10 @@ class Captures:
             if value.run >= start and value.signature.device == HOST and not is_unknown(value)
         }
         buffers = self._buffers + [x for x in plain.values() if type(x) is np.ndarray]
+        for matrix in self.matrices:  # a change to its structure could not be undone, so even a constant is copied
+            standing = plain[id(matrix)] = adapters.stopped(matrix).copy()
+            self._holders.append(_of_attributes(standing, ("data",)))
+            buffers.append(standing.data)
         self._contents = [(buffer, borrowing.borrow(buffer)) for buffer in buffers]
 
         def replaced(thing: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from functools import partial
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -11,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import issparse
 
-from undertow.frontend import contents, effects, items
+from undertow.frontend import contents, effects, items, reach
 from undertow.frontend.classes import package_of
 from undertow.frontend.effects import Arguments, Keywords
 from undertow.frontend.kinds import SCALARS
@@ -40,7 +39,7 @@ def call(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
         return _attribute(*arguments)
     if function is setattr:
         return _set_attribute(*arguments)
-    name = "init" if isinstance(function, type) else function.__name__.strip("_")
+    name = "construct" if isinstance(function, type) else function.__name__.strip("_")
     if name == "iter":
         return _rows(function, *arguments)
     if not keywords and (result := shortcuts.taken(name, arguments)) is not NotImplemented:
@@ -114,6 +113,12 @@ class Call:
         for matrix, held in self._matrices.values():
             matrices.update(matrix, held, held is changed)
 
+    def detach(self, changed: Contents) -> None:
+        """`A[:, :] = B` gives a LIL matrix the very lists of `B`, whose entries would not follow later stores."""
+        others = (held for _, held in self._matrices.values() if held is not changed and held.shell.format == "lil")
+        if any(matrices.share_values(changed.shell, held.shell) for held in others):
+            changed.shell = changed.shell.copy()
+
     def original(self, plain: Any) -> Any:
         """The program's own matrix, if SciPy has returned one of its arguments."""
         return next((matrix for matrix, held in self._matrices.values() if held.shell is plain), None)
@@ -128,16 +133,16 @@ class Call:
         views = (matrices.view_in(array, memory, data) for array, memory in candidates if isinstance(array, Array))
         return next((view for view in views if view is not None), None)
 
-    def sparse_result(self, plain: Any, found: Any, matrix: Any = None) -> Any:
+    def sparse_result(self, plain: Any, found: Any) -> Any:
         """What the program gets, where SciPy has given `plain` and the rule has `found`."""
-        held, matrix = Contents(plain, fitted(found, plain)), matrices.blank(plain) if matrix is None else matrix
+        held, matrix = Contents(plain, fitted(found, plain)), matrices.blank(plain)
+        for _, other in self._matrices.values() if plain.format in NESTED else ():
+            if matrices.share_values(plain, other.shell):  # as `lil_array(A)` does with `A`
+                held = other if type(other.shell) is type(plain) else Contents(plain.copy(), held.entries)
         if plain.format not in NESTED and (data := self._shared(plain.data)) is not None:
             held.has_dropped = len(held.entries) != data.size
             return matrices.open_with(matrix, held, data)
-        if contents.is_traced(held.entries.values):
-            return matrices.close(matrix, held)
-        vars(matrix).update(vars(plain))
-        return matrix
+        return matrices.close(matrix, held) if contents.is_traced(held.entries.values) else plain
 
     def dense_result(self, plain: Any, found: Any) -> Any:
         found = as_array(found.dense() if isinstance(found, Entries) else found)
@@ -171,18 +176,14 @@ def _is_discrete(result: Any) -> bool:
 
 
 def _apply(name: str, function: Any, arguments: Arguments, keywords: Keywords) -> Any:
-    instance: Any = None
-    if name == "init" and not isinstance(function, type):  # as a subclass calls it
-        instance, function, arguments = arguments[0], partial(_initialised, function, arguments[0]), arguments[1:]
     given = contents.mapped(_exposed, (arguments, keywords))
     leaves = contents.leaves(given)
     if not any(map(_is_followed, leaves)):
         for leaf in leaves if WRITING.causes else ():
             if issparse(leaf) or isinstance(leaf, np.ndarray):
                 (matrices.recall if issparse(leaf) else loans.recall)(leaf)
-        result = function(*arguments, **keywords)
-        return result if instance is None else vars(instance).update(vars(result))
-    _check_classes([instance, *leaves])
+        return function(*arguments, **keywords)
+    _check_classes(leaves)
     key = _IN_PLACE.get(name) or _REFLECTED.get(name, name)
     rule = operations.RULES.get(key) or operations.CHANGES.get(key)
     is_differentiated = any(_is_followed(leaf) and leaf.dtype.kind in "fc" for leaf in leaves)
@@ -198,6 +199,7 @@ def _apply(name: str, function: Any, arguments: Arguments, keywords: Keywords) -
         return result if (original := made.original(result)) is None else original
     if key in operations.CHANGES:
         rule(*positional, **named)
+        made.detach(positional[0])
         return made.finish(positional[0])
     if (original := made.original(result)) is not None:
         if name in _IN_PLACE:
@@ -213,11 +215,6 @@ def _apply(name: str, function: Any, arguments: Arguments, keywords: Keywords) -
             raise refusals.no_rule(f"{function.__name__}, which takes a sparse matrix for one object,")
         return made.dense_result(result, found)
     return made.sparse_result(result, found)
-
-
-def _initialised(function: Any, instance: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    function(new := matrices.blank(instance), *arguments, **keywords)
-    return new
 
 
 def _check_classes(things: list[Any]) -> None:
@@ -300,4 +297,5 @@ def _set_attribute(matrix: Any, name: str, value: Any) -> None:
     if name in _ARRAYS and type(value) not in SCALARS:
         value = contents.mapped(lambda x: contents.plain(x) if x.dtype.kind in "biu" else x, value)
         matrices.note(matrix)
+        reach.forget()
     setattr(matrix, name, value)

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow.errors import BatchingError
-from undertow.frontend import adapters, contents
+from undertow.frontend import adapters, contents, reach
 from undertow.frontend.operands import real_ndarray
 from undertow.frontend.sparse.entries import Coordinates, Entries, taken
 from undertow.frontend.sparse.slots import Slots
@@ -41,6 +41,10 @@ def _name_of_values(matrix: Any) -> str:
 def _values(matrix: Any) -> Any:
     found = vars(matrix).get(_name_of_values(matrix))
     return contents.bare(found)
+
+
+def share_values(one: Any, other: Any) -> bool:
+    return _values(one) is _values(other)
 
 
 def blank(like: Any) -> Any:
@@ -286,6 +290,8 @@ def contents_of(matrix: Any) -> Contents:
 def close(matrix: Any, held: Contents) -> Any:
     if held.shell is matrix:
         held.shell = _shallow(matrix)
+    if vars(matrix) and not closed(matrix):
+        reach.forget()
     held.data = held.memory = None
     note(matrix)
     THREAD.cache.pop(id(matrix), None)

@@ -35,8 +35,9 @@ DISCRETE = frozenset(
     | {"argmax", "argmin", "getnnz", "get_shape", "getformat", "getmaxprint", "check_format", "get_index_dtype"}
 )
 # Each keeps 0 at 0, and is a method too.
+_UFUNCS: tuple[str, ...]
 _UFUNCS = ("sin", "tan", "arcsin", "arctan", "sinh", "tanh", "arcsinh", "arctanh", "expm1", "log1p", "sqrt", "sign")
-_UFUNCS_TOO = ("rint", "floor", "ceil", "trunc", "deg2rad", "rad2deg", "abs", "round")
+_UFUNCS += ("rint", "floor", "ceil", "trunc", "deg2rad", "rad2deg", "abs", "round")
 
 
 def _rule(*names: str, table: dict[str, Rule] = RULES) -> Callable[[Rule], Rule]:
@@ -72,7 +73,7 @@ def _mapped(function: Callable[[Any], Any], entries: Entries) -> Entries:
 # Making and converting
 
 
-@_rule("init")
+@_rule("construct")
 def _constructed(result: Any, arg1: Any, *_: Any, **__: Any) -> Entries:
     if type(arg1) is not tuple or result.format in ("lil", "dok"):
         return entries_of(arg1)
@@ -163,8 +164,7 @@ def _transposed(result: Any, A: Contents, axes: Any = None, copy: bool = False) 
     return A.entries.transposed(axes)
 
 
-@_rule("mT")
-@_rule("swapaxes", "matrix_transpose")
+@_rule("mT", "swapaxes", "matrix_transpose")
 def _swapped(result: Any, A: Contents, axis1: int = -1, axis2: int = -2) -> Entries:
     axes = list(range(result.ndim))
     axes[axis1], axes[axis2] = axes[axis2], axes[axis1]
@@ -217,6 +217,10 @@ def _trace(result: Any, matrix: Contents, offset: int = 0) -> Any:
 # Indexing
 
 
+def _plain_key(key: Any) -> Any:
+    return contents.mapped(lambda x: x.plain if isinstance(x, Contents) else contents.plain(x), key)
+
+
 def _crossing(key: Any, shape: tuple[int, ...]) -> list[np.ndarray] | None:
     """The rows and the columns of a key that selects all their crossings, and none twice."""
     rows, columns = key if type(key) is tuple and len(key) == 2 else (key, slice(None))
@@ -234,7 +238,7 @@ def _crossing(key: Any, shape: tuple[int, ...]) -> list[np.ndarray] | None:
 
 @_rule("getitem")
 def _selected(result: Any, matrix: Contents, key: Any) -> Entries:
-    key = contents.mapped(lambda x: x.plain if isinstance(x, Contents) else contents.plain(x), key)
+    key = _plain_key(key)
     # For a large part, such as the free unknowns of a model, one pass over the entries costs less than making slots.
     is_large = matrix.shell.ndim == 2 and 8 * math.prod(result.shape) > math.prod(matrix.shell.shape)
     if is_large and (lines := _crossing(key, matrix.shell.shape)):
@@ -261,7 +265,7 @@ def _stored_as(matrix: Contents, new: Any) -> Any:
 @_rule("setitem", table=CHANGES)
 def _store(matrix: Contents, key: Any, new: Any) -> None:
     new = _stored_as(matrix, new)
-    matrix.slots_to_change().store(contents.plain(key), new)
+    matrix.slots_to_change().store(_plain_key(key), new)
 
 
 @_rule("setdiag", table=CHANGES)
@@ -301,7 +305,7 @@ def _linear(function: Any, result: Any, matrix: Contents, *_: Any, **__: Any) ->
     return _mapped(function, matrix.entries)
 
 
-RULES |= {name: partial(_elementwise, getattr(np, name)) for name in (*_UFUNCS, *_UFUNCS_TOO)}
+RULES |= {name: partial(_elementwise, getattr(np, name)) for name in _UFUNCS}
 RULES |= {name: partial(_linear, getattr(np, name)) for name in ("real", "imag", "conj", "conjugate")}
 RULES["neg"] = partial(_linear, np.negative)
 

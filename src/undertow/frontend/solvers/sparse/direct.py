@@ -15,7 +15,7 @@ import scipy.sparse.linalg as original
 from scipy.sparse import issparse
 
 from undertow.frontend import adapters, contents, numerical
-from undertow.frontend.calls import replaces
+from undertow.frontend.calls import inside, replaces
 from undertow.frontend.operands import operand_for_numpy
 from undertow.frontend.solvers.sparse.linear import Function, Map, order_of, refusing, solution
 from undertow.frontend.solvers.sparse.operators import is_followed, matrix_parts
@@ -43,6 +43,15 @@ def _product(entries: Entries | None, trans: str = "N") -> Function:
         return lambda x: 0
     entries = entries if trans == "N" else entries.transposed()
     return (entries.with_values(entries.values.conj()) if trans == "H" else entries).times
+
+
+def _parts(matrix: Any, *formats: str) -> tuple[Any, Entries]:
+    """As `matrix_parts`. SciPy sorts a matrix of these formats in place, and adds up its duplicates."""
+    plain, entries = matrix_parts(matrix)
+    if issparse(matrix) and matrix.format in formats and not plain.has_canonical_format:
+        inside(matrix.sum_duplicates)()
+        plain.sum_duplicates()
+    return plain, entries
 
 
 def solved(lu: Any, entries: Entries | None, rhs: Any, trans: str = "N") -> Any:
@@ -87,7 +96,7 @@ def _factorising(function: Any) -> Callable[..., Any]:
         arguments, keywords = contents.plain((arguments, keywords))
         if not is_followed(A):
             return numerical.carefully(function, (A, *arguments), keywords)
-        plain, entries = matrix_parts(A)
+        plain, entries = _parts(A, "csc")
         return Factors(function(plain, *arguments, **keywords), entries, function is original.splu)
 
     return factorise
@@ -161,7 +170,7 @@ def _right_side(b: Any) -> Any:
 def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     if not (is_followed(A) or is_followed(b)):
         return numerical.carefully(original.spsolve, (A, b, permc_spec, use_umfpack), {})
-    (plain, entries), rhs = matrix_parts(A), _right_side(b)
+    (plain, entries), rhs = _parts(A, "csc", "csr"), _right_side(b)
     if not (issparse(plain) and plain.format in ("csc", "csr")):
         plain = scipy.sparse.csc_array(plain)
         warnings.warn("spsolve requires A be CSC or CSR matrix format", scipy.sparse.SparseEfficiencyWarning, 2)

@@ -1,4 +1,4 @@
-"""`expm_multiply` and `norm`, whose own Python would miss the derivative of what is 0."""
+"""`expm`, `expm_multiply` and `norm`, whose own Python would miss the derivative of what is 0."""
 
 from __future__ import annotations
 
@@ -6,15 +6,22 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg as original
 
 from undertow.frontend import contents, numerical
-from undertow.frontend.calls import replaces
+from undertow.frontend.calls import inside, replaces
 from undertow.frontend.operands import operand_for_numpy
 from undertow.frontend.solvers.callbacks import Callbacks, plain
 from undertow.frontend.solvers.sparse.linear import Function, change, order_of
-from undertow.frontend.solvers.sparse.operators import Matrix, operator_of, replaces_if_followed
+from undertow.frontend.solvers.sparse.operators import (
+    Matrix,
+    is_followed,
+    matrix_parts,
+    operator_of,
+    replaces_if_followed,
+)
 from undertow.frontend.sparse import matrices, operations
 from undertow.tracing.array import as_array
 
@@ -25,8 +32,8 @@ _MAX_STEP = 4.0
 def _exponential(product: Function, shift: Any, size: float, time: Any, x: Any) -> Any:
     """`exp(time * A) @ x`, where `size` is the norm of `A - shift`.
 
-    SciPy ends its series when the terms are small, as they are at once for a steady state. Their derivatives are not, so
-    here the norm alone decides.
+    SciPy ends its series when the terms are small, as they are at once for a steady state. Their derivatives are not,
+    so here the norm alone decides.
     """
     extent = size * abs(plain(time))
     steps = max(math.ceil(extent / _MAX_STEP), 1)
@@ -72,6 +79,19 @@ def expm_multiply(
     if scipy.sparse.issparse(result):
         return matrices.made(result, operations.entries_of(found.astype(result.dtype)))
     return result + change(found).astype(result.dtype)
+
+
+@replaces(original.expm)
+def expm(A: Any) -> Any:
+    """SciPy has shortcuts for a matrix whose values are triangular. The derivative is that of the dense function."""
+    if not is_followed(A):
+        return numerical.carefully(original.expm, (A,), {})
+    values, entries = matrix_parts(A)
+    result = original.expm(values)
+    found = change(inside(scipy.linalg.expm)(entries.dense())).astype(result.dtype)
+    if scipy.sparse.issparse(result):
+        return matrices.made(result, operations.entries_of(result.toarray() + found))
+    return result + found
 
 
 @replaces(original.norm)
