@@ -224,7 +224,8 @@ def test_questions_get_scipys_answers():
     def answers(v):
         a = without_zeros(v, sp.csr_matrix)
         kinds = sp.issparse(a), sp.isspmatrix_csr(a), isinstance(a, sp.csr_matrix), type(a), a.dtype, a.format
-        return *kinds, a.nnz, a.count_nonzero(), (a > 0).nnz, str(a), repr(a), f"{a.todok()}", a.nonzero()[1].tolist()
+        texts = str(a), repr(a), f"{a.todok()}", "%s" % a, "{}".format(a)  # noqa: UP031, UP032
+        return *kinds, *texts, a.nnz, a.count_nonzero(), (a > 0).nnz, a.nonzero()[1].tolist()
 
     found = []
     ut.grad(lambda v: (found.append(answers(v)), v.sum())[1])(V)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sl
+from scipy.optimize import least_squares
 from scipy.sparse import csgraph
 
 import undertow as ut
@@ -200,10 +201,15 @@ OTHERS = {
     "times": lambda p: sl.expm_multiply(-1j * symmetric(p), B, p[1], p[2], 3),
     "no time": lambda p: (sl.expm_multiply(general(P) * p[1], B), sl.expm(general(P).toarray() * p[1])),
     "expm": lambda p: sl.expm(-general(p)),
-    "norms": lambda p: (sl.norm(general(p)), sl.norm(general(p + 0.1), 1)),
+    "norms": lambda p: (sl.norm(general(p)), sl.norm(sp.csr_matrix(general(p + 0.1)), 1)),
     "lobpcg": lambda p: sl.lobpcg(sp.block_diag([symmetric(p), mass(p)]), START, tol=1e-10, maxiter=99)[0],
+    "as a Jacobian": lambda p: (
+        least_squares(
+            lambda u, a: a @ u + u**3 - B, B, lambda u, a: a + sp.diags(3 * u**2), args=(general(p),), gtol=1e-14
+        ).x
+    ),
     "svds": lambda p: sl.svds(tall(p), 2, v0=B)[1],
-    "graph": lambda p: csgraph.laplacian(a := symmetric(p).tocsr())[csgraph.reverse_cuthill_mckee(a) < 9],
+    "graph": lambda p: csgraph.laplacian(a := symmetric(p + 0.1).tocsr()).tocsr()[csgraph.reverse_cuthill_mckee(a) < 9],
 }
 
 

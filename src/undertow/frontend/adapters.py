@@ -69,6 +69,13 @@ def stopped(thing: Any) -> Any:
     return thing if adapter is None else adapter.stopped(thing)
 
 
+def plain(thing: Any) -> Any:
+    """As `contents.plain`, for sparse matrices too. A table shows its values by itself."""
+    return contents.mapped(
+        lambda x: stopped(x) if package_of(type(x).__module__) == "scipy" else x, contents.plain(thing)
+    )
+
+
 def check_argument_of_rule(thing: Any) -> None:
     """A rule of the user's gives cotangents for arrays alone, so it would be passed over for a container."""
     if (adapter := of_type(type(thing))) is not None and contents.is_traced(adapter.array(thing)):

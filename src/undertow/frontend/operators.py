@@ -262,7 +262,7 @@ def link(thing: Any) -> Any:
 @hook
 def modulo(left: Any, right: Any) -> Any:
     if type(left) is str or type(left) is bytes:
-        return left % contents.plain(right)
+        return left % adapters.plain(right)
     return binary(operator.mod, left, right)
 
 

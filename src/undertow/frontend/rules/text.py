@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents
+from undertow.frontend import adapters, contents
 from undertow.frontend.calls import replaces, replaces_method
 from undertow.frontend.kinds import SCALARS
 from undertow.frontend.operators import Operand
@@ -35,7 +35,7 @@ replaces(print)(lambda *things, **options: print(*map(_shown, things), **options
 
 
 def _of_plain_values(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-    return function(*contents.plain(arguments), **contents.plain(keywords))
+    return function(*adapters.plain(arguments), **adapters.plain(keywords))
 
 
 replaces_method(str, "format", "format_map")(_of_plain_values)

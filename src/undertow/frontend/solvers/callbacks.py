@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from undertow.frontend import contents
+from undertow.frontend import adapters, contents
 from undertow.frontend.calls import inside
 from undertow.frontend.kinds import SCALARS
 from undertow.frontend.operands import exposed
@@ -36,8 +36,8 @@ def numbers_in(thing: Any) -> Any:
 
 
 def plain(thing: Any) -> Any:
-    """`thing` as SciPy is to see it."""
-    return thing if type(thing) in SCALARS else contents.plain(numbers_in(thing))
+    """`thing` as SciPy is to see it. A Jacobian may be a sparse matrix."""
+    return thing if type(thing) in SCALARS else adapters.plain(numbers_in(thing))
 
 
 class Callback:
@@ -115,14 +115,16 @@ class Callbacks:
         result = numbers_in(callback(*leading))
         is_plain = type(result) in SCALARS or not contents.has_arrays(result)
         if is_plain and recorder.token is token and len(recorder.results) == count:
-            return result
+            return adapters.stopped(result)
         self.are_followed = True
         self.may_have_gradient |= contents.is_traced(result)
-        result = contents.plain(result)
+        result = plain(result)
         if not self.keep_state:
             captures = Captures([each.parts for each in self._all])
             self.keep_state = not captures.is_complete
-            self.may_have_gradient |= self.keep_state or not captures.arrays or contents.is_traced(captures.arrays)
+            self.may_have_gradient |= (
+                self.keep_state or bool(captures.matrices) or not captures.arrays or contents.is_traced(captures.arrays)
+            )
             if captures.is_complete:
                 self._captures, self._trials = captures, dict.fromkeys(self._all, _TRIALS)
                 captures.make_plain()

@@ -285,12 +285,14 @@ class Captures:
         """Put the `Array`s back."""
         for holder in reversed(self._holders):
             holder.restore()
+        reach.forget()
 
     def undo(self) -> None:
         """Put everything back as it was found."""
         for holder in reversed(self._holders):
             if not _are_same(holder.read(), holder.found):
                 holder.write(holder.found)
+                reach.forget()
         for buffer, before in self._written():
             if contents.current(buffer) is buffer:
                 loans.recall(buffer)

@@ -44,7 +44,9 @@ def call(function: Any, arguments: Arguments, keywords: Keywords) -> Any:
         return _rows(function, *arguments)
     if not keywords and (result := shortcuts.taken(name, arguments)) is not NotImplemented:
         return result
-    if effects.is_known(function):
+    if function is np.dot and all(map(issparse, arguments)):  # it multiplies them as objects
+        name = "mul"
+    elif effects.is_known(function):
         if type(function) is not np.ufunc:
             return _by_numpy(function, arguments, keywords)
         name = _UFUNCS.get(name, name)

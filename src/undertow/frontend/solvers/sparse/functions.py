@@ -67,7 +67,7 @@ def expm_multiply(
     if isinstance(matrix, Matrix):
         square = scipy.sparse.csr_array(matrix.plain)
         shift = square.trace() / square.shape[0]
-        size = original.norm(square - shift * scipy.sparse.eye_array(square.shape[0]), 1)
+        size = abs(square - shift * scipy.sparse.eye_array(square.shape[0])).sum(axis=0).max()
     else:
         shift, size = 0, callbacks.solve(lambda: original.onenormest(matrix.plain))
     is_series = any(each is not None for each in others[:4])
