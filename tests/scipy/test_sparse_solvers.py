@@ -103,15 +103,22 @@ def test_a_singular_matrix_gives_nan():
     assert np.isnan(gradient).all()
 
 
-def test_factors_pass_for_superlu():
-    def answers(p):
-        lu = sl.splu(general(p))
+def test_a_determinant_from_the_factors():
+    def logarithm(p):
+        lu = sl.splu(general(p)[::-1])
         assert isinstance(lu, sl.SuperLU) and lu.shape == (N, N)
-        np.testing.assert_allclose(ut.stop_gradient(lu.U.diagonal()), LU.U.diagonal())
-        return lu.U.diagonal().sum()
+        return np.log(abs(lu.U.diagonal())).sum() + np.log(lu.L.diagonal()).sum()
 
-    with pytest.raises(ut.GradientError, match="SuperLU"):
-        ut.grad(answers)(P)
+    def dense(p):
+        return np.linalg.slogdet(general(p).toarray())[1]
+
+    check(logarithm, P)
+    np.testing.assert_allclose(ut.jvp(logarithm, (P,), (P + 1,)), ut.jvp(dense, (P,), (P + 1,)))
+    np.testing.assert_allclose(ut.hessian(logarithm)(P), ut.hessian(dense)(P))
+
+
+def test_the_rest_of_the_factors_has_no_derivative():
+    assert np.isnan(ut.grad(lambda p: sl.splu(general(p)).U.sum())(P)).all()
     with pytest.raises(ut.GradientError, match="spilu"):
         ut.grad(lambda p: sl.spilu(general(p)).solve(B).sum())(P)
 

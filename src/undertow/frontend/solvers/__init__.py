@@ -13,7 +13,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 from undertow.frontend.calls import LIBRARY_RECOGNISERS, RECOGNISERS, RULES
@@ -45,8 +45,7 @@ def _of_factorisation(method: Any) -> Callable[..., Any] | None:
 
 
 def _of_graph_function(function: Any) -> Callable[..., Any] | None:
-    is_compiled = type(function).__name__ == "cython_function_or_method"
-    if not is_compiled or not str(function.__module__).startswith("scipy.sparse.csgraph"):
+    if type(function) is MethodType or not str(getattr(function, "__module__", "")).startswith("scipy.sparse.csgraph"):
         return None
     return partial(importlib.import_module(f"{__name__}.sparse.graphs").call, function)
 

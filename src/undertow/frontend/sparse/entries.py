@@ -44,10 +44,15 @@ def _product(height: int, values: Var, rows: Var, columns: Var, x: Var) -> Var:
     return _totals(height, reshaped(values, values.shape + (1,) * (x.ndim - 1)) * gather(x, columns), rows)
 
 
-def _without(values: Var, missing: Var, weights: Var) -> Var:
-    """`values`, with a derivative of NaN wherever one of `missing` has any but 0."""
-    total = reduce_sum(missing * e.cast(weights, missing.dtype), axes=(0,))
-    return values + e.scale(broadcasted(total - e.stop_gradient(total), values.shape), np.nan)
+def _undefined_in(values: Var, sources: Var, weights: Var) -> Var:
+    total = reduce_sum(sources * e.cast(weights, sources.dtype), axes=(0,))
+    return values + e.scale(broadcasted(e.cast(total - e.stop_gradient(total), values.dtype), values.shape), np.nan)
+
+
+def undefined_in(values: Any, sources: Any) -> Any:
+    """`values`, with a derivative of NaN wherever one of `sources` has any but 0."""
+    # Unequal weights keep the derivatives of two sources from cancelling.
+    return apply(_undefined_in, values, sources, np.random.default_rng(0).uniform(1, 2, len(sources)))
 
 
 def flat(coordinates: Coordinates, shape: Shape) -> np.ndarray:
@@ -175,9 +180,7 @@ class Entries:
             values[found] = part
         if is_listed.all():
             return values, False
-        missing = taken(own.values, np.flatnonzero(~is_listed))
-        # Unequal weights keep the derivatives of two entries from cancelling.
-        return apply(_without, values, missing, np.random.default_rng(0).uniform(1, 2, len(missing))), True
+        return undefined_in(values, taken(own.values, np.flatnonzero(~is_listed))), True
 
     def dense(self) -> Any:
         return totals(self.values, self.positions, math.prod(self.shape)).reshape(self.shape)

@@ -246,15 +246,17 @@ def note(matrix: Any) -> None:
 
 
 def _end() -> None:
+    """One matrix at a time, so that a failure leaves the others waiting their turn."""
     THREAD.cache.clear()
-    while THREAD.matrices:
-        if (matrix := THREAD.matrices.popitem()[1]()) is None:
-            continue
-        values = vars(matrix).get(_name_of_values(matrix))
-        if type(values) is Withheld:
-            vars(matrix).update(vars(values.contents.plain))
-        elif isinstance(values, Array):
-            matrix.data = real_ndarray(values)
+    if not THREAD.matrices:
+        return
+    adapters.THREAD.endings.append(_end)
+    matrix = THREAD.matrices.popitem()[1]()
+    values = None if matrix is None else vars(matrix).get(_name_of_values(matrix))
+    if type(values) is Withheld:
+        vars(matrix).update(vars(values.contents.plain))
+    elif isinstance(values, Array):
+        vars(matrix)["data"] = real_ndarray(values)
 
 
 def is_followed(matrix: Any) -> bool:

@@ -223,16 +223,13 @@ def _plain_key(key: Any) -> Any:
 
 def _crossing(key: Any, shape: tuple[int, ...]) -> list[np.ndarray] | None:
     """The rows and the columns of a key that selects all their crossings, and none twice."""
-    rows, columns = key if type(key) is tuple and len(key) == 2 else (key, slice(None))
-    ranks = [
-        np.ndim(x) if isinstance(x, np.ndarray | list) else "slice" if type(x) is slice else None
-        for x in (rows, columns)
-    ]
-    if ranks == [2, 2] and np.shape(rows)[1] == 1 == np.shape(columns)[0]:  # as np.ix_ gives
-        rows, columns = np.ravel(rows), np.ravel(columns)
+    pair: Any = key if type(key) is tuple and len(key) == 2 else (key, slice(None))
+    ranks = ["slice" if type(x) is slice else isinstance(x, np.ndarray | list) and np.ndim(x) for x in pair]
+    if ranks == [2, 2] and np.shape(pair[0])[1] == 1 == np.shape(pair[1])[0]:  # as np.ix_ gives
+        pair = map(np.ravel, pair)
     elif ranks not in (["slice", "slice"], ["slice", 1], [1, "slice"]):
         return None
-    lines = [np.arange(length)[index] for index, length in zip((rows, columns), shape)]
+    lines = [np.arange(length)[index] for index, length in zip(pair, shape)]
     return lines if all(np.bincount(each, minlength=1).max() <= 1 for each in lines) else None
 
 

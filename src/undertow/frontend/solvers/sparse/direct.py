@@ -19,8 +19,9 @@ from undertow.frontend.calls import inside, replaces
 from undertow.frontend.operands import operand_for_numpy
 from undertow.frontend.solvers.sparse.linear import Function, Map, order_of, refusing, solution
 from undertow.frontend.solvers.sparse.operators import is_followed, matrix_parts
+from undertow.frontend.solvers.sparse.pivots import pivots
 from undertow.frontend.sparse import matrices, operations
-from undertow.frontend.sparse.entries import Entries
+from undertow.frontend.sparse.entries import Entries, undefined_in
 from undertow.numpy.fallback import refuser, values_of
 from undertow.tracing import refusals
 from undertow.tracing.array import as_array, holds_array
@@ -81,13 +82,21 @@ class Factors:
         unknown = refusing(np.zeros((), x.dtype), [self._entries.values], refuser(original.spilu))
         return x + unknown
 
-    def _factor(self, plain: Any) -> Any:
+    def _factor(self, plain: Any, is_upper: bool) -> Any:
+        """Only its diagonal has a derivative. The pattern of the rest depends on which entries are 0."""
+        sources = self._entries.values
+        if not order_of(sources):
+            return plain
         listed = plain.tocoo()
-        values = refusing(listed.data, [self._entries.values], refuser(original.SuperLU.L))
-        return matrices.made(plain, Entries(plain.shape, listed.coords, values)) if order_of(values) else plain
+        entries = Entries(plain.shape, listed.coords, listed.data).chosen(listed.row != listed.col)
+        diagonal = pivots(self._lu, self._entries) if is_upper and self._is_complete else plain.diagonal()
+        if not self._is_complete:
+            diagonal = refusing(diagonal, [sources], refuser(original.spilu))
+        parts = entries.with_values(undefined_in(entries.values, sources)), operations.identity(len(diagonal))
+        return matrices.made(plain, Entries.joined(plain.shape, [parts[0], parts[1].with_values(diagonal)]))
 
-    L = property(lambda self: self._factor(self._lu.L))
-    U = property(lambda self: self._factor(self._lu.U))
+    L = property(lambda self: self._factor(self._lu.L, False))
+    U = property(lambda self: self._factor(self._lu.U, True))
 
 
 def _factorising(function: Any) -> Callable[..., Any]:
