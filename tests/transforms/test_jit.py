@@ -308,7 +308,7 @@ def test_a_whole_training_step_with_dropout_and_a_schedule(mode, make):
         for name, expected in plain.params.state_dict().items():
             if name != "layers.0.bias":  # batch norm leaves it only rounding errors, which Adam scales up
                 assert_allclose(replayed.params.state_dict()[name], expected, rtol=1e-2, atol=2e-2, err_msg=name)
-    assert len(calls) == 3  # each model's first step turns batch norm's count from an array into a scalar
+    assert len(calls) == 1
 
 
 def test_a_bad_label_raises_and_the_step_is_not_taken():
