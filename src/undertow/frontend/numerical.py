@@ -65,7 +65,19 @@ def calling(function: Any) -> Callable[..., Any]:
             return carefully(function, arguments, keywords)
         return result
 
+    if rule is not None and function in TABLE.stateful:
+        return partial(_calling_method, function, rule)
     return _calling_ufunc(function, rule, call) if type(function) is np.ufunc and rule is not None else call
+
+
+def _calling_method(function: Any, rule: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The rule looks into the instance itself, which is quicker than a search of all that the instance holds."""
+    given = (*arguments[1:], *keywords.values())
+    if not CHECKING.causes and all(type(x) in RULED or (type(x) is np.ndarray and x.dtype != object) for x in given):
+        result = rule(*contents.resolved(arguments), **contents.resolved(keywords))
+        if result is not NotImplemented:
+            return result
+    return carefully(function, arguments, keywords)
 
 
 def _calling_ufunc(ufunc: np.ufunc, rule: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:

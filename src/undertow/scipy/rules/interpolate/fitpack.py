@@ -13,7 +13,15 @@ from scipy import interpolate
 from scipy.interpolate import _fitpack_impl
 
 from undertow.scipy.rules.interpolate import bases, fitting
-from undertow.scipy.rules.interpolate.instances import assign, check_with, fields, holds_anywhere, numbers, plain
+from undertow.scipy.rules.interpolate.instances import (
+    as_it_is,
+    assign,
+    check_with,
+    fields,
+    holds_anywhere,
+    numbers,
+    plain,
+)
 from undertow.scipy.rules.interpolate.polynomials import as_roots
 from undertow.tracing import callsites, refusals
 from undertow.tracing.array import as_array, boxed, holds_array
@@ -132,6 +140,14 @@ def splrep(
         return NotImplemented
     knots, c, residual = _fitted(x, y, w, (xb, xe), k, t, bool(per))
     return ((knots, c, k), residual, *results[-1][2:]) if full_output else (knots, c, k)
+
+
+@implements_method(interpolate.UnivariateSpline.__call__)
+def call_curve(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
+    (tck,) = fields(self, "_eval_args")
+    if not holds_array([x, tck]):
+        return as_it_is(interpolate.UnivariateSpline.__call__, self, x, nu, ext)
+    return splev(x, tck, nu, self.ext) if ext is None else NotImplemented
 
 
 def _refit(self: Any, x: Any, y: Any, w: Any, bbox: Any, k: int, inner: Any = None) -> None:

@@ -20,6 +20,8 @@ from undertow.scipy.rules.interpolate import bases
 from undertow.scipy.rules.interpolate.instances import numbers, plain
 from undertow.tracing.array import apply
 
+_NAMED_ORDERS: dict[str, list[int]] = {"not-a-knot": [], "clamped": [1], "natural": [2]}
+
 
 def with_ends(inner: Any, k: int, start: Any, end: Any) -> Any:
     """Knots that go on with `k + 1` more at each end."""
@@ -58,6 +60,13 @@ def _solved(rows: np.ndarray, columns: np.ndarray, entries: Any, right: Any) -> 
     bands = apply((_accumulated, (above + 1 + below, len(right))), entries, above + rows - columns, columns)
     operands = floating("solve_banded", bands, right.reshape(len(right), math.prod(right.shape[1:])))
     return call(matrix_functions.solve_banded, *operands, above=above, transposed=False)[0].reshape(right.shape)
+
+
+def conditions(given: Any, y: Any) -> Sequence[Any]:
+    """The pairs of an order and a derivative that hold at one end. They may be given by name."""
+    if isinstance(given, str):
+        return [(order, np.zeros(y.shape[1:])) for order in _NAMED_ORDERS[given]]
+    return [] if given is None else given
 
 
 def interpolating(t: Any, k: int, x: Any, y: Any, left: Sequence[Any] = (), right: Sequence[Any] = ()) -> Any:

@@ -16,10 +16,12 @@ from undertow.primitives.indexing import gather
 from undertow.primitives.sources import INDEX, length
 from undertow.primitives.views import full
 from undertow.scipy.rules.interpolate import fitting
-from undertow.scipy.rules.interpolate.instances import doubles, fields, holds_anywhere, numbers
+from undertow.scipy.rules.interpolate.instances import as_it_is, doubles, fields, holds_anywhere, numbers
 from undertow.scipy.rules.taps import DOUBLE, Taps, any_of, consecutive, filled, piece_of, weighted_sum
 from undertow.tracing.array import apply, holds_array
 from undertow.tracing.dispatch import TABLE, implements, implements_method
+
+_SPLINES = "slinear", "cubic", "quintic"
 
 
 @implements(_rgi._ndim_coords_from_arrays)
@@ -83,11 +85,13 @@ def _finished(fills: bool, result: Var, fill: Var, points: Var, *grid: Var) -> V
 @implements_method(RegularGridInterpolator.__call__)
 def call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> Any:
     grid, values, fill = fields(self, "grid", "values", "fill_value")
-    points, values, method = as_points(xi, len(grid)), numbers(values), method or self.method
+    method = method or self.method
     is_direct = method in ("linear", "nearest") and nu is None
-    spline = self._spline if method == self.method else None
-    if not (is_direct or spline) or not holds_array([points, values, fill, *grid]):
+    if not (is_direct or (method == self.method and method in _SPLINES)):
         return NotImplemented
+    if not holds_array([xi, values, fill, *grid]):
+        return as_it_is(RegularGridInterpolator.__call__, self, xi, method) if is_direct else NotImplemented
+    points, values = as_points(xi, len(grid)), numbers(values)
     if points.shape[-1:] != (len(grid),) or values.shape[: len(grid)] != tuple(map(len, grid)) or not values.size:
         return NotImplemented
     shape, points = points.shape[:-1], numbers(points, float).reshape(-1, len(grid))
@@ -97,7 +101,7 @@ def call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> An
     if is_direct:
         result = apply((_interpolated, method, fills), values, points, *grid)
     else:
-        result = TABLE.callee(spline)(points, nu=nu)
+        result = TABLE.callee(self._spline)(points, nu=nu)
     if not self.bounds_error:
         result = apply((_finished, fills), result, fill if fills else 0.0, points, *grid)
     return result.reshape(shape + values.shape[len(grid) :])

@@ -1,7 +1,4 @@
-"""SciPy's interpolators as operands and results.
-
-A rule is not rewritten, but the properties and constructors that it uses have to be, since they may meet `Array`s.
-"""
+"""SciPy's interpolators as operands and results."""
 
 from __future__ import annotations
 
@@ -12,7 +9,7 @@ import numpy as np
 
 from undertow.numpy.fallback import anywhere, map_leaves, values_of
 from undertow.tracing.array import Array, as_array, boxed, holds_array
-from undertow.tracing.buffers import shadowed
+from undertow.tracing.buffers import SHADOWS, shadowed
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.recorder import read
 
@@ -21,14 +18,28 @@ def _current(thing: Any) -> Any:
     return shadowed(thing) if type(thing) is np.ndarray else thing
 
 
+def _place(instance: Any, name: str) -> tuple[Any, str]:
+    """Where an attribute is stored. Newer versions have a property, which would make an ndarray of an `Array`."""
+    holder = getattr(instance, "_delegate_to", None) or instance
+    return holder, f"_{name}" if type(getattr(type(holder), name, None)) is property else name
+
+
 def fields(instance: Any, *names: str) -> list[Any]:
-    get = TABLE.callee(getattr)
-    return [map_leaves(_current, get(instance, name)) for name in names]
+    found = [getattr(*_place(instance, name)) for name in names]
+    return map_leaves(_current, found) if SHADOWS else found
 
 
 def assign(instance: Any, **values: Any) -> None:
+    """Set attributes as the program would, so that they become NumPy's when the transform ends."""
     for name, value in values.items():
-        TABLE.callee(setattr)(instance, name, value)
+        TABLE.callee(setattr)(*_place(instance, name), value)
+
+
+def as_it_is(method: Any, instance: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Call a method that meets no `Array`. With a class of the user's, it may meet code that has to be rewritten."""
+    return (
+        method(instance, *arguments, **keywords) if type(instance).__module__.startswith("scipy.") else NotImplemented
+    )
 
 
 def numbers(thing: Any, dtype: Any = None) -> Any:

@@ -18,7 +18,7 @@ from undertow.primitives.polynomials import polynomial_root
 from undertow.primitives.sources import length, literal
 from undertow.primitives.views import full
 from undertow.scipy.rules.interpolate.bases import brought_inside
-from undertow.scipy.rules.interpolate.instances import fields, numbers, plain, points_at
+from undertow.scipy.rules.interpolate.instances import as_it_is, fields, numbers, plain, points_at
 from undertow.scipy.rules.taps import DOUBLE, filled, piece_of, with_rank
 from undertow.tracing.array import apply, as_array, boxed, holds_array
 from undertow.tracing.dispatch import TABLE, implements_method
@@ -58,7 +58,9 @@ def _is_served(c: Any, x: Any, *others: Any) -> bool:
 @implements_method(PPoly.__call__, BPoly.__call__)
 def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     points, (c, breaks) = numbers(x), fields(self, "c", "x")
-    if not (isinstance(self, PPoly | BPoly) and _is_served(c, breaks, points)) or nu < 0:
+    if not holds_array([c, breaks, points]):
+        return as_it_is(type(self).__call__, self, x, nu, extrapolate)
+    if not _is_served(c, breaks, points) or nu < 0:
         return NotImplemented
     if isinstance(self, BPoly):
         (c,) = fields(TABLE.callee(PPoly.from_bernstein_basis)(self), "c")

@@ -8,19 +8,19 @@ import numpy as np
 from scipy.interpolate import BSpline, NdBSpline, make_interp_spline, make_lsq_spline
 
 from undertow.scipy.rules.interpolate import bases, fitting
-from undertow.scipy.rules.interpolate.instances import check_with, doubles, fields, numbers, points_at
+from undertow.scipy.rules.interpolate.instances import as_it_is, check_with, doubles, fields, numbers, points_at
 from undertow.scipy.rules.interpolate.polynomials import beyond_of
 from undertow.tracing import orders
 from undertow.tracing.array import boxed, holds_array, in_order
 from undertow.tracing.dispatch import TABLE, implements, implements_method
 
-_NAMED_ORDERS = {"clamped": 1, "natural": 2}
-
 
 @implements_method(BSpline.__call__)
 def call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     points, (t, c) = numbers(x), fields(self, "t", "c")
-    if not (holds_array([t, c, points]) and bases.is_spline([t], c, [self.k])) or nu < 0:
+    if not holds_array([t, c, points]):
+        return as_it_is(BSpline.__call__, self, x, nu, extrapolate)
+    if not bases.is_spline([t], c, [self.k]) or nu < 0:
         return NotImplemented
     result = bases.evaluated([t], c, [self.k], [points], [nu], beyond_of(self, extrapolate))
     return points_at(self.axis, result, points.ndim)
@@ -37,7 +37,8 @@ def integrate(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
 
 @implements_method(NdBSpline.__call__)
 def call_on_axes(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = None) -> Any:
-    points, (knots, c) = numbers(xi), fields(self, "t", "c")
+    points, (c,) = numbers(xi), fields(self, "c")
+    knots = list(map(numbers, TABLE.callee(getattr)(self, "t")))  # they are stored in one padded array
     derivatives = np.zeros(len(knots), int) if nu is None else np.asarray(nu, int)
     is_valid = points.shape[-1:] == derivatives.shape == (len(knots),) and derivatives.min() >= 0
     if not (is_valid and holds_array([*knots, c, points]) and bases.is_spline(knots, c, self.k)):
@@ -48,10 +49,6 @@ def call_on_axes(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = None)
 
 def _spline(t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> Any:
     return TABLE.callee(BSpline.construct_fast)(t, in_order(c, orders.C), k, extrapolate, axis % c.ndim)
-
-
-def _conditions(given: Any, y: Any) -> list[Any]:
-    return [(_NAMED_ORDERS[given], np.zeros(y.shape[1:]))] if isinstance(given, str) else [] if given is None else given
 
 
 @implements(make_interp_spline)
@@ -65,9 +62,8 @@ def interpolating(
     if bc_type == "periodic":
         t = fitting.periodic_knots(x, k)
         return _spline(t, fitting.periodic(t, k, x, y), k, "periodic", axis)
-    bc_type = None if bc_type == "not-a-knot" else bc_type
     ends = (bc_type, bc_type) if bc_type is None or isinstance(bc_type, str) else bc_type
-    left, right = (_conditions(given, y) for given in ends)
+    left, right = (fitting.conditions(given, y) for given in ends)
     if t is None:
         t = fitting.with_ends(x[1:-1] if len(left) + len(right) else fitting.inner_knots(x, k), k, x[0], x[-1])
     t = numbers(t, float)

@@ -12,7 +12,7 @@ from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import gather
 from undertow.primitives.sources import length
 from undertow.scipy.rules.interpolate import bases
-from undertow.scipy.rules.interpolate.instances import fields, holds_anywhere, numbers, points_at
+from undertow.scipy.rules.interpolate.instances import as_it_is, fields, holds_anywhere, numbers, points_at
 from undertow.scipy.rules.taps import filled, piece_of, with_rank
 from undertow.tracing.array import apply, holds_array
 from undertow.tracing.dispatch import implements_method
@@ -72,8 +72,10 @@ def call(self: Any, x: Any) -> Any:
     points = points if points.dtype.kind == "f" else numbers(points, float)
     fills = [] if self._extrapolate else fields(self, "_fill_value_below", "_fill_value_above")
     operation = _operation(self, abscissae, y, points)
-    if operation is None or not holds_array([*operation[1:], *fills]) or len(abscissae) != len(y):
+    if operation is None or len(abscissae) != len(y):
         return NotImplemented
+    if not holds_array([abscissae, *operation[1:], *fills]):
+        return as_it_is(interp1d.__call__, self, x)
     if fills and self.bounds_error:
         if holds_anywhere((points < abscissae[0]) | (points > abscissae[-1])):
             return NotImplemented

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import _ni_support
 
 from undertow.numpy.fallback import values_of
-from undertow.tracing import shadows
-from undertow.tracing.array import Array, as_array
+from undertow.tracing import ops, shadows
+from undertow.tracing.array import Array, as_array, cell
 from undertow.tracing.dispatch import implements
+from undertow.tracing.recorder import record
 
 MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
 
@@ -44,3 +46,15 @@ def replaces_kernel(kernel: Any, position: int) -> Callable[[Callable[..., Any]]
         return compute
 
     return enter
+
+
+@implements(_ni_support._get_output)
+def new_output(output: Any, image: Any, shape: Any = None, complex_output: bool = False) -> Any:
+    """An ndarray would serve too, but would need a shadow, which slows the rest of the program."""
+    if isinstance(output, Array | np.ndarray):
+        return NotImplemented
+    dtype = _ni_support._get_output(output, np.empty(0, image.dtype), None, complex_output).dtype
+    shape = image.shape if shape is None else shape
+    if dtype.kind not in "fc" or not all(isinstance(n, int | np.integer) for n in shape):
+        return NotImplemented
+    return cell(record((ops.zeros, tuple(map(int, shape)), dtype)))
