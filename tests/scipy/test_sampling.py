@@ -51,6 +51,7 @@ CURVES = {
     "linear": lambda x, y, p: interpolate.interp1d(x, y, bounds_error=False, fill_value=(y[1], 2.0))(p),
     "cubic": lambda x, y, p: interpolate.interp1d(x[::-1], y, "cubic", fill_value="extrapolate")(p),
     "CubicSpline": lambda x, y, p: with_integrals(interpolate.CubicSpline(x, closed(y), bc_type="periodic"), p),
+    "end conditions": lambda x, y, p: interpolate.CubicSpline(x, y, bc_type=("not-a-knot", (2, p[0])))(p),
     "Pchip": lambda x, y, p: interpolate.PchipInterpolator(x, y, extrapolate=False)(p),
     "plateaus": lambda x, y, p: interpolate.PchipInterpolator(x, y[0] * np.array([0, 0, 0, 1, 2, 2, 3]))(p + 1),
     "Akima": lambda x, y, p: interpolate.Akima1DInterpolator(x, y).derivative()(p),
@@ -88,10 +89,12 @@ def test_a_cubic_grid_has_the_value_of_scipys_iteration_and_the_derivative_of_th
     assert_allclose(gradient, np.outer(*along), atol=1e-12)
 
 
-def test_an_interpolator_from_before_the_transform_is_mapped_and_replayed():
+def test_interpolators_are_mapped_and_replayed():
     curve = interpolate.interp1d(X, Y, "cubic")
     slope = interpolate.CubicSpline(X, Y).derivative()
     assert_allclose(ut.vmap(ut.grad(curve))(X[1:4] + 0.1), slope(X[1:4] + 0.1))
+    mapped = ut.vmap(lambda y: interpolate.CubicSpline(X, y)(2.0))
+    assert_allclose(mapped(IMAGE.T), interpolate.CubicSpline(X, IMAGE)(2.0))
     replayed = ut.jit(ut.grad(lambda p: interpolate.splev(p, interpolate.splrep(np.arange(4), np.arange(4) ** 3))))
     assert_allclose([replayed(np.float64(p)) for p in (0.5, 1.0, 2.5)], [0.75, 3, 18.75])
     with pytest.raises(ValueError, match="above the interpolation range"):
@@ -138,6 +141,19 @@ def test_resampling_in_every_mode(mode):
 def test_geometric_transforms():
     check(lambda image, angle: ndimage.rotate(image, angle, order=1), IMAGE, 23.0)
     check(lambda by: ndimage.zoom(ndimage.shift(IMAGE, by, order=1), (0.7, 2.3), order=1), np.array([0.3, -1.2]))
+
+
+def test_an_affine_map_rounds_coordinates_as_scipy_does():
+    tenths = np.array([[0.1, 0.7, 0.3], [0.3, 0.1, 0.1]])  # many points lie halfway between two pixels
+    check(lambda image: ndimage.affine_transform(image, tenths, output_shape=(12, 12), order=0), IMAGE)
+
+
+def test_filters_of_a_fourier_transform():
+    def filtered(image, width, by):
+        blurred = ndimage.fourier_uniform(ndimage.fourier_gaussian(np.fft.rfft2(image), width, 4), width, 4)
+        return np.fft.irfft2(ndimage.fourier_shift(blurred, (by, 0.2), 4))
+
+    check(filtered, IMAGE, 0.6, 1.3)
 
 
 def test_a_filter_writes_to_its_output_and_rounds_integers():

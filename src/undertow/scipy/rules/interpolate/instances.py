@@ -37,9 +37,8 @@ def assign(instance: Any, **values: Any) -> None:
 
 def as_it_is(method: Any, instance: Any, *arguments: Any, **keywords: Any) -> Any:
     """Call a method that meets no `Array`. With a class of the user's, it may meet code that has to be rewritten."""
-    return (
-        method(instance, *arguments, **keywords) if type(instance).__module__.startswith("scipy.") else NotImplemented
-    )
+    is_scipys = type(instance).__module__.startswith("scipy.")
+    return method(instance, *arguments, **keywords) if is_scipys else NotImplemented
 
 
 def numbers(thing: Any, dtype: Any = None) -> Any:

@@ -18,7 +18,7 @@ MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-
 
 
 def _is_supported(array: Any) -> bool:
-    return bool(array.dtype.kind in "biu" or array.dtype.char in "fd")
+    return bool(array.dtype.kind in "biu" or array.dtype.char in "fdFD")
 
 
 def _with_output(kernel: Any, position: int, *arguments: Any) -> np.ndarray:
@@ -36,11 +36,12 @@ def replaces_kernel(kernel: Any, position: int) -> Callable[[Callable[..., Any]]
             image, output = arguments[0], arguments[position]
             if not (image.size and output.size and _is_supported(image) and _is_supported(output)):
                 return NotImplemented
-            if output.dtype.kind != "f":  # SciPy rounds the result, which then has no gradient
+            is_rounded = output.dtype.kind not in "fc"
+            if is_rounded:  # so the result has no gradient
                 result = values_of(_with_output, kernel, position, *arguments)
             elif (result := compute(as_array(image), *arguments[1:])) is NotImplemented:
                 return result
-            (output if isinstance(output, Array) or output.dtype.kind != "f" else shadows.of(output))[...] = result
+            (output if isinstance(output, Array) or is_rounded else shadows.of(output))[...] = result
             return None
 
         return compute

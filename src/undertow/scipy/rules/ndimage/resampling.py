@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import _nd_image
+from scipy.ndimage import _nd_image, affine_transform
 
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
@@ -24,6 +24,8 @@ from undertow.tracing.array import apply
 # How the coefficients go on beyond the border. For "grid-constant" they have been given a frame of the constant.
 _EXTENSIONS = {"nearest": "nearest", "grid-constant": "nearest", "reflect": "reflect", "grid-wrap": "wrap"}
 _MARGIN = 8  # more than the taps of any order
+# Versions differ in when they add an affine map's offset. Added first, this one is lost to rounding.
+_OFFSET_COMES_LAST = bool(affine_transform([[0, 0], [1, 1]], [[2.0**60, -(2.0**60)], [0, 0]], (1, 0), order=0)[1, 1])
 
 
 def _folded(x: Var, n: Var, mode: str) -> Var:
@@ -108,9 +110,9 @@ def geometric_transform(
     if mapping is not None:
         return NotImplemented
     if coordinates is None:
-        coordinates, positions = list(offset), np.indices(output.shape, float, sparse=True)
-        for axis, other in np.ndindex(matrix.shape):
-            coordinates[axis] = coordinates[axis] + positions[other] * matrix[axis, other]
+        positions = np.indices(output.shape, float, sparse=True)
+        terms = ([position * factor for position, factor in zip(positions, row)] for row in matrix)
+        coordinates = [sum(row) + x if _OFFSET_COMES_LAST else sum(row, x) for row, x in zip(terms, offset)]
     coordinates = [x.astype(float, copy=False) + padding for x in coordinates]
     return _sampled(image, coordinates, order, MODES[code], cval)
 
