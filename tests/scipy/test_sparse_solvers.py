@@ -118,7 +118,8 @@ def test_a_determinant_from_the_factors():
 
 
 def test_the_rest_of_the_factors_has_no_derivative():
-    assert np.isnan(ut.grad(lambda p: sl.splu(general(p)).U.sum())(P)).all()
+    with pytest.raises(ut.GradientError, match="other than its diagonal"):
+        ut.grad(lambda p: sl.splu(general(p)).U.sum())(P)
     with pytest.raises(ut.GradientError, match="spilu"):
         ut.grad(lambda p: sl.spilu(general(p)).solve(B).sum())(P)
 

@@ -46,7 +46,7 @@ def _product(height: int, values: Var, rows: Var, columns: Var, x: Var) -> Var:
 
 def _undefined_in(values: Var, sources: Var, weights: Var) -> Var:
     total = reduce_sum(sources * e.cast(weights, sources.dtype), axes=(0,))
-    return values + e.scale(broadcasted(e.cast(total - e.stop_gradient(total), values.dtype), values.shape), np.nan)
+    return values + e.scale(broadcasted(total - e.stop_gradient(total), values.shape), np.nan)
 
 
 def undefined_in(values: Any, sources: Any) -> Any:

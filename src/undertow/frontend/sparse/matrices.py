@@ -22,7 +22,7 @@ import numpy as np
 from undertow.errors import BatchingError
 from undertow.frontend import adapters, contents, reach
 from undertow.frontend.operands import real_ndarray
-from undertow.frontend.sparse.entries import Coordinates, Entries, taken
+from undertow.frontend.sparse.entries import Coordinates, Entries, taken, totals
 from undertow.frontend.sparse.slots import Slots
 from undertow.tracing import borrowing, loans, placing, recorder, refusals, shadows
 from undertow.tracing.array import Array, wrap
@@ -145,18 +145,25 @@ class Contents:
     def entries(self) -> Entries:
         self.catch_up()
         if self._entries is None:
-            if self._slots is not None:
-                self._entries = self._slots.entries()
-            elif isinstance(self.data, Array):
-                self._entries = entries_with(self.shell, self.data)
-            else:
-                matrix = self.shell.tocoo() if self.shell.format in NESTED else self.shell
-                self._entries = entries_with(matrix, wrap(borrowing.copied(matrix.data)))
+            self._entries = self.first_entries() if self._slots is None else self._slots.entries()
         return self._entries
 
     @entries.setter
     def entries(self, new: Entries) -> None:
         self._entries, self._slots = new, None
+
+    def first_entries(self) -> Entries:
+        """Those of a matrix that is not the result of a rule."""
+        if isinstance(self.data, Array):
+            return entries_with(self.shell, self.data)
+        matrix = self.shell.tocoo() if self.shell.format in NESTED else self.shell
+        return entries_with(matrix, wrap(borrowing.copied(matrix.data)))
+
+    def diagonal(self, offset: int) -> Any:
+        (height, width), (rows, columns) = self.entries.shape, self.entries.coordinates
+        found = self.entries.chosen(columns - rows == offset)
+        length = max(min(height + min(offset, 0), width - max(offset, 0)), 0)
+        return totals(found.values, np.minimum(*found.coordinates), length)
 
     @property
     def slots(self) -> Slots:

@@ -205,13 +205,12 @@ RULES["tril"], RULES["triu"] = partial(_triangle, operator.le), partial(_triangl
 
 @_rule("diagonal")
 def _diagonal(result: Any, matrix: Contents, k: int = 0) -> Any:
-    entries = _triangle(operator.eq, result, matrix, k)
-    return totals(entries.values, np.minimum(*entries.coordinates), result.size)
+    return matrix.diagonal(k)
 
 
 @_rule("trace")
 def _trace(result: Any, matrix: Contents, offset: int = 0) -> Any:
-    return _triangle(operator.eq, result, matrix, offset).values.sum()
+    return matrix.diagonal(offset).sum()
 
 
 # Indexing

@@ -21,7 +21,7 @@ from undertow.frontend.solvers.sparse.linear import Function, Map, order_of, ref
 from undertow.frontend.solvers.sparse.operators import is_followed, matrix_parts
 from undertow.frontend.solvers.sparse.pivots import pivots
 from undertow.frontend.sparse import matrices, operations
-from undertow.frontend.sparse.entries import Entries, undefined_in
+from undertow.frontend.sparse.entries import Entries
 from undertow.numpy.fallback import refuser, values_of
 from undertow.tracing import refusals
 from undertow.tracing.array import as_array, holds_array
@@ -65,6 +65,23 @@ def solved(lu: Any, entries: Entries | None, rhs: Any, trans: str = "N") -> Any:
     return solution(x, _product(entries, trans), rhs, _inverse(lu.solve, trans))
 
 
+class _Factor(matrices.Contents):
+    """`L` or `U`. Which of its zeros have a derivative is not known, so it has no entries, and only a diagonal."""
+
+    def __init__(self, plain: Any, diagonal: Callable[[], Any]) -> None:
+        super().__init__(plain)
+        self._diagonal = diagonal
+
+    def prepare(self) -> None:
+        pass
+
+    def first_entries(self) -> Entries:
+        raise refusals.no_rule("A factor of SuperLU's, other than its diagonal()")
+
+    def diagonal(self, offset: int) -> Any:
+        return super().diagonal(offset) if offset else self._diagonal()
+
+
 class Factors:
     """SuperLU's factorisation of a differentiated matrix. That of `spilu` has a derivative in `rhs` alone."""
 
@@ -83,17 +100,13 @@ class Factors:
         return x + unknown
 
     def _factor(self, plain: Any, is_upper: bool) -> Any:
-        """Only its diagonal has a derivative. The pattern of the rest depends on which entries are 0."""
-        sources = self._entries.values
-        if not order_of(sources):
+        if not order_of(self._entries.values):
             return plain
-        listed = plain.tocoo()
-        entries = Entries(plain.shape, listed.coords, listed.data).chosen(listed.row != listed.col)
-        diagonal = pivots(self._lu, self._entries) if is_upper and self._is_complete else plain.diagonal()
-        if not self._is_complete:
-            diagonal = refusing(diagonal, [sources], refuser(original.spilu))
-        parts = entries.with_values(undefined_in(entries.values, sources)), operations.identity(len(diagonal))
-        return matrices.made(plain, Entries.joined(plain.shape, [parts[0], parts[1].with_values(diagonal)]))
+        if self._is_complete:
+            diagonal = partial(pivots, self._lu, self._entries) if is_upper else plain.diagonal
+        else:
+            diagonal = partial(refusing, plain.diagonal(), [self._entries.values], refuser(original.spilu))
+        return matrices.close(matrices.blank(plain), _Factor(plain, diagonal))
 
     L = property(lambda self: self._factor(self._lu.L, False))
     U = property(lambda self: self._factor(self._lu.U, True))
