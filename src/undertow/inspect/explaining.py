@@ -74,7 +74,7 @@ def gradient_rule(function: Callable[..., Any], *arguments: Any) -> str:
     saved: %0
     backward graph(%0: float64[3], %1: float64[3]):
       %2: float64[3] = cos(%0)
-      %3: float64[3] = scale(%1, %2)
+      %3: float64[3] = fade(%1, %2)
       return %3
     """
     from undertow.inspect.printing import expansions
