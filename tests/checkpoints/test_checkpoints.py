@@ -129,6 +129,11 @@ def edited(change):
             metadata = file.metadata()
         tensors = safetensors.numpy.load_file(path)
         change(tensors, metadata)
+        # Version 1 has no checksums, so the fault has to be found for what it is.
+        if metadata["undertow.version"] == "2":
+            metadata = {key: text for key, text in metadata.items() if "checksum" not in key} | {
+                "undertow.version": "1"
+            }
         safetensors.numpy.save_file(tensors, path, metadata)
 
     return damage
@@ -155,7 +160,7 @@ def with_metadata(key, change):
         (with_tensor("model.second.bias", np.zeros(1)), r"'model.second.bias' has the shape \(1,\) instead of \(2,\)"),
         (with_tensor("adam.steps", np.array(1.5)), "'adam.steps' has the dtype float64 instead of int64"),
         (with_tensor("model.first.bias", np.full(2, 1e300)), "'model.first.bias' has values that are too large"),
-        (with_metadata("undertow.version", lambda _: "2"), "format version 2"),
+        (with_metadata("undertow.version", lambda _: "3"), "format version 3"),
         (with_metadata("undertow.random", lambda text: text[:-1]), "'undertow.random' is not a JSON object"),
         (with_metadata("undertow.random", lambda _: "{}"), "random state 'model.dropout.rng' is missing"),
         (with_metadata("undertow.info", lambda _: "[" * 100_000), "'undertow.info' is not a JSON object"),
@@ -180,7 +185,7 @@ def test_a_dict_loads_if_it_keeps_the_ties_and_the_tree_is_writable():
     with pytest.raises(CheckpointError, match="'1' differs from '0', to which it is tied"):
         checkpoints.load({"0": b, "1": a}, [a, a])
     with pytest.raises(CheckpointError, match="'1' is read-only"):
-        checkpoints.load({"0": b, "1": b}, [a, np.broadcast_to(1.0, 2)])
+        checkpoints.load({"0": b, "1": b}, [a, np.broadcast_to(2.0, 2)])
     assert a.tolist() == [1, 1]
 
 
@@ -205,14 +210,14 @@ def test_a_file_gets_the_usual_permissions(path):
 def test_what_could_not_be_restored_is_not_saved(path):
     pending, detached = optim.SGD(1.0), optim.SGD({"w": 1.0})
     pending.accumulate(1.0)
-    detached.params["w"] = np.array(2.0)
+    detached.params["w"] = np.ones(2)
     for tree, info, error, message in [
         ({"epoch": 3}, None, TypeError, "'epoch' is int. Pass plain values in `info`"),
         ({"w": np.ones(1, complex)}, None, TypeError, "'w' is an array of complex128"),
         ({}, {"path": path}, TypeError, "what JSON can"),
         ({"a.b": np.ones(1), "a": {"b": np.ones(1)}}, None, ValueError, "have the name 'a.b'"),
         (pending, None, ValueError, "accumulated gradients"),
-        (detached, None, ValueError, "'w' was replaced"),
+        (detached, None, ValueError, "'w' has been replaced"),
     ]:
         with pytest.raises(error, match=message):
             checkpoints.save(path, tree, info=info)

@@ -41,7 +41,7 @@ NAMES = ["table.weight", "body.0.weight", "body.0.bias", "extras.z.0", "extras.a
 def test_names_and_leaves():
     model = Model()
     assert list(model.named_parameters()) == NAMES
-    assert list(model.state_dict()) == [*NAMES[:3], "head.weight", *NAMES[3:], "calls"]
+    assert list(model.state_dict()) == [*NAMES[:3], "head.weight", *NAMES[3:], "calls", "order"]
     assert list(model.named_generators()) == ["body.2.rng"]
     leaves = optree.tree_leaves(model, namespace="undertow")
     assert list(map(id, leaves)) == list(map(id, model.named_parameters().values()))
@@ -144,3 +144,11 @@ def test_a_cycle_is_refused():
     model.head.owner = model
     with pytest.raises(ValueError, match=r"'head\.owner' refers to a module that contains it"):
         model.named_parameters()
+
+
+def test_integer_arrays_are_in_the_state_and_may_be_missing():
+    model, other = Model(), Model(1)
+    model.order = np.array([2, 0, 1])
+    other.load_state_dict(model.state_dict())
+    other.load_state_dict({name: x for name, x in Model().state_dict().items() if name != "order"})
+    assert other.order.tolist() == [2, 0, 1]

@@ -1,6 +1,8 @@
 """The optimisers against their textbook recurrences in NumPy. checks/ compares them with PyTorch itself."""
 
+import itertools
 import math
+import sys
 import tracemalloc
 
 import numpy as np
@@ -176,3 +178,86 @@ def test_refusals(make, error, message):
 def test_cosine_schedule():
     lr = optim.cosine(3.0, 5, warmup=2, final=1.0)
     assert list(map(lr, range(7))) == pytest.approx([1.5, 3, 3, 2.5, 1.5, 1, 1])
+
+
+@pytest.mark.parametrize("convert", [lambda x: x, np.array])
+def test_a_replaced_parameter_is_trained_on(convert):
+    layer = nn.Linear(1, 1, rng=nn.Generator(0))
+    optimiser = optim.SGD({"w": np.ones(2), "pair": (1.0, 2.0), "layer": layer}, lr=0.25)
+    params, kept = optimiser.params, convert(np.clip(optimiser.params["w"], 0, 0.5))
+    params["w"], params["pair"], params["layer"].bias = kept, params["pair"][::-1], np.array([3.0])
+    for _ in range(2):
+        optimiser.step(ut.grad(lambda p: np.sum(p["w"] + p["layer"].bias) + p["pair"][0])(params))
+    assert [x.tolist() for x in (params["w"], *params["pair"], params["layer"].bias)] == [[0, 0], 1.5, 1, [2]]
+    assert kept.tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda params: params.pop("b"), "'b' has been removed"),
+        (lambda params: params.update(b=np.ones(3)), r"'b' has been replaced by one of shape \(3,\)"),
+        (lambda params: params.update(c=np.ones(2)), "'c' is new"),
+        (lambda params: params.update(a=np.zeros(2), b=np.full(2, 2.0)), "'a' and a parameter that is tied"),
+    ],
+)
+def test_a_replacement_that_cannot_be_trained_is_refused(change, message):
+    optimiser = optim.SGD(dict.fromkeys("ab", np.ones(2)))
+    view = optimiser.params["a"]
+    change(optimiser.params)
+    with pytest.raises(ValueError, match=message):
+        optimiser.step(dict.fromkeys("ab", np.ones(2)))
+    assert view.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_a_step_is_all_or_nothing(error):
+    def state(optimiser):
+        """What a further step gives, which depends on the count, the moments and what has been accumulated."""
+        optimiser.step(tree(3))
+        return optimiser.steps, [x.tolist() for x in optree.tree_leaves(optimiser.params)]
+
+    def prepared():
+        optimiser = optim.Adam(tree(0), lr=0.1)
+        optimiser.accumulate(tree(1))
+        return optimiser
+
+    def fail_at(count):
+        def trace(frame, event, _):
+            nonlocal count
+            count -= event == "line"
+            if not count:
+                raise error
+            return trace if "optim" in frame.f_code.co_filename and "flat" not in frame.f_code.co_filename else None
+
+        return trace
+
+    with ut.config(compile="off"):
+        whole, gradients = prepared(), tree(2)
+        whole.step(gradients)
+        outcomes = [state(prepared()), state(whole)]
+        for count in itertools.count(1):
+            optimiser, tracer = prepared(), sys.gettrace()
+            sys.settrace(fail_at(count))
+            try:
+                optimiser.step(gradients)
+                break
+            except error:
+                pass
+            finally:
+                sys.settrace(tracer)
+            assert state(optimiser) in outcomes
+    assert count > 20
+
+
+def test_a_replayed_step_is_all_or_nothing(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    optimiser, gradient = optim.SGD(np.zeros(1), lr=1.0), ut.asarray(np.ones(1))
+    step = ut.jit(lambda: optimiser.step(gradient))
+    step(), step()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("undertow.runtime.queue.run", interrupt)
+        step()
+    assert optimiser.steps == -optimiser.params[0] == 2

@@ -3,36 +3,43 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from undertow.checkpoints import files, matching
-from undertow.checkpoints.files import CheckpointError
-from undertow.checkpoints.inventory import Inventory, restore, state_of
+from undertow.checkpoints import files, generators, plain
+from undertow.checkpoints.files import CheckpointError, CheckpointWarning
+from undertow.checkpoints.inventory import Inventory
+from undertow.checkpoints.matching import Match
 
-__all__ = ["CheckpointError", "load", "read", "save"]
+__all__ = ["CheckpointError", "CheckpointWarning", "load", "read", "save"]
 
-_MAX_FAULTS_SHOWN = 20
+_MAX_SHOWN = 20
+
+
+def _listed(items: list[str]) -> str:
+    return "; ".join(items[:_MAX_SHOWN]) + (f"; and {len(items) - _MAX_SHOWN} more" if len(items) > _MAX_SHOWN else "")
 
 
 def save(path: str | os.PathLike[str], tree: Any, *, info: Mapping[str, Any] | None = None) -> None:
     """Write `tree` to a file. Whenever the process dies, `path` holds either its old contents or all of the new.
 
     Args:
-        tree: Arrays, modules, optimisers and random generators, alone or in lists, tuples and dicts.
+        tree: Arrays, modules, optimisers and random generators, alone or in lists, tuples, dicts and dataclasses.
         info: Anything else that JSON can hold, such as the epoch. `load` returns it.
     """
     inventory = Inventory(tree)
-    if any(optimiser._accumulated is not None for optimiser, _ in inventory.optimisers):
+    if any(optimiser._accumulated is not None for optimiser, _ in inventory.optimisers.values()):
         raise ValueError("checkpoints.save: an optimiser has accumulated gradients, which would be lost. Step first.")
     contents = files.Contents(
         tensors={tensor.names[0]: tensor.snapshot() for tensor in inventory.tensors},
         tied={name: tensor.names[0] for tensor in inventory.tensors for name in tensor.names[1:]},
-        random={name: state_of(stream.generator) for stream in inventory.streams for name in stream.names},
+        random={name: generators.state_of(stream.generator) for stream in inventory.streams for name in stream.names},
         info=dict(info or {}),
+        settings=plain.entries(inventory),
     )
     files.write(Path(path), contents)
 
@@ -56,7 +63,7 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any], tree: Any, *, prefi
     inventory = Inventory(tree, prefix)
     if isinstance(source, Mapping):
         tensors = {name: files.widened(np.array(tensor)) for name, tensor in source.items()}
-        contents, origin = files.Contents(tensors, is_foreign=True), "the dict of tensors"
+        contents, origin = files.Contents(tensors, version=0), "the dict of tensors"
         del tensors
     else:
         contents, origin = files.read(Path(source), prefix), os.fspath(source)
@@ -65,18 +72,26 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any], tree: Any, *, prefi
         return {name: thing for name, thing in named.items() if not prefix or f"{name}.".startswith(f"{prefix}.")}
 
     given, states = chosen(contents.by_every_name()), chosen(contents.random)
-    if faults := matching.faults(inventory.tensors, inventory.streams, given, states, contents.is_foreign):
-        rest = f"; and {len(faults) - _MAX_FAULTS_SHOWN} more" if len(faults) > _MAX_FAULTS_SHOWN else ""
+    restoration = plain.Restoration(inventory, chosen(contents.settings), given)
+    match = Match(inventory, given, states, contents.version)
+    if faults := match.faults + restoration.faults:
         raise CheckpointError(
-            f"checkpoints.load: {origin} does not fit: {'; '.join(faults[:_MAX_FAULTS_SHOWN])}{rest}. Nothing was "
-            "loaded. Pass the tree that was saved, choose a part with `prefix`, or edit what `read` returns."
+            f"checkpoints.load: {origin} does not fit: {_listed(faults)}. Nothing was loaded. Pass the tree that was "
+            "saved, choose a part with `prefix`, or edit what `read` returns."
         )
-    values = {tensor: next(given[name] for name in tensor.names if name in given) for tensor in inventory.tensors}
+    if match.left_out:
+        message = f"{origin} is of format version {contents.version}, which lacks {_listed(match.left_out)}"
+        warnings.warn(f"checkpoints.load: {message}. The tree keeps its own.", CheckpointWarning, 2)
+    if restoration.differences:
+        message = f"the tree was built with other values than that in {origin}: {_listed(restoration.differences)}"
+        warnings.warn(f"checkpoints.load: {message}. To choose another, assign it after loading.", CheckpointWarning, 2)
     # Each tensor is then freed as soon as it has been written.
     given.clear()
     contents.tensors.clear()
-    inventory.assign(values)
+    inventory.assign(match.values)
+    for store in restoration.stores:
+        store()
     for stream in inventory.streams:
         for name in filter(states.__contains__, stream.names):
-            restore(stream.generator, states[name])
+            generators.restore(stream.generator, states[name])
     return contents.info

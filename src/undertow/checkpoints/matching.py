@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.checkpoints.inventory import Stream, Tensor, restore
+from undertow.checkpoints.generators import restore
+from undertow.checkpoints.inventory import Inventory, Stream, Tensor
 from undertow.dtypes import is_floating
 
 _FAMILIES = {"b": "b", "i": "i", "u": "i", "c": "c"}
@@ -18,11 +19,10 @@ def _family(dtype: np.dtype[Any]) -> str | None:
     return "f" if is_floating(dtype) else _FAMILIES.get(dtype.kind)
 
 
-def _tensor_faults(tensor: Tensor, given: dict[str, np.ndarray]) -> Iterator[str]:
+def _tensor_faults(tensor: Tensor, given: dict[str, np.ndarray], is_view: bool) -> Iterator[str]:
     names = [name for name in tensor.names if name in given]
-    if not names:
-        yield f"'{tensor.names[0]}' is missing"
-    if not tensor.array.flags.writeable:
+    is_fixed = not (is_view or tensor.array.flags.writeable)
+    if names and is_fixed and not np.array_equal(tensor.array, given[names[0]]):
         yield f"'{tensor.names[0]}' is read-only in the tree"
     dtype = tensor.array.dtype
     for name in names:
@@ -45,23 +45,50 @@ def _fits(value: np.ndarray, dtype: np.dtype[Any]) -> bool:
     return np.array_equal(cast, value) if dtype.kind in "iu" else np.array_equal(np.isinf(cast), np.isinf(value))
 
 
-def _stream_faults(stream: Stream, states: dict[str, Any], is_foreign: bool) -> Iterator[str]:
-    names = [name for name in stream.names if name in states]
-    if not names and not (is_foreign and stream.is_optional):
-        yield f"the random state '{stream.names[0]}' is missing"
-    for name in names:
+def _stream_faults(stream: Stream, states: dict[str, Any]) -> Iterator[str]:
+    for name in filter(states.__contains__, stream.names):
         try:
             restore(copy.deepcopy(stream.generator), states[name])
         except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
             yield f"the random state '{name}' does not fit ({error})"
 
 
-def faults(
-    tensors: list[Tensor], streams: list[Stream], given: dict[str, np.ndarray], states: dict[str, Any], is_foreign: bool
-) -> list[str]:
-    found = [fault for tensor in tensors for fault in _tensor_faults(tensor, given)]
-    known = {name for tensor in tensors for name in tensor.names}
-    found += [f"'{name}' is unexpected" for name in given if name not in known]
-    found += [fault for stream in streams for fault in _stream_faults(stream, states, is_foreign)]
-    known = {name for stream in streams for name in stream.names}
-    return found + [f"the random state '{name}' is unexpected" for name in states if name not in known]
+class Match:
+    """
+    Attributes:
+        values: What to write into each tensor. A view of another follows that.
+        left_out: The names of what the tree has, and a file of this earlier version could not.
+    """
+
+    def __init__(
+        self, inventory: Inventory, given: dict[str, np.ndarray], states: dict[str, Any], version: int
+    ) -> None:
+        self.faults: list[str] = []
+        self.left_out: list[str] = []
+        self._version = version
+        views = inventory.views()
+        self.values = {
+            tensor: given[name] for tensor in inventory.tensors for name in reversed(tensor.names) if name in given
+        }
+        for tensor in inventory.tensors:
+            self.faults += _tensor_faults(tensor, given, tensor in views)
+            if tensor not in self.values and tensor not in views:
+                self._note_absent(tensor, f"'{tensor.names[0]}'")
+        for view, (source, tie) in views.items():
+            value = self.values.pop(view, None) if source in self.values else None
+            if value is not None and not self.faults and not tie.holds(self.values[source], value):
+                self.faults.append(f"'{view.names[0]}' differs from '{source.names[0]}', of which it is a view")
+        known = {name for tensor in inventory.tensors for name in tensor.names}
+        self.faults += [f"'{name}' is unexpected" for name in given if name not in known]
+        for stream in inventory.streams:
+            self.faults += _stream_faults(stream, states)
+            if states.keys().isdisjoint(stream.names):
+                self._note_absent(stream, f"the random state '{stream.names[0]}'")
+        known = {name for stream in inventory.streams for name in stream.names}
+        self.faults += [f"the random state '{name}' is unexpected" for name in states if name not in known]
+
+    def _note_absent(self, entry: Tensor | Stream, label: str) -> None:
+        if entry.since <= self._version if self._version else entry.is_weight:
+            self.faults.append(f"{label} is missing")
+        elif self._version:
+            self.left_out.append(label)

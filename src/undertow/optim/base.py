@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from functools import partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,14 @@ if TYPE_CHECKING:
     from undertow.distributed import World
 
 _NORM_EPSILON = 1e-6  # as in PyTorch's clip_grad_norm_
+
+
+class Origin(Enum):
+    """Where the learning rate is from. A checkpoint restores one that was assigned, but cannot hold a function."""
+
+    GIVEN = auto()
+    ASSIGNED = auto()
+    AWAITED = auto()
 
 
 def checked(name: str, number: Any, below: float = math.inf) -> float:
@@ -52,6 +62,7 @@ class Optimiser(ABC):
         world: World | None,
     ) -> None:
         self.lr = lr if callable(lr) else checked("lr", lr)
+        self._lr_origin = Origin.GIVEN
         self.steps = 0
         self._max_norm = None if max_norm is None else checked("max_norm", max_norm)
         self._world = world
@@ -66,6 +77,11 @@ class Optimiser(ABC):
                 )
             for buffer in self._flat.buffers.values():
                 buffer[...] = world.broadcast(np.asarray(buffer))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr" and name in vars(self):
+            self._lr_origin = Origin.ASSIGNED
+        super().__setattr__(name, value)
 
     @property
     def params(self) -> Any:
@@ -89,22 +105,51 @@ class Optimiser(ABC):
             np.asarray(total[:0])  # which fetches nothing from a GPU
 
     def step(self, gradients: Any = None) -> None:
-        """Update `params` in place, with the sum of `gradients` and of those accumulated since the last step."""
+        """Update `params` in place, with the sum of `gradients` and of those accumulated since the last step.
+
+        A step that fails or is interrupted changes nothing.
+        """
         if self._flat.views[0].base is None:
             raise ValueError(
                 "step: this optimiser is a deep copy or was pickled, so its `params` no longer show what it trains. "
                 "Carry its state over with undertow.checkpoints.save and load."
             )
+        self._flat.take_in_replacements()
         totals, factor = self._final_gradient(None if gradients is None else self._flat.matched(gradients))
-        rates, self._accumulated = self._advance(), None
-        for dtype, buffer in self._flat.buffers.items():
-            gradient = totals[dtype] if factor is None else totals[dtype] * factor.astype(dtype)
-            state = [buffers[dtype] for buffers in self._state.values()]
-            self._update(optree.tree_map(methodcaller("astype", dtype), rates), buffer, gradient, *state)
+        undo = self._undoing()
+        try:
+            rates, self._accumulated = self._advance(), None
+            for dtype, buffer in self._flat.buffers.items():
+                gradient = totals[dtype] if factor is None else totals[dtype] * factor.astype(dtype)
+                state = [buffers[dtype] for buffers in self._state.values()]
+                self._update(optree.tree_map(methodcaller("astype", dtype), rates), buffer, gradient, *state)
+        except BaseException:
+            undo()
+            raise
 
-    @ut.afresh
+    def _undoing(self) -> Callable[[], None]:
+        """What brings back the present state. A copy of an `Array` takes no memory until one of the two is computed."""
+        steps, accumulated = self.steps, self._accumulated
+        pairs = [(x, x.copy()) for buffers in (self._flat.buffers, *self._state.values()) for x in buffers.values()]
+
+        def undo() -> None:
+            self.steps, self._accumulated = steps, accumulated
+            for buffer, before in pairs:
+                buffer[...] = before
+
+        return undo
+
+    def _undoing_count(self) -> Callable[[], None]:
+        return partial(setattr, self, "steps", self.steps)
+
+    @partial(ut.afresh, undoing=_undoing_count)
     def _advance(self) -> Any:
         """Count a step, and give the numbers that differ from one step to the next."""
+        if self._lr_origin is Origin.AWAITED:
+            raise ValueError(
+                "step: the run that was loaded had been given a new function for `lr`, which a checkpoint cannot hold. "
+                "Assign optimiser.lr again."
+            )
         rates = self._rates(checked("lr", self.lr(self.steps) if callable(self.lr) else self.lr), self.steps + 1)
         self.steps += 1
         return rates

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 import optree
@@ -16,6 +16,7 @@ from undertow.tracing.recorder import record1
 from undertow.tracing.trie import ordered
 from undertow.tracing.values import Value
 from undertow.transforms import trees
+from undertow.transforms.effects import on_copies
 from undertow.transforms.reverse import check_function, settling
 
 
@@ -95,21 +96,29 @@ def vmap(
         ]
         level = Batching(_count(twins, axis_size))
         examples = iter([wrap(level.split(twin)) for twin in twins])
-        *given, named = (
-            _shared(part, leaves, inner) if axis is None else inner.unflatten([next(examples) for _ in leaves])
-            for (_, part), (axis, leaves, inner) in zip(parts, flat)
-        )
-        results, structure = _run(level, partial(function, **named), structure.unflatten(given), out_axes, as_numpy)
-        return structure.unflatten(trees.exported(results, as_numpy))
+
+        def call() -> Any:
+            # A module may take views of its leaves as it is built, which has to happen while the level is active.
+            *given, named = (
+                _shared(part, leaves, inner) if axis is None else inner.unflatten([next(examples) for _ in leaves])
+                for (_, part), (axis, leaves, inner) in zip(parts, flat)
+            )
+            copies = structure.unflatten(given)
+            if any(inner.namespace for _, _, inner in flat):
+                return on_copies(function, (arguments, keywords), (copies, named))
+            return frontend.inside(function)(*copies, **named)
+
+        results, outer = _run(level, call, out_axes, as_numpy)
+        return outer.unflatten(trees.exported(results, as_numpy))
 
     return mapped
 
 
 def _run(
-    level: Batching, function: Any, arguments: Any, out_axes: Any, as_numpy: bool
+    level: Batching, call: Callable[[], Any], out_axes: Any, as_numpy: bool
 ) -> tuple[list[Array], optree.PyTreeSpec]:
     def of_example() -> Any:
-        result = frontend.inside(function)(*arguments)
+        result = call()
         axes = [axis for axis, part in _parts("out_axes", out_axes, result)[0] for _ in trees.flatten(part)[0]]
         leaves, structure = trees.flatten(result)
         leaves = list(map(frontend.result_leaf, leaves))

@@ -22,6 +22,7 @@ from undertow.tracing.overwriting import settled
 from undertow.tracing.recorder import live_levels, record1
 from undertow.tracing.values import Value, concrete
 from undertow.transforms import trees
+from undertow.transforms.effects import on_copies
 
 _INTEGERS = (int, np.integer)
 _NOTHING = trees.flatten(None)[1]
@@ -53,17 +54,27 @@ class Taped:
         self._makers = list(map(trees.maker, leaves))
         values = [trees.inexact_value(name, leaf) for leaf in leaves]
         self.level = Level(transposed)
-        body = partial(self._call, name, function, values, list(map(trees.primal_maker, leaves)), has_aux)
+        body = partial(self._call, name, function, primals, values, list(map(trees.primal_maker, leaves)), has_aux)
         self.level.run(frontend.within, body, settling(self.gives_numpy))
         if self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
             warnings.warn_explicit(_ONLY_COMPARED.format(name), GradientWarning, *user_line())
 
     def _call(
-        self, name: str, function: Callable[..., Any], values: list[Value], makers: list[Any], has_aux: bool
+        self,
+        name: str,
+        function: Callable[..., Any],
+        primals: Any,
+        values: list[Value],
+        makers: list[Any],
+        has_aux: bool,
     ) -> None:
         tracked = self.level.track(values)
         self.sources = [(tape.origin(value), value.signature) for value in tracked]
-        result = frontend.inside(function)(*self.structure.unflatten(map(operator.call, makers, tracked)))
+        copies = self.structure.unflatten(map(operator.call, makers, tracked))
+        if self.structure.namespace:  # which optree sets only for a tree that holds a registered class
+            result = on_copies(function, (primals, {}), (copies, {}))
+        else:
+            result = frontend.inside(function)(*copies)
         self.aux_leaves, self.aux_structure = [], _NOTHING
         if has_aux:
             if not (isinstance(result, tuple | list) and len(result) == 2):

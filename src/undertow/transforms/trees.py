@@ -11,6 +11,7 @@ import optree
 
 from undertow.backends.interpreter import is_unshared
 from undertow.dtypes import is_number
+from undertow.models.members import NAMESPACE as NAMESPACE
 from undertow.tracing import borrowing, lenses, ops, orders
 from undertow.tracing.array import Array, View, cell, operand, viewed, wrap
 from undertow.tracing.bases import gradient_dtype
@@ -20,7 +21,6 @@ from undertow.tracing.sharing import shared_value
 from undertow.tracing.transcripts import is_unknown
 from undertow.tracing.values import Signature, Value
 
-NAMESPACE = "undertow"
 _ALWAYS_NUMERIC = (Array, int, float, complex)
 _NUMPY = (np.ndarray, np.generic)
 _FLOAT64 = np.dtype(np.float64)

@@ -20,6 +20,8 @@ from undertow.transforms.reverse import check_function
 
 P = ParamSpec("P")
 
+UNDOING = "_undertow_undoing"
+
 Results: TypeAlias = list[tuple[Callable[..., Any], Any]]
 
 
@@ -42,11 +44,15 @@ def made_already(results: Results) -> Iterator[None]:
         _ahead.results = before
 
 
-def afresh(function: Callable[P, Any]) -> Callable[P, Any]:
+def afresh(function: Callable[P, Any], *, undoing: Callable[P, Callable[[], None]] | None = None) -> Callable[P, Any]:
     """Mark a function or method that `jit` calls on every replay: for random numbers, a schedule or a counter.
 
     It uses no `Array` from outside, and returns numbers and ndarrays, alone or in containers. Its caller gets NumPy
     values, or `Array`s while `jit` is recording. A replay makes these calls first, in order.
+
+    Args:
+        undoing: It is called first, with the same arguments, and returns what takes the call back. A replay that is
+            interrupted before it has written to any array does so.
 
     >>> rng = np.random.default_rng(0)
     >>> noise = afresh(lambda: rng.normal(size=3))
@@ -68,4 +74,5 @@ def afresh(function: Callable[P, Any]) -> Callable[P, Any]:
 
     # What is not a plain function counts as a closure, as this wrapper is.
     setattr(called, AFRESH, getattr(function if type(function) is FunctionType else called, "__code__", None))
+    setattr(called, UNDOING, undoing)
     return called

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from undertow.tracing.trie import Op
 from undertow.tracing.values import Signature, Value, next_token
 from undertow.transforms import trees
 from undertow.transforms.jit.changes import Place
-from undertow.transforms.jit.fresh_calls import Results
+from undertow.transforms.jit.fresh_calls import UNDOING, Results
 from undertow.transforms.jit.recordings import Call, NewCell, Recording
 from undertow.transforms.jit.surveys import Survey
 
@@ -60,13 +60,21 @@ class Replay:
 
     def __call__(self, survey: Survey) -> Any:
         results: Results = []
+        undos: list[Callable[[], None]] = []
+        written = [survey.arrays[position] for position, _ in self.recording.writes]
+        before = [tape.origin(array._value) for array in written]
         try:
-            return self._replay(survey, results)
+            return self._replay(survey, results, undos)
         except Abandoned as abandoned:
             abandoned.results = results
             raise
+        except BaseException:
+            if before == [tape.origin(array._value) for array in written]:
+                for undo in reversed(undos):
+                    undo()
+            raise
 
-    def _replay(self, survey: Survey, results: Results) -> Any:
+    def _replay(self, survey: Survey, results: Results, undos: list[Any]) -> Any:
         recording, arrays = self.recording, survey.arrays
         given: list[Any] = [shared_value(array) if type(array) is View else array._value for array in arrays]
         given += recording.given[len(given) :]
@@ -74,11 +82,11 @@ class Replay:
         # What follows the last check is not done at all if a check fails.
         later = [call for call in recording.calls if is_checked_first and call.checks == len(recording.checks)]
         for call in recording.calls[: len(recording.calls) - len(later)]:
-            _call_again(call, survey, given, results)
+            _call_again(call, survey, given, results, undos)
         if is_checked_first:
             self._checked(self._checks, given)
         for call in later:
-            _call_again(call, survey, given, results)
+            _call_again(call, survey, given, results, undos)
 
         if survey.is_tracked:
             values = self._recorded_again(given)
@@ -148,8 +156,10 @@ class Replay:
         return [x if isinstance(x, Array) else underived([*arrays, *made][x.base], x.lenses, x.signature) for x in made]
 
 
-def _call_again(call: Call, survey: Survey, given: list[Any], results: Results) -> None:
+def _call_again(call: Call, survey: Survey, given: list[Any], results: Results, undos: list[Any]) -> None:
     function, arguments, keywords = call.template.filled(survey)
+    if undoing := getattr(function, UNDOING):
+        undos.append(undoing(*arguments, **keywords))
     results.append((function, function(*arguments, **keywords)))
     leaves, structure = trees.flatten(results[-1][1])
     values = [borrowing.copied(np.asarray(leaf)) for leaf in leaves]
