@@ -175,3 +175,78 @@ def test_checkpoint_saves_memory():
         assert peak_arrays(repeated(np.sin, 256)) > 250
         assert peak_arrays(repeated(ut.checkpoint(repeated(np.sin, 16)), 16)) < 50
         assert peak_arrays(nested) < 30
+
+
+def double(x):
+    x *= 2
+    return x
+
+
+doubled = ruled(double, lambda x: (doubled(x), None), lambda _, g: (2 * g,))
+
+
+@pytest.mark.parametrize("function", [doubled, ut.checkpoint(double)])
+def test_a_write_to_an_argument_that_is_returned_has_a_gradient(function):
+    def loss(x):
+        y = x * 1
+        function(y[1:])[0] = 0
+        function(y)
+        return np.sum(y**2)
+
+    factors = np.array([4, 0, 16])
+    value, gradient = ut.value_and_grad(loss)(X)
+    assert value == np.sum(factors * X**2)
+    assert_allclose(gradient, 2 * factors * X)
+    assert_allclose(ut.hessian(loss)(X), np.diag(2 * factors))
+
+
+def total(x, work):
+    work["squares"][:] = x * x
+    work["last"] = x[0]
+    work["calls"] += 1
+    return np.sum(work["squares"])
+
+
+@pytest.mark.parametrize("make", [np.zeros, lambda n: ut.asarray(np.zeros(n))])
+def test_any_other_write_has_its_value_and_refuses_a_gradient(make):
+    function = ruled(total, lambda x, work: (total(x, work), x), lambda x, g: (2 * g * x, None))
+
+    def loss(x, use):
+        work = {"squares": make(3), "calls": 0}
+        result = function(x, work) + function(x, work)
+        assert work["calls"] == 2 and work["last"] == X[0] and np.array_equal(work["squares"], X * X)
+        return result + use(work)
+
+    assert_allclose(ut.grad(loss)(X, lambda _: 0), 4 * X)
+    for use in (lambda work: work["squares"][0], lambda work: work["last"]):
+        with pytest.raises(ut.GradientError, match="written to an argument"):
+            ut.grad(loss)(X, use)
+
+
+def test_checkpoint_passes_on_changes_to_a_dict():
+    def loss(x):
+        work = {"squares": np.zeros(3), "calls": 0}
+        for _ in range(2):
+            ut.checkpoint(total)(x, work)
+        return work["calls"] * work["last"] + work["squares"][1]
+
+    assert_allclose(ut.grad(loss)(X), [2, 2 * X[1], 0])
+
+
+def test_a_write_to_overlapping_arguments_is_refused():
+    function = ruled(np.add, lambda x, y: (double(x) + y, None), lambda _, g: (g, g))
+    with pytest.raises(ut.GradientError, match="overlaps another"):
+        ut.grad(lambda x: function(x[1:], x[:-1]).sum())(X)
+
+
+def test_jvp_refuses_a_rule_that_branches_on_its_cotangent():
+    def iterated(_, g):
+        u = 0 * g
+        while abs(u - 2 * g) > 1e-12:
+            u = u / 2 + g
+        return (u,)
+
+    with pytest.raises(ut.GradientError, match="must not branch"):
+        ut.jvp(ruled(np.sin, lambda x: (2 * x, None), iterated), (1.0,), (1.0,))
+    absolute = ruled(np.abs, lambda x: (abs(x), x), lambda x, g: (g if x > 0 else -g,))
+    assert ut.jvp(absolute, (-1.0,), (3.0,)) == (1, -3)

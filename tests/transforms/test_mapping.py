@@ -1,6 +1,7 @@
 """`vmap` against a Python loop over NumPy."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -98,13 +99,43 @@ def test_each_example_has_its_own_index():
         mapped(x, table, index + 1)
 
 
-def test_one_failing_example_raises_at_its_line():
-    def function(matrix):
-        with pytest.raises(np.linalg.LinAlgError):
-            np.linalg.cholesky(matrix)
-        return matrix
+# Each fails for -1 alone.
+FAILING = {
+    "factorisation": lambda x: np.linalg.cholesky(np.eye(2) * x),
+    "index": lambda x: np.arange(3.0)[(5 * (x < 0)).astype(int)],
+    "math": lambda x: math.sqrt(x),
+    "division": lambda x: 1 / float(x + 1),
+    "check": lambda x: np.average(np.ones(2), weights=np.ones(2) + x),
+    "errstate": np.errstate(invalid="raise")(lambda x: np.log(x)),
+    "read": lambda x: 1.0 if x > 0 else 1 / 0,
+}
 
-    ut.vmap(function)(np.stack([np.eye(2), -np.eye(2)]))
+
+@pytest.mark.parametrize("name", FAILING)
+def test_one_examples_error_cannot_be_caught_for_all(name):
+    def caught(function, x):
+        try:
+            return np.sum(function(x))
+        except Exception:
+            return 0.0
+
+    mapped, x = ut.vmap(FAILING[name]), np.array([4.0, -1.0])
+    with pytest.raises(ut.BatchingError):
+        ut.vmap(caught, (None, 0))(FAILING[name], x)
+    if name != "read":  # which fails whatever the values are
+        with pytest.raises(ut.BatchingError):
+            ut.vmap(caught, (None, 0))(mapped, np.stack([x, abs(x)]))
+    assert caught(mapped, x) == 0
+
+
+def test_an_error_that_all_examples_share_can_be_caught():
+    def function(x, matrix):
+        try:
+            return np.linalg.cholesky(matrix)[0, 0] * x
+        except np.linalg.LinAlgError:
+            return 2 * np.linalg.solve(np.eye(1), x[None])[0]
+
+    assert ut.vmap(function, (0, None))(np.array([1.0, np.inf]), ut.asarray(-np.eye(2))).tolist() == [2, np.inf]
 
 
 def test_a_plain_total_can_be_added_to():

@@ -25,7 +25,8 @@ def test_an_operation_pushes_forward_and_maps(name):
         loss = checks.Loss(row, row.calls[0])
     both = ut.value_and_grad(loss)
     examples = [loss.point, [np.asarray(x * (1 - 1e-3)) for x in loss.point]]
-    close = {"rtol": 1e-8 * row.tolerance, "atol": 1e-9 * row.tolerance}
+    tolerance = row.tolerance * (1e-8 if loss.precision == 8 else 1e-5)
+    close = {"rtol": tolerance, "atol": tolerance / 10}
     with ut.config(compile="off"):
         expected = [both(example) for example in examples]
         slope = ut.jvp(loss, (loss.point,), (loss.point,))[1]

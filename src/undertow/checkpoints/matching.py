@@ -77,7 +77,9 @@ class Match:
         for view, (source, tie) in views.items():
             value = self.values.pop(view, None) if source in self.values else None
             if value is not None and not self.faults and not tie.holds(self.values[source], value):
-                self.faults.append(f"'{view.names[0]}' differs from '{source.names[0]}', of which it is a view")
+                self.faults.append(
+                    f"'{view.names[0]}' differs from '{source.names[0]}', of which it is a view and not a .copy()"
+                )
         known = {name for tensor in inventory.tensors for name in tensor.names}
         self.faults += [f"'{name}' is unexpected" for name in given if name not in known]
         for stream in inventory.streams:

@@ -30,13 +30,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from undertow.bounded import remember
-from undertow.frontend import adapters, compiled, contents, effects, numerical, reach
+from undertow.frontend import adapters, compiled, contents, effects, escapes, numerical, reach
 from undertow.frontend.building import hook
 from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
 from undertow.frontend.kinds import ARGUMENTS, CHECKING
 from undertow.frontend.methods import ndarray_method
 from undertow.frontend.operands import real_ndarray
 from undertow.frontend.twins import twin
+from undertow.models.changes import Changes
 from undertow.numpy.fallback import name_of
 from undertow.tracing import loans, refusals
 from undertow.tracing.array import Array
@@ -182,10 +183,20 @@ def _of_engine(function: Any) -> Callable[..., Any]:
                 return numerical.carefully(original, arguments, keywords)
             effects.recall(original, arguments, keywords)
         elif SHADOWS:
-            arguments, keywords = contents.resolved((arguments, keywords))
+            return _with_shadows(function, (arguments, keywords))
         return function(*arguments, **keywords)
 
     return call
+
+
+def _with_shadows(function: Any, given: Any) -> Any:
+    """A list or dict that holds a shadowed ndarray is passed as a copy, which the user's function may change."""
+    resolved = contents.resolved(given)
+    changes = Changes(given, resolved)
+    try:
+        return function(*resolved[0], **resolved[1])
+    finally:
+        changes.rebind(escapes.note)
 
 
 def _is_simple(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:

@@ -18,7 +18,7 @@ from undertow.frontend.kinds import CHECKING
 from undertow.tracing.array import Array
 from undertow.tracing.batches import for_each_example
 from undertow.tracing.numbers import is_not_finite
-from undertow.tracing.transcripts import fails, is_unknown
+from undertow.tracing.transcripts import happens, is_unknown
 
 _QUIET_MODES = frozenset({"ignore", "warn"})
 
@@ -80,6 +80,6 @@ def checked(
     with np.errstate(all="ignore"):
         result = rule(*arguments, **keywords)
     # Reading would stop `jit` from replaying, and is slow under `vmap`, so there only a sign of trouble is followed up.
-    if not is_known and any(fails(x._value, is_not_finite) for x in contents.arrays_in(result)):
+    if not is_known and any(happens(x._value, is_not_finite) for x in contents.arrays_in(result)):
         for_each_example(rehearse, values)
     return result

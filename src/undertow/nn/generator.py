@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from undertow import Array, afresh, asarray
+from undertow.tracing import examples
 
 _WORD = np.uint32
 # The finaliser of MurmurHash3: a permutation of 32-bit words in which each input bit reaches every output bit.
@@ -33,7 +34,7 @@ def _mixed(word: Any) -> Any:
 class Generator:
     """A seeded source of random arrays. Its whole state is the seed and a count of the draws so far.
 
-    It is not for cryptography.
+    Under `vmap` each example gets its own. It is not for cryptography.
 
     >>> first, second = Generator(7), Generator(7)
     >>> bool(np.all(first.uniform(5) == second.uniform(5)))
@@ -44,6 +45,7 @@ class Generator:
         self._seed, self._draws = operator.index(seed), 0
         if not 0 <= self._seed < 1 << 64:
             raise ValueError(f"Generator: expected a seed from 0 to 2**64 - 1, got {seed}.")
+        examples.note_seeded(self)
 
     def __repr__(self) -> str:
         return f"<Generator of seed {self._seed} after {self._draws} draws>"
@@ -59,6 +61,8 @@ class Generator:
         if min(lengths, default=0) < 0 or max(math.prod(lengths[:-1]), *lengths[-1:], 0) > 1 << 32:
             raise ValueError(f"Generator: expected up to 2**32 rows of 0 to 2**32 elements, got the shape {lengths}.")
         keys = self._next_keys()
+        if (example := examples.number(self)) is not None:
+            keys = tuple(_mixed(_mixed(example + keys[n - 1]) ^ key) for n, key in enumerate(keys))
         # Rows and columns are hashed apart, so an element costs one round, and no two rows are shifts of each other.
         rows = asarray(np.arange(math.prod(lengths[:-1]), dtype=_WORD).reshape(*lengths[:-1], 1))
         columns = asarray(np.arange(lengths[-1] if lengths else 1, dtype=_WORD))
@@ -87,7 +91,9 @@ class Generator:
 
     def numpy(self) -> np.random.Generator:
         """A new NumPy generator, seeded by one draw: for shuffling, sampling and other work outside kernels."""
-        return np.random.default_rng(sum(int(key) << 32 * n for n, key in enumerate(self._next_keys())))
+        generator = np.random.default_rng(sum(int(key) << 32 * n for n, key in enumerate(self._next_keys())))
+        examples.note_seeded(generator.bit_generator, self)
+        return generator
 
     def state_dict(self) -> dict[str, Any]:
         """The seed and the count of draws, which decide all that it draws from here on."""
@@ -98,3 +104,4 @@ class Generator:
         if set(state) != {"seed", "draws"}:
             raise ValueError(f"Generator.load_state_dict: expected 'seed' and 'draws', got {sorted(state)}.")
         self._seed, self._draws = operator.index(state["seed"]), operator.index(state["draws"])
+        examples.note_seeded(self)

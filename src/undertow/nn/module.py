@@ -10,11 +10,12 @@ from typing import Any, Self
 import numpy as np
 import optree
 
-from undertow import Array, asarray, stop_gradient
+from undertow import Array, BatchingError, asarray, stop_gradient
 from undertow.models import layouts, settings, ties
 from undertow.models.members import ARRAYS, NAMESPACE, Model
 from undertow.models.sites import Site, sites
 from undertow.nn.generator import Generator
+from undertow.tracing import examples
 
 
 class Buffer:
@@ -34,13 +35,18 @@ class Buffer:
     @value.setter
     def value(self, value: Any) -> None:
         new, old = asarray(stop_gradient(value)), getattr(self, "_value", None)
+        if examples.differ_in(new):
+            raise BatchingError(
+                "vmap: a Buffer is one for all the examples, and cannot take a value that differs between them. Call "
+                "eval() on a model with batch norm."
+            )
         if old is not None and (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device):
             # A write, unlike a new array, is undone if the gradient that makes it runs out of memory.
-            copy = old.copy()
-            copy[...] = new
+            own = old.copy()
+            own[...] = new
         else:
-            copy = new.copy()
-        self._value: Array = copy
+            own = new.copy()
+        self._value: Array = own
 
     def __repr__(self) -> str:
         return f"Buffer({self._value!r})"

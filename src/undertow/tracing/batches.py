@@ -9,7 +9,8 @@ the rewritten one, with no further bookkeeping.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -67,15 +68,21 @@ def _tied(mark: Var, x: Var) -> Var:
 class Batching:
     """A transform under which runs on the values from `split` are rewritten for `count` examples.
 
-    It has no state of its own, and is made active again for a Python pullback that was made inside it.
+    It is made active again for a Python pullback that was made inside it.
+
+    Attributes:
+        failure: What has gone wrong for some examples, and so must not be caught for all.
+        seeded: By id, the random generators that the function has seeded itself. None unless the level is a `vmap`'s.
     """
 
     bit = 0
     start = math.inf
-    follows_autograd = False
+    follows_autograd = has_branched = False
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self.failure: Exception | None = None
+        self.seeded: dict[int, Any] | None = None
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function with this level active."""
@@ -161,6 +168,22 @@ def outermost_twin(value: Value) -> Value:
     return _chain(value)[1] if is_batched(value) else value
 
 
+def note_failure(values: Sequence[Value], error: Exception) -> None:
+    """An error is being raised for what `values` hold, perhaps in one example alone."""
+    for level in [level for value in values for level in _chain(value)[0]]:
+        level.failure = level.failure or error
+
+
+@contextmanager
+def failing_for(values: Sequence[Value]) -> Iterator[None]:
+    """A context in which any error is one for what `values` hold."""
+    try:
+        yield
+    except Exception as error:
+        note_failure(values, error)
+        raise
+
+
 def every_example(value: Value) -> np.ndarray:
     """As `read`, but a batched value gives the data of all its examples."""
     return read(outermost_twin(value))
@@ -168,7 +191,8 @@ def every_example(value: Value) -> np.ndarray:
 
 def for_all_examples(function: Callable[[np.ndarray], np.ndarray], value: Value) -> Value:
     """Call a function at once on the data of all the examples, whose axes come first. The result has no gradient."""
-    result = adopt(np.array(function(every_example(value)), order="C"))
+    with failing_for([value]):
+        result = adopt(np.array(function(every_example(value)), order="C"))
     for level in _chain(value)[0]:
         result = level._example(result)
     return result
@@ -192,15 +216,16 @@ def for_each_example(function: Callable[..., Sequence[Any]], values: Sequence[Va
         return view
 
     counts = tuple(level.count for level in levels)
-    found = [function(*(example(*pair, position) for pair in zip(arrays, chains))) for position in np.ndindex(counts)]
-    # With no examples, zeros stand in for one, to learn the shapes.
-    sample = found or [function(*(np.zeros(value.signature.shape, value.signature.dtype) for value in values))]
-    shapes = dict.fromkeys(tuple(map(np.shape, parts)) for parts in sample)
-    if len(shapes) > 1:
-        raise BatchingError(
-            f"vmap: the shape of a result depends on the example: {' and '.join(map(str, list(shapes)[:2]))}. "
-            "Keep shapes fixed with np.where, or call the function in a Python loop."
-        )
+    with failing_for(values):
+        found = [function(*(example(*pair, at) for pair in zip(arrays, chains))) for at in np.ndindex(counts)]
+        # With no examples, zeros stand in for one, to learn the shapes.
+        sample = found or [function(*(np.zeros(value.signature.shape, value.signature.dtype) for value in values))]
+        shapes = dict.fromkeys(tuple(map(np.shape, parts)) for parts in sample)
+        if len(shapes) > 1:
+            raise BatchingError(
+                f"vmap: the shape of a result depends on the example: {' and '.join(map(str, list(shapes)[:2]))}. "
+                "Keep shapes fixed with np.where, or call the function in a Python loop."
+            )
     results = [
         adopt(np.stack(parts)[: len(found)].reshape(counts + np.shape(parts[0])).copy("K")) for parts in zip(*sample)
     ]

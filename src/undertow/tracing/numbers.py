@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from undertow.tracing.array import Array, as_array, given_way, wrap
-from undertow.tracing.batches import every_example, is_batched
+from undertow.tracing.batches import every_example, failing_for, is_batched
 from undertow.tracing.dispatch import implements
 from undertow.tracing.recorder import live_levels, read
-from undertow.tracing.transcripts import can_branch_on, fails, is_unknown
+from undertow.tracing.transcripts import can_branch_on, fails, happens, is_unknown
 from undertow.tracing.values import Value
 
 _PYTHON = frozenset({bool, int, float, complex})
@@ -39,7 +39,8 @@ def _has_zero(data: np.ndarray) -> bool:
 def on_numbers(function: Callable[..., Any], *operands: Any) -> list[Any]:
     """What a function of Python numbers gives for each example, or raises."""
     columns = [every_example(x._value) if isinstance(x, Array) else np.array(x, object) for x in operands]
-    return [function(*row) for row in zip(*(x.ravel().tolist() for x in np.broadcast_arrays(*columns)))]
+    with failing_for([x._value for x in operands if isinstance(x, Array)]):
+        return [function(*row) for row in zip(*(x.ravel().tolist() for x in np.broadcast_arrays(*columns)))]
 
 
 def _is_numerical(thing: Any) -> bool:
@@ -58,7 +59,7 @@ def _quotient(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 def _power(x: Any, y: Any) -> Any:
     result = x**y
     is_safe = type(y) is int and 0 <= y <= 4
-    if not is_safe and fails(result._value, is_not_finite) and complex in map(type, on_numbers(pow, x, y)):
+    if not is_safe and happens(result._value, is_not_finite) and complex in map(type, on_numbers(pow, x, y)):
         return (x + 0j) ** y
     return result
 

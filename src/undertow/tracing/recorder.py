@@ -54,10 +54,12 @@ class Batch(NamedTuple):
             return BatchingError(
                 "A value of one example was used outside the vmap that made it. Return it from the mapped function."
             )
-        return BatchingError(
+        error = BatchingError(
             f"vmap: a value was read (by if, .item(), print, a mask or np.asarray) that has {self.level.count} "
             "answers, one for each example. Choose with np.where, or call the function in a Python loop."
         )
+        self.level.failure = self.level.failure or error
+        return error
 
 
 class Recorder:

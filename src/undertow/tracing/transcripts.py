@@ -15,7 +15,7 @@ from undertow.ir import Source
 from undertow.runtime.programs import Block
 from undertow.runtime.scripts import Line
 from undertow.tracing import borrowing
-from undertow.tracing.batches import every_example, is_batched, outermost_twin
+from undertow.tracing.batches import every_example, is_batched, note_failure, outermost_twin
 from undertow.tracing.callsites import user_line
 from undertow.tracing.recorder import THREAD, peek
 from undertow.tracing.tape import Origin, origin
@@ -157,6 +157,13 @@ def can_branch_on(value: Value) -> bool:
 
 
 def fails(value: Value, is_bad: Callable[[np.ndarray], Any]) -> bool:
+    """As `happens`, for a caller that then raises. `vmap` lets no `except` turn that into a branch for all examples."""
+    if found := happens(value, is_bad):
+        note_failure([value], ValueError("A check of the values has failed."))
+    return found
+
+
+def happens(value: Value, is_bad: Callable[[np.ndarray], Any]) -> bool:
     """Test a value, with the data of all its examples, for what seldom happens. `jit` repeats a test that passes."""
     transcript, twin = THREAD.recorder.transcript, outermost_twin(value)
     if transcript is None or not transcript.varies(twin) or is_bad(peek(twin)):

@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from undertow import frontend
-from undertow.errors import GradientError
+from undertow.errors import BatchingError, GradientError
 from undertow.tracing import bases, levels
 from undertow.tracing.array import Array
+from undertow.tracing.batches import Batching
 from undertow.tracing.levels import Level
 from undertow.tracing.recorder import THREAD
 from undertow.tracing.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.reverse import call, check_function
+from undertow.transforms.writes import Writes
 
 
 class Peeled:
@@ -92,11 +94,31 @@ def leaf_cotangents(name: str, structure: Any, tree: Any) -> list[Any]:
     return [leaf for pair in zip(structure.children(), children) for leaf in leaf_cotangents(name, *pair)]
 
 
+def _without_reading(name: str, backward: Callable[[Any], Any], cotangent: Any) -> Any:
+    """Call a rule for `jvp`, whose cotangent is zeros that stand for any. A branch on those would hold for no other."""
+    level, (leaves, structure) = THREAD.recorder.levels[-1], trees.flatten(frozen(cotangent))
+    had_branched, level.has_branched = level.has_branched, False
+    parts = backward(cotangent)
+    if level.has_branched:
+        # It may have tested a residual. A cotangent that cannot be read tells the two apart.
+        probe = Batching(1)
+        try:
+            probe.run(lambda: backward(structure.unflatten(trees.array_like(x, probe.tied(x._value)) for x in leaves)))
+        except BatchingError as error:
+            raise GradientError(
+                f"{name}: jvp transposes backward, which must not branch on its cotangent, as an iteration to a "
+                "tolerance does. Use vjp or jacobian, or take a fixed number of steps."
+            ) from error
+    level.has_branched = had_branched
+    return parts
+
+
 class custom_vjp:
     """A function with a gradient rule of its own, which `defvjp` gives it.
 
     A value that the function closes over, or gets in one of `nondiff_argnums`, is not the rule's concern: its gradient
-    comes from differentiating `forward` as usual. Where a higher derivative cannot, it raises `GradientError`.
+    comes from differentiating `forward` as usual. Where a higher derivative cannot, it raises `GradientError`. What
+    `forward` writes into an argument reaches the caller, and has a gradient if `forward` also returns it.
 
     >>> @custom_vjp
     ... def clip_gradient(x):
@@ -136,15 +158,23 @@ class custom_vjp:
             return frontend.inside(self._function)(*arguments)
 
         fixed = frozen([arguments[position] for position in self._fixed])
-        given = dict(enumerate(arguments)) | dict(zip(free, peeled.freed()))
-        pair = call(forward, given.values())
+        given = tuple((dict(enumerate(arguments)) | dict(zip(free, peeled.freed()))).values())
+        writes = Writes(name, arguments, given, peeled.level, list(peeled.operands.values()))
+        try:
+            pair = call(forward, given)
+        except Exception:
+            writes.pass_on(None, None)
+            raise
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise TypeError(f"{name}: forward must return a pair (result, residuals), got {type(pair).__name__}.")
         residuals, structure, wanted = frozen(pair[1]), peeled.structure, peeled.signatures()
-        interceptors = THREAD.recorder.interceptors
+        interceptors, is_transposed = THREAD.recorder.interceptors, peeled.level.transposed
+
+        def pulled(cotangent: Any) -> Any:
+            return call(backward, (*fixed, frozen(residuals), cotangent))
 
         def rule(cotangent: Any) -> list[Value | None]:
-            parts = call(backward, (*fixed, frozen(residuals), cotangent))
+            parts = _without_reading(name, pulled, cotangent) if is_transposed else pulled(cotangent)
             if not (isinstance(parts, tuple | list) and len(parts) == len(free)):
                 came = f"{len(parts)}" if isinstance(parts, tuple | list) else type(parts).__name__
                 raise TypeError(
@@ -160,7 +190,7 @@ class custom_vjp:
                 interceptor.see_custom_cotangent(part, backward)
             return cotangents
 
-        return peeled.attached(name, pair[0], rule, (fixed, residuals))
+        return writes.pass_on(pair[0], peeled.attached(name, pair[0], rule, (fixed, residuals)))
 
     def _by_position(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         if keywords or getattr(self._function, "__defaults__", None):

@@ -30,8 +30,9 @@ def on_copies(function: Callable[..., Any], originals: Arguments, copies: Argume
     changes = Changes(_models(originals), _models(copies))
     try:
         result = frontend.inside(function)(*copies[0], **copies[1])
-    except Exception:
-        if not _changes_shared_parameter(changes):
+    except Exception as error:
+        # What a call keeps when memory has run out may never be computable.
+        if not isinstance(error, MemoryError) and not _changes_shared_parameter(changes):
             _carry_back(changes)
         raise
     if _changes_shared_parameter(changes):

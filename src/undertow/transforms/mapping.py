@@ -9,6 +9,7 @@ from typing import Any
 import optree
 
 from undertow import frontend
+from undertow.errors import BatchingError
 from undertow.tracing import lenses, orders
 from undertow.tracing.array import Array, cell, wrap
 from undertow.tracing.batches import Batching
@@ -69,7 +70,8 @@ def vmap(
 ) -> Callable[..., Any]:
     """`function`, mapped over an axis of its arguments. It is called once, on values with one example's shapes.
 
-    Reading a value that differs between examples (`if`, `.item()`, a mask) raises `BatchingError`.
+    Reading a value that differs between examples (`if`, `.item()`, a mask) raises `BatchingError`, and so does
+    catching an error that one example causes. Each example gets its own random draws.
 
     Args:
         in_axes: The axis to map, or None to pass an argument as it is: one for all the arguments, or a tuple with
@@ -95,6 +97,7 @@ def vmap(
             for leaf in (() if axis is None else leaves)
         ]
         level = Batching(_count(twins, axis_size))
+        level.seeded = {}
         examples = iter([wrap(level.split(twin)) for twin in twins])
 
         def call() -> Any:
@@ -119,6 +122,7 @@ def _run(
 ) -> tuple[list[Array], optree.PyTreeSpec]:
     def of_example() -> Any:
         result = call()
+        _check_uncaught(level.failure)
         axes = [axis for axis, part in _parts("out_axes", out_axes, result)[0] for _ in trees.flatten(part)[0]]
         leaves, structure = trees.flatten(result)
         leaves = list(map(frontend.result_leaf, leaves))
@@ -128,6 +132,16 @@ def _run(
 
     outputs, structure = level.run(frontend.within, of_example, settling(as_numpy))
     return [_result(level, *output) for output in outputs], structure
+
+
+def _check_uncaught(failure: Exception | None) -> None:
+    if isinstance(failure, BatchingError):
+        raise failure
+    if failure is not None:
+        raise BatchingError(
+            "vmap: the function has caught an error that may concern only some examples, so all have taken the except "
+            "branch. Choose valid inputs with np.where first, or call the function in a Python loop."
+        ) from failure
 
 
 def _shared(part: Any, leaves: list[Any], structure: optree.PyTreeSpec) -> Any:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import sys
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents, effects
+from undertow.frontend import contents, effects, numerical
 from undertow.frontend.calls import RECOGNISERS
+from undertow.frontend.rules import mapped_draws
+from undertow.numpy.fallback import anywhere
 from undertow.tracing.array import Array, as_array, holds_array
 
 
@@ -19,7 +21,7 @@ def _size(size: Any, *parameters: Any) -> Any:
 
 
 def _check_scale(scale: Any) -> None:
-    if np.any(as_array(scale) < 0):
+    if anywhere(as_array(scale) < 0):
         raise ValueError("scale < 0")
 
 
@@ -81,18 +83,25 @@ def _draw(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if rule is not _shuffle or not isinstance([*arguments, *keywords.values()][0], list):
         given = contents.resolved((arguments, keywords))
         if holds_array([*given[0], *given[1].values()]):
-            return rule(method.__self__, *given[0], **given[1])
+            return rule(mapped_draws.for_examples(method.__self__), *given[0], **given[1])
     effects.recall(method, arguments, keywords)
-    return method(*arguments, **keywords)
+    return getattr(mapped_draws.for_examples(method.__self__), method.__name__)(*arguments, **keywords)
+
+
+def _other(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    generator, name = method.__self__, method.__name__
+    if (mapped := mapped_draws.for_examples(generator)) is not generator:
+        return getattr(mapped, name)(*arguments, **keywords)
+    return (partial(_refilled, method) if name in _FILLERS else numerical.calling(method))(*arguments, **keywords)
 
 
 def recognise(method: Any) -> Callable[..., Any] | None:
-    owner = getattr(method, "__self__", None)
-    random = sys.modules.get("numpy.random")
-    if not random or not isinstance(owner, random.Generator | random.RandomState):
+    if not isinstance(getattr(method, "__self__", None), np.random.Generator | np.random.RandomState):
         return None
-    name = getattr(method, "__name__", None)
-    return partial(_draw, method) if name in _RULES else partial(_refilled, method) if name in _FILLERS else None
+    name, is_subclasses = getattr(method, "__name__", "_"), inspect.isfunction(getattr(method, "__func__", None))
+    if is_subclasses or name.startswith("_") or name in ("get_state", "set_state"):
+        return None
+    return partial(mapped_draws.SEEDING.get(name) or (_draw if name in _RULES else _other), method)
 
 
 RECOGNISERS.append(recognise)

@@ -20,7 +20,7 @@ from undertow.frontend.rules.conversions import as_complex, as_float
 from undertow.tracing.array import Array, as_array, holds_array, wrap
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.numbers import as_number, is_followed, is_not_finite, number, on_numbers
-from undertow.tracing.transcripts import fails, is_unknown
+from undertow.tracing.transcripts import happens, is_unknown
 
 Rule = Callable[..., Any]
 
@@ -93,7 +93,7 @@ def _enter(original: Rule, rule: Rule, convert: Rule, can_fail: bool = True) -> 
         result = rule(*[wrap(x._value) if isinstance(x, Array) else x for x in given], **keywords)
         if type(result) is tuple:
             return result
-        if can_fail and fails(result._value, is_not_finite):
+        if can_fail and happens(result._value, is_not_finite):
             on_numbers(original, *given)
         return number(result._value)
 

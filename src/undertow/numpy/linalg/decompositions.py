@@ -22,7 +22,7 @@ from undertow.primitives.library import mirrored
 from undertow.tracing.array import Array, apply
 from undertow.tracing.dispatch import TABLE, implements
 from undertow.tracing.order_rules import as_stack
-from undertow.tracing.transcripts import fails
+from undertow.tracing.transcripts import happens
 
 # NumPy does not export the classes of its named results.
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult  # isort: skip
@@ -61,7 +61,7 @@ def _has_ties(values: Any, with_zero: bool = False) -> bool:
             pairs = abs(w[..., None] - w[..., None, :]) <= margin[..., None]
         return pairs.sum() > w.size or (with_zero and (w <= margin).any())
 
-    return is_differentiated(values) and fails(values._value, are_close)
+    return is_differentiated(values) and happens(values._value, are_close)
 
 
 def _nudged(vectors: Any, values: Any, orthogonal: bool) -> Any:

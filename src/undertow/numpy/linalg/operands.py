@@ -12,11 +12,11 @@ from undertow.ir import Primitive, Var
 from undertow.primitives.library import adjoint
 from undertow.primitives.markers import valued
 from undertow.tracing.array import Array, apply, as_array, operand, wrap
-from undertow.tracing.batches import every_example, is_batched
+from undertow.tracing.batches import every_example, failing_for, is_batched
 from undertow.tracing.levels import follows_autograd
 from undertow.tracing.order_rules import as_stack, order_rule
 from undertow.tracing.recorder import live_levels, read, record
-from undertow.tracing.transcripts import fails
+from undertow.tracing.transcripts import happens
 
 
 @order_rule(as_stack)
@@ -61,8 +61,8 @@ def known(x: Array) -> np.ndarray | None:
 
 def checked(result: Any, original: Callable[..., Any], a: Array) -> Any:
     """`result`, computed now. If it is not finite, `original` runs on the stack `a`, to raise what it would have."""
-    if fails(result._value, lambda data: not np.isfinite(data).all()):
-        with np.errstate(all="ignore"):
+    if happens(result._value, lambda data: not np.isfinite(data).all()):
+        with np.errstate(all="ignore"), failing_for([a._value]):
             original(every_example(a._value))
     return result
 

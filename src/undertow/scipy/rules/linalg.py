@@ -20,7 +20,7 @@ from undertow.tracing import orders
 from undertow.tracing.array import apply, as_array, holds_array, in_order, value_of, wrap
 from undertow.tracing.batches import for_each_example
 from undertow.tracing.dispatch import implements
-from undertow.tracing.transcripts import fails
+from undertow.tracing.transcripts import fails, happens
 
 # Whether cho_factor leaves the matrix's own elements in the triangle that it does not use.
 _LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0])
@@ -280,7 +280,7 @@ def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
 def _real_if_possible(primitive: Primitive, a: Any, error: type[ValueError]) -> Any:
     (a,) = _square(primitive.name, a, error=error)
     (result,) = call(primitive, a)
-    if a.dtype.kind != "c" and fails(result._value, lambda data: np.isnan(data).any()):
+    if a.dtype.kind != "c" and happens(result._value, lambda data: np.isnan(data).any()):
         (result,) = call(primitive, a + 0j)
     return _by_rows(result)
 

@@ -21,7 +21,7 @@ from undertow.tracing import orders
 from undertow.tracing.array import as_array, holds_array, in_order, value_of, wrap
 from undertow.tracing.dispatch import TABLE, implements
 from undertow.tracing.recorder import record
-from undertow.tracing.transcripts import fails
+from undertow.tracing.transcripts import happens
 
 
 def _operands(*things: Any) -> list[Any] | None:
@@ -34,7 +34,7 @@ def _operands(*things: Any) -> list[Any] | None:
 
 
 def _starts_with(number: int, a: Any) -> bool:
-    return fails(value_of(a), lambda coefficients: (coefficients[..., 0] == number).any())
+    return happens(value_of(a), lambda coefficients: (coefficients[..., 0] == number).any())
 
 
 def _filter(b: Var, a: Var, x: Var, *state: Var) -> tuple[Var, ...]:
@@ -77,7 +77,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos = np.atleast_2d(sos)
     if sos.shape[1:] != (6,) or not -x.ndim <= axis < x.ndim:
         return NotImplemented
-    if fails(value_of(sos), lambda sections: (sections[..., 3] != 1).any()):
+    if happens(value_of(sos), lambda sections: (sections[..., 3] != 1).any()):
         return NotImplemented
     axis %= x.ndim
     if any(z.shape != (len(sos), *x.shape[:axis], 2, *x.shape[axis + 1 :]) for z in state):

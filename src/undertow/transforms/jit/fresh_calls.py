@@ -12,6 +12,9 @@ from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
+from undertow import frontend
+from undertow.tracing.array import Array
+from undertow.tracing.examples import differ_in
 from undertow.tracing.recorder import THREAD
 from undertow.transforms import trees
 from undertow.transforms.jit.recordings import Recording
@@ -69,8 +72,10 @@ def afresh(function: Callable[P, Any], *, undoing: Callable[P, Callable[[], None
             return recording.add_call(called, arguments, keywords)
         if _ahead.results and _ahead.results[0][0] is called:
             return _ahead.results.popleft()[1]
-        leaves, structure = trees.flatten(function(*arguments, **keywords))
-        return structure.unflatten([np.asarray(leaf)[()] for leaf in leaves])
+        # Only rewritten code gives each example of a `vmap` its own draws.
+        runnable = frontend.inside(function) if THREAD.recorder.batching else function
+        leaves, structure = trees.flatten(runnable(*arguments, **keywords))
+        return structure.unflatten([x if isinstance(x, Array) and differ_in(x) else np.asarray(x)[()] for x in leaves])
 
     # What is not a plain function counts as a closure, as this wrapper is.
     setattr(called, AFRESH, getattr(function if type(function) is FunctionType else called, "__code__", None))

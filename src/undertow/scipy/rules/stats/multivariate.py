@@ -21,7 +21,7 @@ from undertow.scipy.rules.stats.distributions import Methods, real
 from undertow.tracing.array import apply, as_array
 from undertow.tracing.batches import every_example
 from undertow.tracing.dispatch import TABLE, Rule
-from undertow.tracing.transcripts import fails
+from undertow.tracing.transcripts import fails, happens
 
 _LOG_2PI = math.log(2 * math.pi)
 # SciPy takes an eigenvalue below this fraction of the largest for zero.
@@ -98,7 +98,7 @@ def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool 
 
 def _entropy(cov: Any) -> Any:
     # A factor is preferred, since second derivatives through repeated eigenvalues are NaN.
-    if not fails(cov._value, partial(_is_refused, False)):
+    if not happens(cov._value, partial(_is_refused, False)):
         return 0.5 * len(cov) * (_LOG_2PI + 1) + np.log(decompositions.cholesky(cov).diagonal()).sum()
     w, cutoff = _spectrum(_symmetric(cov))
     return 0.5 * np.where(w > cutoff, np.log(w) + _LOG_2PI + 1, 0).sum()
