@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +48,7 @@ class Flow(nn.Module):
         self.shift = lambda x: x + offset
         self.dropout = nn.Dropout(0.5, rng=rng)
         self.calls, self.hidden, self.recent = 0, None, deque(maxlen=2)
+        self.counts = Counter()
 
     def __call__(self, x):
         self.calls += 1
@@ -55,9 +56,10 @@ class Flow(nn.Module):
         self.dropout.p /= 2
         y = self.parts.layer(x[self.orders[0]][self.orders[1]]) * self.parts.mask * self.parts.scale
         y = self.dropout(self.block(self.shift(y))) @ self.back + self.noise.spawn(1)[0].normal()
-        self.hidden = y if self.hidden is None else y + self.hidden / self.calls
+        self.hidden = y if self.hidden is None else y + self.hidden / self.calls / self.counts["calls"]
         self.recent.append(float(y[0]))
-        self.best = min(getattr(self, "best", math.inf), sum(self.recent))
+        self.best = min(getattr(self, "best", math.inf), ut.stop_gradient(sum(self.recent)))
+        self.counts["calls"] += 1
         return np.sum(np.tanh(self.hidden) * self.best)
 
 

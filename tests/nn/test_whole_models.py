@@ -288,3 +288,36 @@ def test_state_lasts_after_an_error_and_under_vmap():
     with pytest.raises(ut.BatchingError, match="changes a parameter"):
         ut.vmap(Stateful.__call__, (None, 0))(model, np.eye(3))
     assert not np.any(model.mean) and not np.any(model.total)
+
+
+class Caching(Scale):
+    @functools.cached_property
+    def squares(self):
+        return self.w**2
+
+    def by_hand(self, keep):
+        if not hasattr(self, "cache"):
+            self.cache = {"pair": (keep(self.w**2), 1.0)}
+        return self.cache["pair"][0] * self.w
+
+
+@pytest.mark.parametrize("make", [ut.asarray, np.array])
+def test_a_cached_result_never_drops_its_gradient(make):
+    model, constant = Caching(make), Caching(make)
+    by_hand = ut.grad(lambda model, keep: np.sum(model.by_hand(keep)))
+    assert_allclose(by_hand(model, np.positive).w, 3)
+    for _ in range(2):
+        assert_allclose(ut.grad(lambda model: np.sum(model.squares))(model).w, 2)
+        assert_allclose(by_hand(constant, ut.stop_gradient).w, 1)
+        with pytest.raises(ut.GradientError, match=r"Caching\.cache was computed from the parameters"):
+            by_hand(model, np.positive)
+
+
+def test_what_a_call_keeps_for_show_hinders_no_other():
+    def loss(model, x):
+        model.shown = model(x)
+        return np.sum(model.shown)
+
+    model, gradient = Scale(), ut.grad(loss)
+    for run in gradient, ut.vmap(gradient, (None, 0)), gradient, *[ut.jit(gradient)] * 4:
+        assert_allclose(run(model, X[None]).w.ravel(), X)

@@ -50,9 +50,10 @@ def _restore_rate(optimiser: Optimiser, rate: float | None, has_changed: bool) -
 
 def _restore(site: Site, value: Any, holds_floats: bool) -> None:
     if holds_floats and site.trains and site.model is not None:
-        state_attributes(site.model).add(site.place.partition(".")[0])
-    kind = kind_of(value)
-    if type(value) is type(site.value) and kind is not None and kind.assign is not None:
+        state_attributes(site.model).setdefault(site.place.partition(".")[0], False)
+    kind = kind_of(site.value)
+    if isinstance(site.value, type(value)) and kind is not None and kind.assign is not None:
+        kind.assign(site.value, {})
         kind.assign(site.value, kind.members(value))  # the program may hold the list under another name too
     else:
         site.put(value)
@@ -98,8 +99,10 @@ class Restoration:
         if site is None:
             site = None if name in inventory.sites else self._vacancy(name)
             if site is None:
-                if has_changed and not names:
-                    self.faults.append(f"the setting '{name}' has no place in the tree")
+                if has_changed and name not in inventory.sites:
+                    self._replaced.update(names)
+                if has_changed:
+                    self.differences.append(f"'{name}' has no place in the tree")
                 return
         elif not (has_changed or settings.has_changed(site)):
             is_taken = _is_own_number(site, value)

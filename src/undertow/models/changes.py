@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from undertow.models.members import (
@@ -59,6 +60,16 @@ class Changes:
                 if member is not held[key]:
                     self._match(held[key], member)
 
+    def models(self) -> list[Any]:
+        """The copies of the models."""
+        return [pair.copy for pair in self._pairs if isinstance(pair.copy, Model)]
+
+    def lend(self, model: Model, name: str, copy: Any) -> None:
+        """Before the call, give one of `models` a copy of an attribute that it would share."""
+        pair = next(pair for pair in self._pairs if pair.copy is model)
+        vars(model)[name] = pair.copied[name] = copy
+        self._match(pair.held[name], copy)
+
     def written(self) -> list[tuple[Any, Array]]:
         """Each array whose copy has been written to, with that copy."""
         return [(original, copy) for original, copy, first in self._arrays if origin(copy._base._value) != first]
@@ -69,10 +80,10 @@ class Changes:
                 yield pair, now
 
     def replaces_array(self) -> bool:
-        """Whether the place of a copied array holds something else now."""
+        """Whether the place of a parameter holds something else now."""
         copies = {id(copy) for _, copy, _ in self._arrays}
         return any(
-            id(old) in copies and now.get(key) is not old
+            id(old) in copies and now.get(key) is not old and key not in getattr(pair.copy, "_state_attributes", ())
             for pair, now in self._changed()
             for key, old in pair.copied.items()
         )
@@ -89,6 +100,8 @@ class Changes:
             new = {
                 key: _substituted(x, memo, adapt) for key, x in now.items() if key not in copied or copied[key] is not x
             }
+            if isinstance(original, Model):  # a cached value holds for the copy's parameters alone
+                new = {key: x for key, x in new.items() if not _is_cached(original, key)}
             kept = {key: x for key, x in kind.members(original).items() if key in now or key not in copied}
             assert kind.assign is not None
             kind.assign(original, kept | new)
@@ -105,9 +118,13 @@ def _mark_state(pair: _Pair) -> None:
     state = state_attributes(model)
     trained = {place.partition(".")[0] for place in pair.copy._places}
     trained.update(name for name, member in pair.copied.items() if member is not pair.held[name])
-    state.update(
-        [name for name, x in vars(model).items() if name not in trained and name not in state and _has_floats(x)]
-    )
+    state |= {
+        name: False for name, x in vars(model).items() if name not in trained and name not in state and _has_floats(x)
+    }
+
+
+def _is_cached(model: Model, name: str) -> bool:
+    return isinstance(getattr(type(model), name, None), cached_property)
 
 
 def _has_floats(thing: Any) -> bool:

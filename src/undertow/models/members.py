@@ -47,15 +47,15 @@ class Model:
     Attributes:
         _places: For a model made from leaves, the leaf's number for each place that got one. Those places stay
             parameters whatever a `tree_map` put there.
-        _state_attributes: Those that got their arrays under a transform. They hold no parameters. A model shares
-            this set with its copies, as it does the lists that the set may come to name.
+        _state_attributes: Those that got their arrays under a transform, and so hold no parameters. For each, whether
+            it was computed from the parameters. A model shares this with its copies, as it does the lists so named.
         _enclosing_models: For a copy of a part, the larger models that its functions refer to.
         _first_settings: Each place that holds plain values, with a digest of the first that it was given.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_enclosing_models", "_first_settings", "_places", "_state_attributes")
     _places: dict[str, int]
-    _state_attributes: set[str]
+    _state_attributes: dict[str, bool]
     _enclosing_models: tuple[Model, ...]
     _first_settings: frozenset[tuple[str, str]]
 
@@ -66,9 +66,9 @@ class Model:
             _of_class.cache_clear()
 
 
-def state_attributes(model: Model) -> set[str]:
+def state_attributes(model: Model) -> dict[str, bool]:
     if not hasattr(model, "_state_attributes"):
-        object.__setattr__(model, "_state_attributes", set())
+        object.__setattr__(model, "_state_attributes", {})
     return model._state_attributes
 
 
@@ -132,7 +132,8 @@ def _assign_items(sequence: Any, members: Members) -> None:
 def _assign_entries(mapping: Any, members: Members) -> None:
     for key in mapping.keys() - members.keys():
         del mapping[key]
-    mapping.update(members)
+    for key, member in members.items():  # a Counter's `update` would add
+        mapping[key] = member
 
 
 def _empty_maker(container: Any) -> Callable[[], Any]:

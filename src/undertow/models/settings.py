@@ -15,7 +15,7 @@ import numpy as np
 
 from undertow.dtypes import is_bfloat16
 from undertow.models.members import ARRAYS, Model, state_attributes
-from undertow.models.sites import Site, below
+from undertow.models.sites import DICTS, Site, below
 from undertow.tracing.array import Array, asarray
 from undertow.tracing.numbers import Number
 
@@ -43,7 +43,7 @@ def encoded(value: Any, name: str, stored: Callable[[str, Any], Any]) -> Any:
         data = np.asarray(value)
         dtype = data.dtype.name if is_bfloat16(data.dtype) else data.dtype.str
         return {"scalar" if isinstance(value, np.generic) else "inline": [dtype, data.shape, data.tobytes().hex()]}
-    if kind is dict:
+    if kind in DICTS:
         return {"dict": [[encoded(key, name, stored), encoded(x, f"{name}.{key}", stored)] for key, x in value.items()]}
     items = sorted(value, key=repr) if kind in (set, frozenset) else value
     parts = [encoded(item, f"{name}.{position}", stored) for position, item in enumerate(items)]
@@ -100,8 +100,8 @@ def note_first(model: Model, attribute: str, value: Any) -> None:
 
 def _is_unread(value: Any) -> bool:
     """Whether encoding would read an `Array`, which a transform may not allow."""
-    if type(value) in (list, tuple, dict, deque):
-        return any(map(_is_unread, value.values() if type(value) is dict else value))
+    if type(value) in (list, tuple, deque, *DICTS):
+        return any(map(_is_unread, value.values() if type(value) in DICTS else value))
     return isinstance(value, Array) and (type(value) is Number or not is_tensor(value))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +12,8 @@ import numpy as np
 
 from undertow.models.layouts import Survey
 from undertow.models.members import ARRAYS, ATOMS, OWNING, Model, Role, is_parameter, joined, kind_of, opened
+
+DICTS = (dict, OrderedDict, defaultdict, Counter)
 
 
 @dataclass(eq=False)
@@ -79,8 +81,8 @@ def _is_data(thing: Any, trains: bool) -> bool:
     if isinstance(thing, (*ARRAYS, np.generic)):
         is_number_or_text = thing.dtype.kind in "biufcU" or thing.dtype.name == "bfloat16"
         return is_number_or_text and not (trains and is_parameter(thing))
-    if type(thing) in (list, tuple, dict, set, frozenset, deque):
-        items = [*thing, *thing.values()] if type(thing) is dict else thing
+    if type(thing) in (list, tuple, set, frozenset, deque, *DICTS):
+        items = [*thing, *thing.values()] if type(thing) in DICTS else thing
         return ATOMS.issuperset(map(type, items)) or all(_is_data(item, trains) for item in items)
     return type(thing) in ATOMS
 

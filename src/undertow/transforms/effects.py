@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import optree
@@ -13,6 +13,8 @@ from undertow.frontend import escapes
 from undertow.models.changes import Changes
 from undertow.models.members import NAMESPACE, Model
 from undertow.tracing.recorder import THREAD
+from undertow.tracing.values import Value
+from undertow.transforms.kept import KeptResults
 
 Arguments: TypeAlias = tuple[Any, Any]  # by position and by name
 
@@ -25,9 +27,15 @@ def _models(tree: Any) -> tuple[Model, ...]:
     return tuple(filter(_is_model, optree.tree_leaves(tree, _is_model, namespace=NAMESPACE)))
 
 
-def on_copies(function: Callable[..., Any], originals: Arguments, copies: Arguments) -> Any:
-    """Call a function on `copies`, and leave the models among `originals` as the call has left their copies."""
+def on_copies(
+    function: Callable[..., Any], originals: Arguments, copies: Arguments, leaves: Sequence[Value] = ()
+) -> Any:
+    """Call a function on `copies`, and leave the models among `originals` as the call has left their copies.
+
+    `leaves` has the values that are being differentiated, if any are.
+    """
     changes = Changes(_models(originals), _models(copies))
+    kept = KeptResults(changes, leaves)
     try:
         result = frontend.inside(function)(*copies[0], **copies[1])
     except Exception as error:
@@ -41,6 +49,7 @@ def on_copies(function: Callable[..., Any], originals: Arguments, copies: Argume
             "the new value, and assign it outside."
         )
     _carry_back(changes)
+    kept.review()
     return result
 
 

@@ -72,7 +72,7 @@ class Taped:
         self.sources = [(tape.origin(value), value.signature) for value in tracked]
         copies = self.structure.unflatten(map(operator.call, makers, tracked))
         if self.structure.namespace:  # which optree sets only for a tree that holds a registered class
-            result = on_copies(function, (primals, {}), (copies, {}))
+            result = on_copies(function, (primals, {}), (copies, {}), tracked)
         else:
             result = frontend.inside(function)(*copies)
         self.aux_leaves, self.aux_structure = [], _NOTHING

@@ -90,7 +90,7 @@ def _spawned(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 def _seed_global(*arguments: Any, **keywords: Any) -> None:
     np.random.seed(*arguments, **keywords)
-    _note_seed(np.random.get_bit_generator(), arguments, keywords)
+    _note_seed(np.random.mtrand._rand, arguments, keywords)
 
 
 SEEDING = {"seed": _seeded, "spawn": _spawned}
