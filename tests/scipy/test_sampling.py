@@ -61,6 +61,7 @@ CURVES = {
     "natural": lambda x, y, p: interpolate.make_interp_spline(x, y, bc_type=("natural", [(1, p[0])]))(p, 1),
     "periodic": lambda x, y, p: with_integrals(interpolate.make_interp_spline(x, closed(y), 2, bc_type="periodic"), p),
     "splrep": lambda x, y, p: interpolate.splev(p, interpolate.splrep(x, y, k=2), ext=1),
+    "splprep": lambda x, y, p: np.stack(interpolate.splev(p / 7, interpolate.splprep([x, y], s=0, k=2)[0])),
     "interpolated": lambda x, y, p: fitpack(interpolate.InterpolatedUnivariateSpline(x, y, k=1, ext="const"), p),
     "least squares": lambda x, y, p: fitpack(interpolate.LSQUnivariateSpline(x, y, p[1:2], w=x, k=2), p),
 }
@@ -163,6 +164,11 @@ def test_a_filter_writes_to_its_output_and_rounds_integers():
         return output * ndimage.gaussian_filter1d(np.arange(7) ** 2, sigma)
 
     check(filtered, 0.8)
+
+
+def test_a_masked_nan_in_an_image_does_not_reach_the_gradient():
+    holed = np.where(np.arange(24) == 9, np.nan, SIGNAL)
+    check(lambda sigma: ndimage.gaussian_filter1d(holed, sigma), 0.8)
 
 
 def test_a_tiny_direction_in_the_weights_is_not_taken_for_zero():

@@ -65,9 +65,11 @@ def _spread(g: Any, weights: Any, origins: tuple[int, ...], mode: str, uniform: 
 def _overlaps(x: Any, g: Any, shape: tuple[int, ...], origins: tuple[int, ...], mode: str, uniform: bool) -> Any:
     extended = np.pad(x.astype(float, copy=False), margins_of(shape, origins), PADDINGS.get(mode, "constant"))
     result, axes, g = np.empty(shape), list(range(x.ndim)), g.astype(float, copy=False)
+    is_finite = np.isfinite(extended).all()
     for tap in np.ndindex(shape):
         window = extended[tuple(slice(start, start + n) for start, n in zip(tap, x.shape))]
-        result[tap] = np.einsum(window, axes, g, axes, [])
+        # A NaN in the image does not count where the results that it reaches are masked.
+        result[tap] = np.einsum(window if is_finite else np.where(g == 0, 0, window), axes, g, axes, [])
     return result
 
 

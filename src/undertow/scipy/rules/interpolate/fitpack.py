@@ -142,6 +142,40 @@ def splrep(
     return ((knots, c, k), residual, *results[-1][2:]) if full_output else (knots, c, k)
 
 
+@implements(_fitpack_impl.splprep)
+def splprep(
+    x: Any,
+    w: Any = None,
+    u: Any = None,
+    ub: Any = None,
+    ue: Any = None,
+    k: int = 3,
+    task: int = 0,
+    s: Any = None,
+    t: Any = None,
+    full_output: int = 0,
+    nest: Any = None,
+    per: int = 0,
+    quiet: int = 1,
+) -> Any:
+    if task or full_output or nest is not None:
+        return NotImplemented
+    points = numbers(x, float)
+    check_with(_fitpack_impl.splprep, points, w, u, ub, ue, k, task, s, t, full_output, nest, per, quiet)
+    if s is None or s > 0:
+        raise _smoothing("splprep")
+    if per:  # SciPy closes the curve in the caller's own array
+        points[:, -1] = np.where(points[:, -1] == points[:, 0], points[:, -1], points[:, 0])
+    points = np.concatenate([points[:, :-1], points[:, :1]], axis=1).T if per else points.T
+    if u is None:  # the share of the polygon's length
+        lengths = np.cumulative_sum(np.linalg.norm(np.diff(points, axis=0), axis=1), include_initial=True)
+        u, ub, ue = lengths / lengths[-1], None, None
+    u = numbers(u, float)
+    knots = fitting.periodic_knots(u, k) if per else _knots(u, k, (ub, ue))
+    c = (fitting.periodic if per else fitting.interpolating)(knots, k, u, points)
+    return [knots, list(c.T), k], u
+
+
 @implements_method(interpolate.UnivariateSpline.__call__)
 def call_curve(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
     (tck,) = fields(self, "_eval_args")
