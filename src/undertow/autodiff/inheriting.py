@@ -6,7 +6,7 @@ from typing import TypeAlias
 from undertow.dtypes import is_inexact
 from undertow.ir import Kind, Node, Var
 from undertow.primitives import elementwise as e
-from undertow.primitives.traits import FLAT, KINKED, LOGARITHMIC, POLE, ROOT, STEEP
+from undertow.primitives.traits import FLAT, KINKED, LOGARITHMIC, POLE, ROOT, SQUARE, STEEP, STEEPER
 
 # Only the variables that some transform differentiates are keys.
 Traits: TypeAlias = Mapping[Var, int]
@@ -29,9 +29,12 @@ def only_moves(node: Node) -> bool:
     return node.primitive.kind in (Kind.VIEW, Kind.GATHER) or node.primitive in (e.identity, e.positive)
 
 
+def _is_square(node: Node) -> bool:
+    return node.primitive is e.square or (node.primitive is e.multiply and node.operands[0] is node.operands[1])
+
+
 def squares_a_root(node: Node, traits: Traits) -> bool:
-    is_square = node.primitive is e.square or (node.primitive is e.multiply and node.operands[0] is node.operands[1])
-    return is_square and bool(traits.get(node.operands[0], 0) & ROOT)
+    return _is_square(node) and bool(traits.get(node.operands[0], 0) & ROOT)
 
 
 def _of_result(node: Node, known: Traits) -> int:
@@ -44,9 +47,12 @@ def _of_result(node: Node, known: Traits) -> int:
         if operand in known:
             own, added = known[operand], declared(node, position)
             # A root is steep only at 0, where dividing by it gives a pole instead.
-            traits |= added | own & ~ROOT | (STEEP if own & ROOT and added != POLE else 0)
+            traits |= added | own & ~(ROOT | SQUARE) | (STEEP if own & ROOT and added != POLE else 0)
+            traits |= STEEPER if own & (ROOT | STEEP) and added & (ROOT | STEEP) else 0
+    if _is_square(node) and traits & (STEEP | STEEPER) == STEEP:
+        return traits | SQUARE
     if node.primitive in EXPONENTIALS:
-        return traits & ~(POLE | LOGARITHMIC) | (STEEP | POLE if traits & LOGARITHMIC else 0)
+        return traits & ~(POLE | LOGARITHMIC) | (STEEP | STEEPER | POLE if traits & LOGARITHMIC else 0)
     if node.primitive.kind is Kind.CONTRACTION and 1 not in node.result.shape[-2:]:
         traits &= ~POLE  # a matrix with an infinite row does not come back from it, and every network has a division
     return traits if node.primitive.kind is Kind.ELEMENTWISE else traits & ~KINKED

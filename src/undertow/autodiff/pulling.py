@@ -114,7 +114,7 @@ class Walk:
         for position in self._positions(node):
             assert declared(node, position) & ROOT
             part = _rule_of_square(node, position, self._zeros.unsigned(g))
-            self._add(node, position, Channel.PLAIN, self._zeros.kept(node, position, g, part))
+            self._add(node, position, Channel.PLAIN, self._zeros.past_root(node, position, g, part))
 
     def _pull_elementwise(self, node: Node, position: int, g: Var | None, odd: Var | None) -> None:
         x, kinks, rule = node.operands[position], self.kinks, partial(self._rule, node, position)

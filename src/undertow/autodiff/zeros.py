@@ -24,7 +24,7 @@ from undertow.primitives.contraction import sparing_matmul
 from undertow.primitives.markers import alarmed, valued
 from undertow.primitives.reductions import reduce_sum, summed_to
 from undertow.primitives.sources import literal
-from undertow.primitives.traits import FLAT, LOGARITHMIC, POLE, ROOT, ROUGH, STEEP
+from undertow.primitives.traits import FLAT, LOGARITHMIC, POLE, ROOT, ROUGH, SQUARE, STEEP, STEEPER
 
 # Backward graphs are made of these. What comes back through them is a tangent, whose zeros are all hard.
 _OF_RULES = e.scale, e.fade, alarmed, sparing_matmul
@@ -137,10 +137,14 @@ class Zeros:
             is_firm = is_firm & ~is_soft
         return self._signed(part, is_hard | is_firm)
 
-    def kept(self, node: Node, position: int, g: Var, part: Var) -> Var:
-        """An elementwise part whose zeros are hard only where those of `g` are."""
-        is_rough = self.is_rough(node.operands[position])
-        return self._signed(part, self._is_hard(g)) if is_rough else part
+    def past_root(self, node: Node, position: int, g: Var, part: Var) -> Var:
+        """The part that the rule of a root's square has made of the unsigned `g`."""
+        x = node.operands[position]
+        if not self.is_rough(x):
+            return part
+        if node.primitive is not e.sqrt:
+            part = alarmed(part, self.unsigned(g), e.equal(x, 0), on="nonfinite")
+        return self._signed(part, self._is_hard(g))
 
     def _at_infinite_slope(self, node: Node, position: int, g: Split, part: Var, slope: Var) -> Var:
         x, kind = node.operands[position], declared(node, position)
@@ -170,13 +174,17 @@ class Zeros:
         soft = [(e.isinf(x), "nan")] if primitive in _ALGEBRAIC and traits & (POLE | LOGARITHMIC) else []
         if primitive in _CHOICES or primitive is e.divide or not traits & (ROOT | STEEP):
             return soft
-        if primitive is e.power and not position and not traits & STEEP:
+        if primitive is e.power and not position and not traits & STEEPER:
             exponent = e.real(node.operands[1])
             return [*soft, (e.equal(x, 0) & (exponent > 0) & (exponent <= 2), "nonfinite")]
-        return [*soft, (e.isfinite(x), "nonfinite")]
+        return [*soft, (e.isfinite(x) & e.not_equal(x, 0) if traits & SQUARE else e.isfinite(x), "nonfinite")]
 
     def _are_all_steep(self, operands: Sequence[Var]) -> bool:
-        return all(self._traits.get(x, 0) & (ROOT | STEEP) for x in operands)
+        """Whether each may have an infinite slope where it is 0."""
+        traits = [self._traits.get(x, 0) for x in operands]
+        if any(own & SQUARE for own in traits) and not any(own & STEEPER for own in traits):
+            return False
+        return all(own & (ROOT | STEEP) for own in traits)
 
     def mixed(self, node: Node, position: int, gs: Sequence[Var | None], part: Var) -> Var:
         """The part that a rule has made from many elements at once. Its zeros are soft if any that went in are."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from undertow.ir import DType, Kind, Operand, Primitive, Type, Var
 from undertow.primitives.rules import broadcast_shapes, each
-from undertow.primitives.traits import KINKED, LOGARITHMIC, POLE, ROOT, STEEP
+from undertow.primitives.traits import KINKED, LOGARITHMIC, POLE, ROOT, STEEP, STEEPER
 
 UFUNC_PRIMITIVES: dict[np.ufunc, Primitive] = {}
 SLOW = 16  # the cost of a transcendental function
@@ -177,7 +177,7 @@ power = smooth(
     _power_base,
     lambda out, x, y: scale(out, log(where(equal(x, 0), 1, x))),
     cost=4 * SLOW,
-    traits=(STEEP | POLE,),
+    traits=(STEEP | STEEPER | POLE,),
 )
 remainder = ufunc(np.remainder, _passed, slope(lambda _, x, y: -floor_divide(x, y)), cost=SLOW)
 fmod = ufunc(np.fmod, _passed, slope(lambda out, x, y: rint((out - x) / y)), cost=SLOW)
@@ -198,7 +198,7 @@ nextafter = ufunc(np.nextafter, _passed, cost=SLOW, as_stored=True)
 spacing = ufunc(np.spacing, cost=SLOW, as_stored=True)
 
 sqrt = _unbounded(np.sqrt, lambda out, x: 0.5 / out, ROOT, cost=5)
-cbrt = _unbounded(np.cbrt, lambda out, x: (1 / 3) / (out * out), STEEP)
+cbrt = _unbounded(np.cbrt, lambda out, x: (1 / 3) / (out * out), STEEP | STEEPER)
 hypot = smooth(np.hypot, lambda out, x, y: scale(x, 1 / out), lambda out, x, y: scale(y, 1 / out), traits=(ROOT, ROOT))
 exp = smooth(np.exp, lambda out, x: out)
 exp2 = smooth(np.exp2, lambda out, x: out * math.log(2))

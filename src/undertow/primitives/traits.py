@@ -9,6 +9,8 @@ POLE = 4  # it may be infinite as 1 / x is at 0
 LOGARITHMIC = 8  # it may be infinite as log(x) is at 0
 FLAT = 16  # its slope may have been rounded to 0, as that of exp(-800) has
 KINKED = 32  # it may have two slopes, as exp(abs(x)) has at 0
+STEEPER = 64  # it may be steeper than a square root, as cbrt(x) is at 0
+SQUARE = 128  # the square of a steep value that is no steeper, so its slope is finite where it is 0
 
 # A value with any of these may have an infinite slope.
 ROUGH = ROOT | STEEP | POLE | LOGARITHMIC
