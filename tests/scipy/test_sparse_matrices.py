@@ -78,7 +78,8 @@ CASES = {
         v[:4, None] * sp.csr_array(DENSE),
         a.multiply(a[[2]]),
         a / (2 + DENSE),
-        without_zeros(v + 0.1) / (1 + DENSE),
+        built(v) / (1 + DENSE),
+        sp.csr_array(sp.diags_array(v[:4]) + sp.eye_array(4, k=2)) / (1 + DENSE),
     ),
     "functions": lambda v: (a := built(v, sp.coo_array), a.power(2), a**3, a.sin(), np.expm1(a), abs(built(v + 0.1))),
     "reciprocal": lambda v: built(v + 0.1).power(-1),
@@ -94,7 +95,7 @@ CASES = {
     ),
     "with sparse": lambda v: (a := without_zeros(v, sp.csc_matrix), a.T @ sp.diags(v[:4]) @ a, a * built(v), a**2),
     "find": lambda v: sp.find(built(v + 0.1))[2],
-    "copies": lambda v: (a := built(v), a.copy(), copy.copy(a), copy.deepcopy([without_zeros(v)])[0]),
+    "copies": lambda v: (a := built(v), a.copy(), copy.copy(without_zeros(v)), copy.deepcopy([without_zeros(v)])[0]),
 }
 
 
@@ -209,6 +210,15 @@ def test_data_has_no_derivative_in_an_entry_that_it_lacks():
     assert np.isnan(ut.jvp(total, (V,), (np.ones(7),))[1])
     with pytest.raises(ut.GradientError, match="all 0"):
         ut.grad(total)(np.zeros(3))
+
+
+def test_nor_has_such_an_entry_one_after_a_write_to_data():
+    def doubled(v):
+        a = sp.csr_array(v[None])
+        a.data *= 2
+        return a.T[2, 0]
+
+    np.testing.assert_array_equal(ut.grad(doubled)(V), np.where(V == 0, np.nan, 0))
 
 
 def test_reading_data_leaves_the_matrix_its_derivative():

@@ -236,14 +236,14 @@ def _rows(function: Any, matrix: Any) -> Any:
 def _attribute(matrix: Any, name: str) -> Any:
     if name in _KNOWN_AT_ONCE:
         return getattr(matrix, name)
-    if name == "__dict__":  # as `copy` fills it
-        matrices.note(matrix)
     if not matrices.is_followed(matrix):
         return getattr(matrix, name)
     if name in _PROPERTIES:
         return _apply(name, operator.attrgetter(name), (matrix,), {})
     if name == "__deepcopy__":
         return lambda memo: call(type(matrix).copy, (matrix,), {})
+    if name == "__reduce_ex__":  # for `copy.copy`
+        return lambda protocol: (type(matrix), (matrix,))
     if matrix.format == "lil" and name in ("rows", "data"):
         lists = matrices.contents_of(matrix)
         # The program may be between replacing a row's values and replacing its columns.
@@ -252,7 +252,7 @@ def _attribute(matrix: Any, name: str) -> Any:
     if matrix.format in NESTED:
         if name == "_dict":
             raise _nested_refusal(matrix, name)
-    elif name in _ARRAYS or name == "__reduce_ex__":
+    elif name in _ARRAYS:
         matrices.expose(matrix)
         if name == "data" and not matrix.data.size and matrices.contents_of(matrix).has_dropped:
             raise refusals.would_lose("Reading the data of a sparse matrix whose differentiated entries are all 0")

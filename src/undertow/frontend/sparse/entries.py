@@ -45,14 +45,13 @@ def _product(height: int, values: Var, rows: Var, columns: Var, x: Var) -> Var:
 
 
 def _undefined_in(values: Var, sources: Var, weights: Var) -> Var:
+    """`values`, with a derivative of NaN wherever one of `sources` has any but 0."""
     total = reduce_sum(sources * e.cast(weights, sources.dtype), axes=(0,))
     return values + e.scale(broadcasted(total - e.stop_gradient(total), values.shape), np.nan)
 
 
-def undefined_in(values: Any, sources: Any) -> Any:
-    """`values`, with a derivative of NaN wherever one of `sources` has any but 0."""
-    # Unequal weights keep the derivatives of two sources from cancelling.
-    return apply(_undefined_in, values, sources, np.random.default_rng(0).uniform(1, 2, len(sources)))
+def _scaled(values: Var, factors: Var) -> Var:
+    return e.scale(*promoted(values, factors))
 
 
 def flat(coordinates: Coordinates, shape: Shape) -> np.ndarray:
@@ -180,7 +179,20 @@ class Entries:
             values[found] = part
         if is_listed.all():
             return values, False
-        return undefined_in(values, taken(own.values, np.flatnonzero(~is_listed))), True
+        missing = taken(own.values, np.flatnonzero(~is_listed))
+        # Unequal weights keep the derivatives of two entries from cancelling.
+        return apply(_undefined_in, values, missing, np.random.default_rng(0).uniform(1, 2, len(missing))), True
+
+    def split(self, coordinates: Coordinates) -> tuple[Entries, Entries]:
+        """Those at some positions, and the others."""
+        own = self.summed()
+        is_among = np.bincount(self._find(coordinates)[1], minlength=len(own)) > 0
+        return own.chosen(is_among), own.chosen(~is_among)
+
+    def scaled(self, factors: Any) -> Entries:
+        """For entries that SciPy has dropped. They stay 0 whatever the factors, which apply to their derivatives."""
+        zeros = self.values - apply(e.stop_gradient, self.values)
+        return self.with_values(apply(_scaled, zeros, factors))
 
     def dense(self) -> Any:
         return totals(self.values, self.positions, math.prod(self.shape)).reshape(self.shape)

@@ -192,6 +192,14 @@ class Contents:
         whole[index] = values
         return whole.reshape(data.shape).copy()
 
+    def keep_dropped(self, earlier: Entries) -> None:
+        """The program has written to `data`. What it would have done to the entries that are not there is unknown."""
+        own = self.entries
+        dropped = earlier.split(own.coordinates)[1].scaled(np.nan)
+        if len(dropped):
+            values = (dropped.values if own.values.dtype.kind == "c" else dropped.values.real).astype(own.values.dtype)
+            self.entries, self.has_dropped = Entries.joined(own.shape, [own, dropped.with_values(values)]), True
+
     def stamp(self, data: Any) -> None:
         """Note that these are the contents of an open matrix with this `data`."""
         self.data = data
@@ -287,8 +295,10 @@ def contents_of(matrix: Any) -> Contents:
         isinstance(data, Array) or recorder.THREAD.recorder.transcript is None
     )
     if found is None or not is_cached or not found.are_those_of(matrix, data):
-        found = Contents(matrix)
+        earlier, found = found, Contents(matrix)
         found.stamp(data)
+        if earlier is not None and earlier.has_dropped and earlier.entries.shape == matrix.shape:
+            found.keep_dropped(earlier.entries)
         if is_cached:
             note(matrix)
             THREAD.cache[id(matrix)] = found

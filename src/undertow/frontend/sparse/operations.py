@@ -306,17 +306,20 @@ RULES |= {name: partial(_linear, getattr(np, name)) for name in ("real", "imag",
 RULES["neg"] = partial(_linear, np.negative)
 
 
-def _only_stored(matrix: Contents) -> Entries:
+def _stored_and_dropped(matrix: Contents) -> tuple[Entries, Entries]:
     """For an operation that does not keep 0 at 0, and that SciPy does to the elements that it stores."""
-    listed = matrix.plain.tocoo(copy=True)
-    listed.sum_duplicates()
-    return Entries(listed.shape, listed.coords, matrix.entries.as_listed(listed.coords, listed.data)[0])
+    return matrix.entries.split(matrix.plain.tocoo().coords)
 
 
 @_rule("power")
 def _power(result: Any, matrix: Contents, n: Any, dtype: Any = None) -> Entries:
-    entries = _only_stored(matrix) if np.real(contents.plain(n)) < 0 else matrix.entries.summed()
-    return _mapped(lambda values: values.astype(result.dtype) ** n, entries)
+    def raised(entries: Entries) -> Entries:
+        return entries.with_values(entries.values.astype(result.dtype) ** n)
+
+    if np.real(contents.plain(n)) > 0:
+        return raised(matrix.entries.summed())
+    stored, dropped = _stored_and_dropped(matrix)
+    return Entries.joined(result.shape, [raised(stored), dropped.scaled(np.nan)])
 
 
 @_rule("pow")
@@ -353,10 +356,16 @@ def _sampled(thing: Any, entries: Entries) -> Any:
 def _combined(function: np.ufunc, matrix: Contents, other: Any) -> Entries:
     """A product or a quotient, element by element, with a dense operand."""
     values = contents.plain(dense(other))
+    shape = np.broadcast_shapes(matrix.shell.shape, np.shape(values))
+
+    def combined(entries: Entries) -> Entries:
+        return entries.with_values(function(entries.values, _sampled(other, entries)))
+
     with np.errstate(all="ignore"):
-        entries = _only_stored(matrix) if function(0, values).any() else matrix.entries
-    entries = entries.broadcast(np.broadcast_shapes(entries.shape, np.shape(values)))
-    return entries.with_values(function(entries.values, _sampled(other, entries)))
+        if not function(0, values).any():
+            return combined(matrix.entries.broadcast(shape))
+    stored, dropped = (part.broadcast(shape) for part in _stored_and_dropped(matrix))
+    return Entries.joined(shape, [combined(stored), dropped.scaled(function(1, _sampled(other, dropped)))])
 
 
 @_rule("multiply")
