@@ -166,7 +166,7 @@ def sinc(x: Any) -> Array:
 
 
 def _bessel_i0(x: Var) -> Var:
-    from undertow.primitives.special import i0
+    from undertow.primitives.bessel import i0
 
     if x.dtype.kind == "c":
         raise TypeError(f"i0: not supported for complex values, got {x.dtype}. Use scipy.special.iv(0, x).")

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.special as sp
@@ -17,8 +17,7 @@ from undertow.ir import Primitive, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives import incomplete_series as series
 from undertow.primitives.special import SPECIAL, Special, betaln, declare, gammaln, ndtr, ndtri, polygamma, psi
-
-Orders: TypeAlias = tuple[int, ...]
+from undertow.primitives.taylor import Orders, raised
 
 
 def _log_gamma(order: int, a: Var) -> Var:
@@ -52,10 +51,6 @@ def _student_density(orders: Orders, a: Var, u: Var) -> Var:
     return total - e.log1p(e.square(u)) if orders == (1,) else total
 
 
-def _raised(orders: Orders, axis: int, by: int = 1) -> Orders:
-    return (*orders[:axis], orders[axis] + by, *orders[axis + 1 :])
-
-
 def _density(log_density: Callable[..., Var], orders: Orders, operands: tuple[Var, ...]) -> Var:
     """A derivative of the density, by Leibniz's rule on f' = f (log f)'."""
 
@@ -64,9 +59,9 @@ def _density(log_density: Callable[..., Var], orders: Orders, operands: tuple[Va
         if not any(orders):
             return e.exp(log_density(orders, *operands))
         axis = orders.index(max(orders))
-        rest = _raised(orders, axis, -1)
+        rest = raised(orders, axis, -1)
         terms = [
-            e.scale(derivative(tuple(n - k for n, k in zip(rest, taken))), log_density(_raised(taken, axis), *operands))
+            e.scale(derivative(tuple(n - k for n, k in zip(rest, taken))), log_density(raised(taken, axis), *operands))
             * math.prod(map(math.comb, rest, taken))
             for taken in itertools.product(*(range(n + 1) for n in rest))
         ]
@@ -99,7 +94,7 @@ class Integral:
     def _slope(self, position: int, operands: tuple[Var, ...], orders: Orders) -> Var:
         if position == len(orders):
             return _density(self._log_density, orders, operands)
-        return self._integral(*operands, orders=_raised(orders, position), upper=False)
+        return self._integral(*operands, orders=raised(orders, position), upper=False)
 
     def _integral_rule(self, position: int, g: Var, _: Var, *operands: Var, orders: Orders, upper: bool) -> Var:
         return e.scale(-g if upper else g, self._slope(position, operands, orders))
@@ -152,3 +147,24 @@ _offer(sp.stdtr, _stdtr)
 _offer(sp.stdtrit, _stdtrit)
 _offer(sp.chdtr, lambda df, x: gamma.tail(False)(df * 0.5, x * 0.5))
 _offer(sp.chdtrc, lambda df, x: gamma.tail(True)(df * 0.5, x * 0.5))
+_offer(sp.chdtri, lambda df, p: gamma.inverse(True)(df * 0.5, p) * 2)
+_offer(sp.gdtr, lambda rate, a, x: gamma.tail(False)(a, rate * x))
+_offer(sp.gdtrc, lambda rate, a, x: gamma.tail(True)(a, rate * x))
+_offer(sp.pdtr, lambda k, mean: gamma.tail(True)(e.where(k < 0, math.nan, e.floor(k) + 1), mean))
+_offer(sp.pdtrc, lambda k, mean: gamma.tail(False)(e.where(k < 0, math.nan, e.floor(k) + 1), mean))
+
+
+def _fisher_tail(upper: bool, above: Var, below: Var, x: Var) -> Var:
+    # Of a share and its complement, the smaller has the more digits.
+    total, a, b = above * x + below, above * 0.5, below * 0.5
+    return e.where(above * x < below, beta.tail(upper)(a, b, above * x / total), beta.tail(not upper)(b, a, below / total))
+
+
+def _fdtri(above: Var, below: Var, p: Var) -> Var:
+    a, b = above * 0.5, below * 0.5
+    return b * beta.inverse(False)(a, b, p) / (a * beta.inverse(True)(b, a, p))
+
+
+_offer(sp.fdtr, partial(_fisher_tail, False))
+_offer(sp.fdtrc, partial(_fisher_tail, True))
+_offer(sp.fdtri, _fdtri)

@@ -6,78 +6,17 @@ Taylor series in the parameters. Each is used where its function is the smaller 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.special as sp
 
+from undertow.primitives.taylor import Taylor
+
 # Doubling the depth at least squares the error of a series, and raises that of a fraction to the power 1.4.
 _AGREEMENT = 1e-11
 _DEPTHS = [1 << k for k in range(3, 19)]
-
-
-class Taylor:
-    """A truncated Taylor series for each of many points. `terms` has an axis for each variable, then the points'."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, terms: Any) -> None:
-        self.terms = terms
-
-    @staticmethod
-    def variables(orders: Sequence[int], values: Sequence[Any]) -> list[Taylor]:
-        found = []
-        for axis, value in enumerate(values):
-            terms = np.zeros((*(order + 1 for order in orders), len(value)))
-            terms[(0,) * len(orders)] = value
-            if orders[axis]:
-                terms[tuple(int(other == axis) for other in range(len(orders)))] = 1
-            found.append(Taylor(terms))
-        return found
-
-    @property
-    def value(self) -> Any:
-        return self.terms[(0,) * (self.terms.ndim - 1)]
-
-    def _shifts(self) -> Iterator[tuple[Any, ...]]:
-        """Each term's index, where its multiples of another series land, and which terms of that series they take."""
-        shape = self.terms.shape[:-1]
-        for index in np.ndindex(shape):
-            yield index, tuple(slice(i, None) for i in index), tuple(slice(n - i) for i, n in zip(index, shape))
-
-    def __add__(self, other: Any) -> Taylor:
-        if isinstance(other, Taylor):
-            return Taylor(self.terms + other.terms)
-        total = Taylor(self.terms.copy())
-        total.value[...] += other
-        return total
-
-    def __sub__(self, other: Any) -> Taylor:
-        return self + other * -1
-
-    def __mul__(self, other: Any) -> Taylor:
-        if not isinstance(other, Taylor):
-            return Taylor(self.terms * other)
-        product = np.zeros_like(self.terms)
-        for index, target, source in self._shifts():
-            product[target] += self.terms[index] * other.terms[source]
-        return Taylor(product)
-
-    def __truediv__(self, other: Taylor) -> Taylor:
-        rest, quotient = self.terms.copy(), np.empty_like(self.terms)
-        for index, target, source in self._shifts():
-            quotient[index] = rest[index] / other.value
-            rest[target] -= quotient[index] * other.terms[source]
-        return Taylor(quotient)
-
-    def change(self, derivative: Callable[[int], Any]) -> Taylor:
-        """How a function of this series differs from its value, given its derivative of each order there."""
-        step, total = self - self.value, self * 0
-        for k in range(sum(self.terms.shape[:-1]) - self.terms.ndim + 1, 0, -1):
-            total = (total + derivative(k) / math.factorial(k)) * step
-        return total
 
 
 def _log_factorial_change(a: Taylor) -> Taylor:
@@ -98,11 +37,6 @@ def _limit(expansion: Callable[..., Taylor], orders: Sequence[int], parameters: 
         limit[..., open_points[settled]] = (series.terms / series.value)[..., settled]
         open_points, earlier = open_points[~settled], series.terms[..., ~settled]
     return Taylor(limit)
-
-
-def _derivative(orders: Sequence[int], value: Any, log_change: Taylor, ratio: Taylor) -> Any:
-    highest = (ratio * (log_change.change(lambda k: 1.0) + 1)).terms[tuple(orders)]
-    return value * highest * math.prod(map(math.factorial, orders))
 
 
 def _gamma_series(depth: int, a: Taylor, x: Any) -> Taylor:
@@ -144,7 +78,7 @@ def gamma_derivative(a: Any, x: Any, orders: Sequence[int]) -> Any:
         (shape,), at = Taylor.variables(orders, [a[part]]), x[part]
         log_change = (shape - shape.value) * np.log(at) - _log_factorial_change(shape)
         ratio = _limit(expansion, orders, [shape.value], at)
-        result[part] = sign * _derivative(orders, tail(shape.value, at), log_change, ratio)
+        result[part] = sign * tail(shape.value, at) * (ratio * log_change.exp()).highest_derivative()
     return result
 
 
@@ -153,7 +87,7 @@ def _small_beta_derivative(a: Any, b: Any, x: Any, y: Any, orders: Sequence[int]
     log_x, log_y = (np.where(u < 0.5, np.log(u), np.log1p(-v)) for u, v in ((x, y), (y, x)))
     log_change = (p - a) * log_x + (q - b) * log_y
     log_change = log_change + _log_factorial_change(p + q) - _log_factorial_change(p) - _log_factorial_change(q)
-    return _derivative(orders, sp.betainc(a, b, x), log_change, _limit(_beta_fraction, orders, [a, b], x))
+    return sp.betainc(a, b, x) * (_limit(_beta_fraction, orders, [a, b], x) * log_change.exp()).highest_derivative()
 
 
 def beta_derivative(a: Any, b: Any, x: Any, orders: Sequence[int], complement: Any = None) -> Any:

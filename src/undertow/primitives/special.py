@@ -1,31 +1,35 @@
 """Special functions that SciPy evaluates. Importing this module imports SciPy.
 
-All operands of a function have one dtype, its order included. An order has no rule, and whoever records a function has
-checked that its order is a constant.
+This file has what all the families share, and the error and gamma functions. All operands of a function have one dtype,
+its order included. Where an operand has no rule, whoever records the function has checked that it is a constant.
+
+A slope is written in a form that holds wherever the function is smooth. The textbook's often divides 0 by 0 at 0 or 1.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special as sp
 
-from undertow.ir import Operand, Primitive, Var
+from undertow.ir import Operand, Primitive, Type, Var
 from undertow.primitives import elementwise as e
+from undertow.primitives.library import broadcasting
+from undertow.primitives.rules import broadcast_shapes
 
 
 class Special(NamedTuple):
     """
     Attributes:
-        build: The function on graph variables.
-        orders: How many leading operands must be constants.
-        holomorphic: The rules hold for complex operands too.
+        build: The function on graph variables. It gives a tuple if the ufunc does.
+        constants: The positions of the operands that have no rule.
+        holomorphic: The rule of the last operand holds in a complex call too.
         widened: It is computed in double precision whatever its operands, since the terms of its rules may cancel.
     """
 
-    build: Callable[..., Var]
-    orders: int = 0
+    build: Callable[..., Any]
+    constants: tuple[int, ...] = ()
     holomorphic: bool = False
     widened: bool = False
 
@@ -48,12 +52,36 @@ def declare(name: str, function: Callable[..., Any], *rules: Any) -> Primitive:
     return e.elementwise(name, reference, lambda *dtypes, **_: dtypes[-1], *rules, cost=4 * e.SLOW)
 
 
-def _function(ufunc: Any, *derivatives: Callable[..., Operand], holomorphic: bool = False) -> Primitive:
+def from_slopes(ufunc: Any, *derivatives: Callable[..., Operand], holomorphic: bool = False) -> Primitive:
     """Declare a ufunc from the partial derivatives `(result, *operands)` in its last operands."""
-    orders = ufunc.nin - len(derivatives) if derivatives else 0
-    function = (lambda order, x: ufunc(order.real, x)) if orders else ufunc
-    primitive = declare(ufunc.__name__, function, *[None] * orders, *map(e.slope, derivatives))
-    SPECIAL[ufunc] = Special(primitive, orders, holomorphic, widened=ufunc not in _NATIVE)
+    count = ufunc.nin - len(derivatives) if derivatives else 0
+    function = with_real_parameters(ufunc) if holomorphic else ufunc
+    primitive = declare(ufunc.__name__, function, *[None] * count, *map(e.slope, derivatives))
+    SPECIAL[ufunc] = Special(primitive, tuple(range(count)), holomorphic, widened=ufunc not in _NATIVE)
+    return primitive
+
+
+def with_real_parameters(function: Callable[..., Any]) -> Callable[..., Any]:
+    """In a complex call, SciPy takes only the last operand as complex."""
+    return lambda *operands: function(*(x.real for x in operands[:-1]), operands[-1])
+
+
+def jointly(ufunc: Any, slopes: Callable[..., Sequence[Operand]], holomorphic: bool = False) -> Primitive:
+    """Declare a ufunc with several results, which SciPy computes together.
+
+    Args:
+        slopes: `(position, results, *operands)` to the partial derivative of each result in one operand.
+    """
+
+    def infer(*types: Type) -> list[Type]:
+        return [Type(broadcast_shapes(ufunc.__name__, *(t.shape for t in types)), types[-1].dtype)] * ufunc.nout
+
+    def rule(position: int, cotangents: Sequence[Var | None], *values: Any) -> Var:
+        terms = [e.scale(g, slope) for g, slope in zip(cotangents, slopes(position, *values)) if g is not None]
+        return sum(terms[1:], terms[0])
+
+    primitive = broadcasting(ufunc.__name__, lambda *xs: tuple(map(np.asarray, ufunc(*xs))), infer, rule)
+    SPECIAL[ufunc] = Special(primitive.apply, holomorphic=holomorphic, widened=True)
     return primitive
 
 
@@ -73,12 +101,12 @@ def _excess(x: Var, sign: int = 1) -> Var:
     return excess
 
 
-def _normal_density(x: Var, log_divisor: Operand = 0) -> Var:
+def normal_density(x: Var, log_divisor: Operand = 0) -> Var:
     return e.exp(e.square(x) * -0.5 - log_divisor) * (1 / (_ROOT_2 * _ROOT_PI))
 
 
 def _log_ndtr_slope(out: Var, x: Var) -> Var:
-    return e.where(x < 0, (_ROOT_2 / _ROOT_PI) / erfcx(x * (-1 / _ROOT_2)), _normal_density(x, out))
+    return e.where(x < 0, (_ROOT_2 / _ROOT_PI) / erfcx(x * (-1 / _ROOT_2)), normal_density(x, out))
 
 
 def _erfcx_slope(out: Var, x: Var) -> Var:
@@ -94,20 +122,20 @@ def _wofz_slope(out: Var, z: Var) -> Var:
     return e.where(is_far, _excess(z, -1) * out * -2, 2j / _ROOT_PI - z * out * 2)
 
 
-erf = _function(sp.erf, lambda _, x: e.exp(-e.square(x)) * (2 / _ROOT_PI), holomorphic=True)
-erfc = _function(sp.erfc, lambda _, x: e.exp(-e.square(x)) * (-2 / _ROOT_PI), holomorphic=True)
-erfi = _function(sp.erfi, lambda _, x: e.exp(e.square(x)) * (2 / _ROOT_PI), holomorphic=True)
-erfcx: Primitive = _function(sp.erfcx, _erfcx_slope)
-erfinv = _function(sp.erfinv, lambda out, _: e.exp(e.square(out)) * (_ROOT_PI / 2))
-erfcinv = _function(sp.erfcinv, lambda out, _: e.exp(e.square(out)) * (-_ROOT_PI / 2))
-dawsn = _function(sp.dawsn, _dawsn_slope, holomorphic=True)
-wofz = _function(sp.wofz, _wofz_slope, holomorphic=True)
-ndtr = _function(sp.ndtr, lambda _, x: _normal_density(x), holomorphic=True)
-log_ndtr = _function(sp.log_ndtr, _log_ndtr_slope)
-ndtri = _function(sp.ndtri, lambda out, _: 1 / _normal_density(out))
-ndtri_exp = _function(sp.ndtri_exp, lambda out, y: 1 / _log_ndtr_slope(y, out))
-exp1 = _function(sp.exp1, lambda _, x: -e.exp(-x) / x, holomorphic=True)
-expi = _function(sp.expi, lambda _, x: e.exp(x) / x, holomorphic=True)
+erf = from_slopes(sp.erf, lambda _, x: e.exp(-e.square(x)) * (2 / _ROOT_PI), holomorphic=True)
+erfc = from_slopes(sp.erfc, lambda _, x: e.exp(-e.square(x)) * (-2 / _ROOT_PI), holomorphic=True)
+erfi = from_slopes(sp.erfi, lambda _, x: e.exp(e.square(x)) * (2 / _ROOT_PI), holomorphic=True)
+erfcx: Primitive = from_slopes(sp.erfcx, _erfcx_slope)
+erfinv = from_slopes(sp.erfinv, lambda out, _: e.exp(e.square(out)) * (_ROOT_PI / 2))
+erfcinv = from_slopes(sp.erfcinv, lambda out, _: e.exp(e.square(out)) * (-_ROOT_PI / 2))
+dawsn = from_slopes(sp.dawsn, _dawsn_slope, holomorphic=True)
+wofz = from_slopes(sp.wofz, _wofz_slope, holomorphic=True)
+ndtr = from_slopes(sp.ndtr, lambda _, x: normal_density(x), holomorphic=True)
+log_ndtr = from_slopes(sp.log_ndtr, _log_ndtr_slope)
+ndtri = from_slopes(sp.ndtri, lambda out, _: 1 / normal_density(out))
+ndtri_exp = from_slopes(sp.ndtri_exp, lambda out, y: 1 / _log_ndtr_slope(y, out))
+exp1 = from_slopes(sp.exp1, lambda _, x: -e.exp(-x) / x, holomorphic=True)
+expi = from_slopes(sp.expi, lambda _, x: e.exp(x) / x, holomorphic=True)
 
 
 def _rgamma_slope(out: Var, x: Var) -> Var:
@@ -153,15 +181,54 @@ polygamma_rise: Primitive = declare(
     e.slope(lambda _, n, x, step: polygamma_rise(n + 1, x, step)),
     e.slope(lambda _, n, x, step: polygamma(n + 1, x + step)),
 )
-hurwitz_zeta: Primitive = declare("hurwitz_zeta", sp.zeta, None, e.slope(lambda _, s, q: -s * hurwitz_zeta(s + 1, q)))
-psi: Primitive = _function(sp.psi, lambda _, x: polygamma(1, x))
-gamma: Primitive = _function(sp.gamma, lambda out, x: out * psi(x))
-gammaln: Primitive = _function(sp.gammaln, lambda _, x: psi(x))
-loggamma = _function(sp.loggamma, lambda _, x: psi(x))
-rgamma = _function(sp.rgamma, _rgamma_slope)
-gammasgn: Primitive = _function(sp.gammasgn)
-betaln = _function(sp.betaln, lambda _, a, b: -polygamma_rise(0, a, b), lambda _, a, b: -polygamma_rise(0, b, a))
-beta = _function(sp.beta, _beta_slope, lambda out, a, b: _beta_slope(out, b, a))
+psi: Primitive = from_slopes(sp.psi, lambda _, x: polygamma(1, x))
+gamma: Primitive = from_slopes(sp.gamma, lambda out, x: out * psi(x))
+gammaln: Primitive = from_slopes(sp.gammaln, lambda _, x: psi(x))
+loggamma = from_slopes(sp.loggamma, lambda _, x: psi(x))
+rgamma = from_slopes(sp.rgamma, _rgamma_slope)
+gammasgn: Primitive = from_slopes(sp.gammasgn)
+betaln = from_slopes(sp.betaln, lambda _, a, b: -polygamma_rise(0, a, b), lambda _, a, b: -polygamma_rise(0, b, a))
+beta = from_slopes(sp.beta, _beta_slope, lambda out, a, b: _beta_slope(out, b, a))
+
+
+def _poch_slope(out: Var, a: Var, n: Var) -> Var:
+    # The function is 0 at the poles of gamma(a), unless a + n is one too. Then its factors are reversed and negated.
+    top = a + n
+    over_pole = gamma(top) * _rgamma_slope(rgamma(a), a) + out * psi(top)
+    is_reversed = (top <= 0) & (a < 0.5) & e.equal(n, e.rint(n))
+    plain = e.where(is_reversed, -polygamma_rise(0, 1 - top, n), polygamma_rise(0, a, n)) * out
+    return e.where((a < 0.5) & (top > 0) & (top < 170), over_pole, plain)
+
+
+def _binom_slope(out: Var, n: Var, k: Var) -> Var:
+    low = n - k + 1
+    return e.where(low < 0.5, _poch_slope(poch(low, k), low, k) * rgamma(k + 1), out * polygamma_rise(0, low, k))
+
+
+def _binom_slope_in_k(out: Var, n: Var, k: Var) -> Var:
+    low, high = n - k + 1, k + 1
+    first, second = rgamma(low), rgamma(high)
+    over_poles = gamma(n + 1) * (first * _rgamma_slope(second, high) - second * _rgamma_slope(first, low))
+    return e.where((low < 0.5) | (high < 0.5), over_poles, out * (psi(low) - psi(high)))
+
+
+poch = from_slopes(sp.poch, _poch_slope, lambda out, a, n: out * psi(a + n))
+binom = from_slopes(sp.binom, _binom_slope, _binom_slope_in_k)
+cosm1 = from_slopes(sp.cosm1, lambda _, x: -e.sin(x))
+_sindg: Primitive = from_slopes(sp.sindg, lambda _, x: _cosdg(x) * (math.pi / 180))
+_cosdg: Primitive = from_slopes(sp.cosdg, lambda _, x: _sindg(x) * (-math.pi / 180))
+powm1 = from_slopes(
+    sp.powm1,
+    lambda _, x, y: e.where(e.equal(y, 0), y / e.where(e.equal(x, 0), 1, x), y * e.power(x, y - 1)),
+    lambda _, x, y: e.power(x, y) * e.log(e.where(e.equal(x, 0), 1, x)),
+)
+expn: Primitive = from_slopes(sp.expn, lambda _, n, x: -e.where(n < 1, e.exp(-x) * (x + 1) / (x * x), expn(n - 1, x)))
+owens_t = from_slopes(
+    sp.owens_t,
+    lambda _, h, a: normal_density(h) * erf(a * h / _ROOT_2) * -0.5,
+    lambda _, h, a: e.exp(e.square(h) * (e.square(a) + 1) * -0.5) / (e.square(a) + 1) / (2 * math.pi),
+)
+fresnel = jointly(sp.fresnel, lambda _, __, x: [f(e.square(x) * (math.pi / 2)) for f in (e.sin, e.cos)], True)
 
 
 def _wrightomega_slope(out: Var, _: Var) -> Var:
@@ -169,7 +236,7 @@ def _wrightomega_slope(out: Var, _: Var) -> Var:
     return e.where(e.absolute(out) > 1, 1 / (1 + 1 / out), out / (1 + out))
 
 
-wrightomega = _function(sp.wrightomega, _wrightomega_slope, holomorphic=True)
+wrightomega = from_slopes(sp.wrightomega, _wrightomega_slope, holomorphic=True)
 # The operands are the branch, the tolerance and the point. Unlike out / (z * (1 + out)), this slope holds at 0.
 lambertw = declare(
     "lambertw",
@@ -178,28 +245,3 @@ lambertw = declare(
     None,
     e.slope(lambda out, *_: e.exp(-out) / (1 + out)),
 )
-
-jv: Primitive = _function(sp.jv, lambda _, v, x: (jv(v - 1, x) - jv(v + 1, x)) * 0.5, holomorphic=True)
-yv: Primitive = _function(sp.yv, lambda _, v, x: (yv(v - 1, x) - yv(v + 1, x)) * 0.5, holomorphic=True)
-iv: Primitive = _function(sp.iv, lambda _, v, x: (iv(v - 1, x) + iv(v + 1, x)) * 0.5, holomorphic=True)
-kv: Primitive = _function(sp.kv, lambda _, v, x: (kv(v - 1, x) + kv(v + 1, x)) * -0.5, holomorphic=True)
-ive: Primitive = _function(sp.ive, lambda out, v, x: (ive(v - 1, x) + ive(v + 1, x)) * 0.5 - e.sign(x) * out)
-kve: Primitive = _function(sp.kve, lambda out, v, x: out - (kve(v - 1, x) + kve(v + 1, x)) * 0.5)
-j1 = _function(sp.j1, lambda _, x: (j0(x) - jv(2, x)) * 0.5)
-y1 = _function(sp.y1, lambda _, x: (y0(x) - yv(2, x)) * 0.5)
-i1 = _function(sp.i1, lambda _, x: (i0(x) + iv(2, x)) * 0.5)
-k1 = _function(sp.k1, lambda out, x: -k0(x) - out / x)
-i1e = _function(sp.i1e, lambda out, x: (i0e(x) + ive(2, x)) * 0.5 - e.sign(x) * out)
-k1e = _function(sp.k1e, lambda out, x: out - k0e(x) - out / x)
-j0: Primitive = _function(sp.j0, lambda _, x: -j1(x))
-y0: Primitive = _function(sp.y0, lambda _, x: -y1(x))
-i0: Primitive = _function(sp.i0, lambda _, x: i1(x))
-k0: Primitive = _function(sp.k0, lambda _, x: -k1(x))
-i0e: Primitive = _function(sp.i0e, lambda out, x: i1e(x) - e.sign(x) * out)
-k0e: Primitive = _function(sp.k0e, lambda out, x: out - k1e(x))
-SPECIAL[sp.yn] = Special(lambda n, x: yv(e.trunc(n), x), orders=1)
-SPECIAL[sp.kn] = Special(lambda n, x: kv(e.trunc(n), x), orders=1)
-
-
-_sindg: Primitive = _function(sp.sindg, lambda _, x: _cosdg(x) * (math.pi / 180))
-_cosdg: Primitive = _function(sp.cosdg, lambda _, x: _sindg(x) * (-math.pi / 180))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import scipy.special
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg.operands import is_differentiated
+from undertow.primitives import bessel, hypergeometric
 from undertow.primitives import elementwise as e
 from undertow.primitives import special as primitives
-from undertow.scipy.rules import ufuncs  # noqa: F401
+from undertow.scipy.rules import orthogonal  # noqa: F401
 from undertow.tracing.array import apply, as_array, boxed, holds_array, unboxed
-from undertow.tracing.dispatch import implements
+from undertow.tracing.dispatch import TABLE, implements
 from undertow.tracing.ops import promoted
 
 
@@ -35,11 +37,35 @@ def polygamma(n: Any, x: Any) -> Any:
     return boxed(apply((_in_float64, primitives.polygamma), n, x))
 
 
+def _result_dtype(function: Any, *things: Any) -> DType:
+    return function(*(np.empty(0, as_array(x).dtype) if holds_array(x) or np.ndim(x) else x for x in things)).dtype
+
+
+def _zeta(dtype: DType, *operands: Var) -> Var:
+    s, *q = (e.cast(x, np.dtype(float)) for x in operands)
+    return e.cast(hypergeometric.hurwitz_zeta(s, *q, times=0) if q else hypergeometric.riemann_zeta(s), dtype)
+
+
 @implements(scipy.special.zeta)
 def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
-    if q is None or out is not None or is_differentiated(x) or "c" in (as_array(x).dtype.kind, as_array(q).dtype.kind):
+    operands = [x] if q is None else [x, q]
+    if out is not None or any(as_array(each).dtype.kind == "c" for each in operands):
         return NotImplemented
-    return apply((_in_float64, primitives.hurwitz_zeta), x, q)
+    return apply((_zeta, _result_dtype(scipy.special.zeta, *operands)), *operands)
+
+
+def _spherical(primitive: Primitive, dtype: DType, derivative: bool, n: Var, z: Var) -> Var:
+    working = np.promote_types(dtype, float)
+    return e.cast(primitive(e.cast(n, working), e.cast(z, working), derivative=derivative), dtype)
+
+
+def _spherical_bessel(function: Any, n: Any, z: Any, derivative: bool = False) -> Any:
+    if is_differentiated(n):
+        return NotImplemented
+    return apply((_spherical, bessel.SPHERICAL[function], _result_dtype(function, n, z), bool(derivative)), n, z)
+
+
+TABLE.functions.update({function: partial(_spherical_bessel, function) for function in bessel.SPHERICAL})
 
 
 @implements(scipy.special.multigammaln)
@@ -61,8 +87,7 @@ def _lambertw(dtype: DType, k: Var, tol: Var, z: Var) -> Var:
 def lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
     if is_differentiated(k) or is_differentiated(tol):
         return NotImplemented
-    empty = (np.empty(0, as_array(x).dtype) if holds_array(x) or np.ndim(x) else x for x in (z, k, tol))
-    return apply((_lambertw, scipy.special.lambertw(*empty).dtype), k, tol, z)
+    return apply((_lambertw, _result_dtype(scipy.special.lambertw, z, k, tol)), k, tol, z)
 
 
 def _shift(x: Var) -> Var:

@@ -12,15 +12,16 @@ import scipy.special as sp
 
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
-from undertow.primitives import incomplete  # noqa: F401
-from undertow.primitives.special import SPECIAL, Special
+from undertow.primitives import bessel, cumulative, elliptic, hypergeometric, incomplete, orthogonal  # noqa: F401
+from undertow.primitives.special import SPECIAL, Special, wofz
 from undertow.primitives.views import full
-from undertow.tracing.array import Array, operand, wrap
+from undertow.tracing.array import operand, wrap
 from undertow.tracing.dispatch import TABLE
+from undertow.tracing.order_rules import as_ufunc, order_rule
 from undertow.tracing.recorder import live_levels, record
 from undertow.tracing.values import Value
 
-_SERIES_TERMS = 18  # of exprel, below 1/2
+_SERIES_TERMS = 18  # of exprel below 1/2, and of log1p below 1/8
 
 
 def _composed(ufunc: np.ufunc) -> Callable[[Callable[..., Var]], Callable[..., Var]]:
@@ -89,6 +90,15 @@ def _expm1_over(rate: Var, time: Var) -> Var:
     return _nan_with(rate, time, e.where(e.absolute(x) < 0.5, series * time, e.expm1(x) / rate))
 
 
+def log1p_over(rate: Var, x: Var) -> Var:
+    """`log1p(rate * x) / rate`, the inverse of `_expm1_over`."""
+    u = e.scale(rate, x)
+    series = 1 / (_SERIES_TERMS - 1) - u / _SERIES_TERMS
+    for k in range(_SERIES_TERMS - 2, 0, -1):
+        series = 1 / k - series * u
+    return _nan_with(rate, x, e.where(e.absolute(u) < 0.125, series * x, e.log1p(u) / rate))
+
+
 @_composed(sp.exprel)
 def _exprel(x: Var) -> Var:
     large = e.exp(x - 16) / x * math.exp(16)  # exp(x) overflows before the quotient does
@@ -101,6 +111,26 @@ def _huber(delta: Var, r: Var) -> Var:
     return e.where(delta < 0, math.inf, value)
 
 
+@_composed(sp.pseudo_huber)
+def _pseudo_huber(delta: Var, r: Var) -> Var:
+    value = delta * r * (r / (e.hypot(delta, r) + delta))
+    return e.where(delta < 0, math.inf, e.where(e.equal(delta, 0), delta * e.absolute(r), value))
+
+
+def _voigt(x: Var, sigma: Var, gamma: Var) -> Var:
+    width, squared = sigma * math.sqrt(2), e.square(x) + e.square(gamma)
+    profile = e.real(wofz(e.make_complex(x / width, gamma / width))) / (width * math.sqrt(math.pi))
+    # As the Gaussian narrows, the terms of the slope in its width cancel. Then it only blurs the Lorentzian a little.
+    blur = e.square(sigma) / squared
+    narrow = gamma / (squared * math.pi) * (blur * (e.square(x) * 4 / squared - 1) + 1)
+    return e.where(e.equal(sigma, 0) & e.equal(squared, 0), math.inf, e.where(blur < 1e-8, narrow, profile))
+
+
+SPECIAL[sp.voigt_profile] = Special(_voigt, widened=True)
+SPECIAL[sp.inv_boxcox] = Special(lambda y, power: e.exp(log1p_over(power, y)))
+SPECIAL[sp.inv_boxcox1p] = Special(lambda y, power: e.expm1(log1p_over(power, y)))
+SPECIAL[sp.cbrt] = Special(e.cbrt)
+SPECIAL[sp.exp2] = Special(e.exp2)
 SPECIAL[sp.boxcox] = Special(lambda x, power: _expm1_over(power, e.log(x)))
 SPECIAL[sp.boxcox1p] = Special(lambda x, power: _expm1_over(power, e.log1p(x)))
 SPECIAL[sp.log1p] = Special(e.log1p)
@@ -110,22 +140,27 @@ SPECIAL[sp.expm1] = Special(e.expm1)
 @cache
 def _result_dtype(ufunc: np.ufunc, *kinds: Any) -> DType:
     """Asks the ufunc itself, given the dtypes of arrays and the classes of numbers."""
-    return ufunc(*(np.empty(0, kind) if isinstance(kind, np.dtype) else kind(1) for kind in kinds)).dtype
+    result = ufunc(*(np.empty(0, kind) if isinstance(kind, np.dtype) else kind(1) for kind in kinds))
+    return (result[0] if ufunc.nout > 1 else result).dtype
 
 
-def _special(special: Special, dtype: DType, *operands: Var) -> Var:
+@order_rule(as_ufunc)
+def _special(special: Special, dtype: DType, *operands: Var) -> Any:
     working = np.promote_types(dtype, float) if special.widened else dtype
-    return e.cast(special.build(*(e.cast(e.cast(x, dtype), working) for x in operands)), dtype)
+    result = special.build(*(e.cast(e.cast(x, dtype), working) for x in operands))
+    return e.cast(result, dtype) if isinstance(result, Var) else tuple(e.cast(part, dtype) for part in result)
 
 
-def call_special(ufunc: Any, *inputs: Any, **keywords: Any) -> Array:
+def call_special(ufunc: Any, *inputs: Any, **keywords: Any) -> Any:
     operands, special = list(map(operand, inputs)), SPECIAL[ufunc]
     kinds: list[Any] = [x.signature.dtype if type(x) is Value else type(x) for x in operands]
     dtype = _result_dtype(ufunc, *kinds)
-    varying_order = any(type(x) is Value and live_levels(x) for x in operands[: special.orders])
-    if keywords or varying_order or (dtype.kind == "c" and not special.holomorphic):
+    constants = range(ufunc.nin - 1) if dtype.kind == "c" else special.constants
+    lacks_rule = any(type(operands[position]) is Value and live_levels(operands[position]) for position in constants)
+    if keywords or lacks_rule or (dtype.kind == "c" and not special.holomorphic):
         return TABLE.without_rule(ufunc, inputs, keywords)
-    return wrap(record((_special, special, dtype), *operands))
+    result = record((_special, special, dtype), *operands)
+    return wrap(result) if ufunc.nout == 1 else tuple(map(wrap, result))
 
 
 TABLE.functions.update({ufunc: partial(call_special, ufunc) for ufunc in SPECIAL})
