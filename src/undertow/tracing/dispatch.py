@@ -18,7 +18,7 @@ Rule: TypeAlias = Callable[..., Any]
 
 # By subpackage of SciPy, the module that enters its rules.
 _FAMILIES = {name: f"undertow.scipy.rules.{name}" for name in ("fft", "linalg", "signal", "special", "stats")}
-_FAMILIES |= {name: f"undertow.scipy.rules.{name}" for name in ("interpolate", "ndimage")}
+_FAMILIES |= {name: f"undertow.scipy.rules.{name}" for name in ("interpolate", "ndimage", "spatial")}
 _MAX_UFUNCS = 4096  # np.frompyfunc makes new ones
 
 
