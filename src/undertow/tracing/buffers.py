@@ -20,6 +20,8 @@ def owner_of(array: np.ndarray | memoryview) -> Any:
     """The object that holds the memory. It is the same for all views of that memory."""
     thing: Any = array
     while (base := thing.obj if type(thing) is memoryview else getattr(thing, "base", None)) is not None:
+        if base is thing:  # as for the arrays that Cython allocates
+            break
         if type(base) is np.nditer:
             base = next((x for x in base.operands if np.may_share_memory(x, thing)), base)
         thing = base

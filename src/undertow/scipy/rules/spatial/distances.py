@@ -20,9 +20,9 @@ from undertow.numpy import outputs
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
-from undertow.tracing import orders
+from undertow.tracing import orders, shadows
 from undertow.tracing.array import apply, as_array, in_order, value_of
-from undertow.tracing.dispatch import implements
+from undertow.tracing.dispatch import TABLE, implements
 from undertow.tracing.transcripts import fails
 
 # A function of one coordinate of each of two points.
@@ -69,7 +69,7 @@ def _chebyshev(pairs: Pairs, w: Any = None) -> Any:
     return pairs.folded(lambda x, y: abs(x - y), None if w is None else w > 0, np.maximum)
 
 
-def minkowski(pairs: Pairs, p: Any = 2.0, w: Any = None) -> Any:
+def _minkowski(pairs: Pairs, p: Any = 2.0, w: Any = None) -> Any:
     if not is_differentiated(p) and p in (1, 2, math.inf):
         return _METRICS[{1: "cityblock", 2: "euclidean", math.inf: "chebyshev"}[p]](pairs, w)
 
@@ -120,7 +120,7 @@ _METRICS: dict[str, Callable[..., Any]] = {
     "euclidean": lambda pairs, w=None: _root(_sqeuclidean(pairs, w)),
     "cityblock": lambda pairs, w=None: pairs.folded(lambda x, y: abs(x - y), w),
     "chebyshev": _chebyshev,
-    "minkowski": minkowski,
+    "minkowski": _minkowski,
     "seuclidean": _seuclidean,
     "mahalanobis": _mahalanobis,
     "cosine": _cosine,
@@ -144,16 +144,17 @@ def _check(original: Any, points: list[Any], metric: str, options: dict[str, Any
 
 
 def _distances(original: Any, things: list[Any], metric: Any, out: Any, options: dict[str, Any]) -> Any:
-    info = distance._METRIC_ALIAS.get(metric.lower()) if isinstance(metric, str) else None
-    points = list(map(as_array, things))
-    if info is None or info.canonical_name not in _METRICS or any(x.dtype.kind == "c" for x in points):
+    if not isinstance(metric, str):
         return NotImplemented
-    options = {name: x if name == "p" else as_array(x).astype(float) for name, x in options.items() if x is not None}
-    if not options.keys() <= {"w", "p", "V", "VI"} or ("w" in options and info.validator):
-        return NotImplemented
-    _check(original, points, info.canonical_name, options)
-    result = _METRICS[info.canonical_name](Pairs(*(x.astype(float, copy=False) for x in points)), **options)
-    return outputs.deliver(original.__name__, result, out)
+    name, points = getattr(distance._METRIC_ALIAS.get(metric.lower()), "canonical_name", ""), list(map(as_array, things))
+    if name not in _METRICS or options.keys() - {"w", "p", "V", "VI"} or any(x.dtype.kind == "c" for x in points):
+        return TABLE.without_rule(original, (*points, metric), options | {"out": out})
+    options = {key: x if key == "p" else as_array(x).astype(float) for key, x in options.items() if x is not None}
+    _check(original, points, name, options)
+    result = _METRICS[name](Pairs(*(x.astype(float, copy=False) for x in points)), **options)
+    if type(out) is np.ndarray and out.dtype == float and is_differentiated(result):
+        shadows.of(out)
+    return outputs.deliver(original.__name__, result, out, "no")
 
 
 @implements(distance.cdist)
