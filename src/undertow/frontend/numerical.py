@@ -144,7 +144,7 @@ def carefully(function: Any, arguments: Arguments, keywords: Keywords, rule: Any
         if WRITING.causes:
             effects.recall(function, *given, reached)
         return function(*given[0], **given[1])
-    elif type(function) is FunctionType and function in TABLE.stateful:
+    elif TABLE.find(function) and function in TABLE.stateful:
         result = _with_arrays(function, *converted, rule)
         if result is not NotImplemented:
             return result

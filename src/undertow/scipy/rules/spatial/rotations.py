@@ -20,6 +20,7 @@ from undertow.ir import Var
 from undertow.numpy.fallback import anywhere, values_of
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
+from undertow.scipy.rules.rewritten import called
 from undertow.tracing.array import apply, as_array, wrap
 from undertow.tracing.dispatch import TABLE, implements
 from undertow.tracing.recorder import record
@@ -33,15 +34,11 @@ _ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(10)]
 _FURTHER_STEPS = 3
 
 
-def _in_python(function: Any, *arguments: Any, **keywords: Any) -> Any:
-    return TABLE.callee(function)(*arguments, **keywords)
-
-
 for _compiled, _python in (_rotation_cy, _rotation_xp), (_rigid_transform_cy, _rigid_transform_xp):
     for _name, _function in inspect.getmembers(_python, inspect.isfunction):
         # The two forms of `reduce` give different results.
         if _function.__module__ == _python.__name__ and hasattr(_compiled, _name) and _name != "reduce":
-            TABLE.functions[getattr(_compiled, _name)] = partial(_in_python, _function)
+            TABLE.functions[getattr(_compiled, _name)] = partial(called, _function)
 
 
 def _series(coefficients: Sequence[float], x: Var) -> Var:
@@ -76,7 +73,7 @@ def from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
 
 @implements(_rotation_xp.as_rotvec)
 def as_rotvec(quat: Any, degrees: bool = False) -> Any:
-    quat = _in_python(_rotation_xp.as_quat, quat, canonical=True)
+    quat = called(_rotation_xp.as_quat, quat, canonical=True)
     vector = quat[..., :3]
     rotvec = vector * (2 * apply(_angle_over_sine, np.square(vector).sum(-1, keepdims=True), quat[..., 3:]))
     return np.rad2deg(rotvec) if degrees else rotvec
@@ -102,13 +99,13 @@ def from_matrix(matrix: Any, assume_valid: bool = False) -> Any:
         matrix = _newton_step(matrix)
     for _ in range(_FURTHER_STEPS):
         matrix = _newton_step(matrix)
-    return _in_python(_rotation_xp.from_matrix, matrix, assume_valid=True)
+    return called(_rotation_xp.from_matrix, matrix, assume_valid=True)
 
 
 def _power(logarithm: Any, exponential: Any, base: Any, n: Any) -> Any:
     if not is_differentiated(n) or n.shape not in ((), (1,)):
         return NotImplemented
-    return _in_python(exponential, _in_python(logarithm, base) * n)
+    return called(exponential, called(logarithm, base) * n)
 
 
 TABLE.functions[_rotation_xp.pow] = partial(_power, _rotation_xp.as_rotvec, _rotation_xp.from_rotvec)
@@ -119,13 +116,17 @@ TABLE.functions[_rigid_transform_xp.pow] = partial(
 
 def _angles(name: str, *arguments: Any, **keywords: Any) -> Any:
     """The back ends wrap a half turn to opposite signs, so the values are the compiled one's."""
-    values = values_of(getattr(_rotation_cy, name), *arguments, **keywords)
-    angles = _in_python(getattr(_rotation_xp, name), *arguments, **keywords | {"suppress_warnings": True})
+
+    def compiled(*given: Any) -> Any:  # it wants buffers that can be written to
+        return getattr(_rotation_cy, name)(*(x.copy() if type(x) is np.ndarray else x for x in given), **keywords)
+
+    values = values_of(compiled, *arguments)
+    angles = called(getattr(_rotation_xp, name), *arguments, **keywords | {"suppress_warnings": True})
     return values + (angles - apply(e.stop_gradient, angles))
 
 
 def _as_quat(*arguments: Any, **keywords: Any) -> Any:
-    return _in_python(_rotation_xp.as_quat, *arguments, **keywords).copy()  # or a write to it would turn the rotation
+    return called(_rotation_xp.as_quat, *arguments, **keywords).copy()  # or a write to it would turn the rotation
 
 
 TABLE.functions.update({getattr(_rotation_cy, name): partial(_angles, name) for name in ("as_euler", "as_davenport")})

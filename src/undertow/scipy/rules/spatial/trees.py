@@ -14,7 +14,7 @@ from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives.elementwise import stop_gradient
 from undertow.tracing import refusals
 from undertow.tracing.array import Array, apply, as_array, holds_array, unboxed
-from undertow.tracing.dispatch import TABLE, implements
+from undertow.tracing.dispatch import TABLE, implements, implements_method
 from undertow.tracing.numbers import number
 from undertow.tracing.recorder import read
 
@@ -67,7 +67,7 @@ def count_neighbors(self: Any, other: Any, r: Any, p: Any = 2.0, weights: Any = 
     return _selection(cKDTree.count_neighbors, self, other, r, p, weights, cumulative)
 
 
-@implements(cKDTree.sparse_distance_matrix)
+@implements_method(cKDTree.sparse_distance_matrix)
 def sparse_distance_matrix(self: Any, other: Any, *options: Any, **named: Any) -> Any:
     if any(isinstance(tree, _OfArrays) and tree.is_differentiated for tree in (self, other)):
         raise refusals.no_rule("sparse_distance_matrix")

@@ -1,5 +1,9 @@
 """`scipy.stats`: densities and distribution functions, differentiable in the argument and in every parameter.
 
+A distribution is differentiated through SciPy's own Python. `direct` spares that its masking where nothing is masked, and
+`special_cases` replaces the few formulas whose derivative is not their function's. The commonest distributions have
+formulas here instead (`continuous`, `discrete`), which read no value and are several times as fast.
+
 SciPy defines a method such as `logpdf` once for all distributions, so its rule is chosen by the class of the instance.
 """
 
@@ -12,7 +16,7 @@ from typing import Any
 import scipy.stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
-from undertow.scipy.rules.stats import continuous, discrete, multivariate
+from undertow.scipy.rules.stats import continuous, direct, discrete, multivariate, special_cases  # noqa: F401
 from undertow.tracing.dispatch import TABLE, Rule
 
 UNIVARIATE = continuous.METHODS | discrete.METHODS
@@ -31,7 +35,7 @@ def _is_standard(instance: Any, name: str) -> bool:
 
 def _of_distribution(method: str, instance: Any) -> Rule | None:
     name = _NAMES.get(type(instance))
-    return METHODS[name].get(method) if name and _is_standard(instance, name) else None
+    return METHODS[name].get(method) if name and _is_standard(instance, name) else direct.rule(method, instance)
 
 
 def _of_frozen(method: str, frozen: Any) -> Rule | None:
