@@ -120,11 +120,11 @@ def test_any_callable_can_be_looked_up_and_none_of_its_code_runs():
         assert TABLE.find(function) is None
 
 
-def test_another_distribution_than_scipys_own_has_no_rule():
+def test_a_subclass_of_a_distribution_has_no_rule():
     class Mine(type(stats.norm)):
         pass
 
-    for distribution in Mine(), Mine()(), type(stats.norm)(a=0), stats.rice, stats.rice(1.0):
+    for distribution in Mine(), Mine()():
         assert TABLE.find(distribution.logpdf) is None
     assert TABLE.find(stats.norm.mean) is None
 

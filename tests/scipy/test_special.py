@@ -136,6 +136,58 @@ def test_single_precision_derivatives_agree_with_double(function, points):
             assert_allclose(found, partial(function, orders)(x.astype(float)), rtol=2e-4)
 
 
+FIRST_TWO = [(1,), (2,)]
+IN_BOTH = [(1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]
+
+
+def test_elliptic_integrals_at_a_parameter_of_0_and_near_their_limits():
+    assert_derivatives(sp.ellipk, mpmath.ellipk, [0, 1e-9, -1e8, 1 - 1e-9], [*FIRST_TWO, (3,)], 1e-12)
+    assert_derivatives(sp.ellipeinc, mpmath.ellipe, [(np.pi / 2 - 1e-9, 0), (-7, 0.999), (1e-5, -3)], IN_BOTH, 1e-6)
+    assert_allclose(partial(sp.ellipe, (1,))(np.array([0.0, 1.0])), [-np.pi / 8, -np.inf])
+
+
+def test_jacobis_functions_at_the_ends_of_their_parameter():
+    u, m = np.full(2, 1.3), np.array([0.0, 1.0])
+    sin, cos, sinh, cosh = np.sin(1.3), np.cos(1.3), np.sinh(1.3), np.cosh(1.3)
+    expected = [-(1.3 - sin * cos) * cos / 4, -(sinh * cosh - 1.3) / cosh**2 / 4]  # DLMF 22.10.4 and 22.10.7
+    assert_allclose(partial(lambda u, m: sp.ellipj(u, m)[0], (0, 1))(u, m), expected)
+
+
+def test_legendre_functions_at_the_poles():
+    ends = np.array([-1.0, 1.0])
+    assert_allclose(partial(lambda x: sp.eval_legendre(80, x), (1,))(ends), ends * 80 * 81 / 2)
+    assert_allclose(partial(sp.legendre(3), (2,))(ends), 15 * ends)
+    for order, expected in (1, [-30, -30]), (2, [90, -90]), (3, [-90, -90]):  # 15 x (1 - x ** 2)
+        assert_allclose(partial(lambda x: sp.lpmv(2, 3, x), (order,))(ends), expected)
+    assert_array_equal(partial(lambda x: sp.lpmv(1, 1, x), (1,))(ends), ends * np.inf)
+    if hasattr(sp, "sph_harm_y"):  # -sqrt(3 / 8 pi) sin(polar)
+        slopes = partial(lambda polar: sp.sph_harm_y(1, 1, polar, 0.0).real, (1,))(np.array([0, np.pi]))
+        assert_allclose(slopes, ends * np.sqrt(3 / 8 / np.pi))
+
+
+def test_spherical_bessel_functions_at_0():
+    for order, expected in (1, [0, 1 / 3, 0]), (2, [-1 / 3, 0, 2 / 15]):
+        assert_allclose(partial(lambda z: sp.spherical_jn(np.arange(3), z), (order,))(np.zeros(3)), expected)
+
+
+def test_derivatives_in_an_order_or_a_parameter():
+    assert_derivatives(sp.kv, mpmath.besselk, [(0.3, 1e-8), (-40.5, 3), (2.5, 300)], IN_BOTH, 1e-11)
+    assert_derivatives(sp.iv, mpmath.besseli, [(0.3, 1e-8), (2.5, 100)], IN_BOTH, 1e-11)
+    assert_derivatives(sp.zeta, mpmath.zeta, [(1.001, 0.2), (12, 3)], IN_BOTH, 1e-11)
+    orders = [(1, 0, 0, 0), (0, 1, 1, 0), (1, 0, 0, 1)]
+    assert_derivatives(sp.hyp2f1, mpmath.hyp2f1, [(0, 1.2, 2.5, 0.5), (-2.5, 3.1, 0.4, -2)], orders, 1e-10)
+
+
+def test_a_series_that_cancels_or_diverges_gives_nan():
+    assert np.isnan(ut.grad(sp.hyp0f1)(1.5, -400.0))
+    assert np.isnan(ut.grad(sp.hyp2f1)(0.5, 0.5, 3.0, 1.0))
+
+
+def test_a_voigt_profile_with_no_gaussian_part():
+    # A narrow Gaussian adds sigma ** 2 / 2 times the curvature of the Lorentzian.
+    assert_allclose(partial(sp.voigt_profile, (0, 2, 0))(np.ones(2), np.array([0, 1e-3]), 1.0), 0.5 / np.pi, 1e-4)
+
+
 def test_xlogy_at_a_zero_factor(mode):
     by_x, by_y = ut.grad(lambda x, y: sp.xlogy(x, y).sum(), (0, 1))(np.zeros(2), np.array([np.e, 0]))
     assert_array_equal(by_x, [1, -np.inf])

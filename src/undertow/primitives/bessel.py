@@ -18,7 +18,7 @@ def _i_by_order(out: Var, v: Var, x: Var) -> Var:
 
 
 def _kve_by_order(v: Any, x: Any, times: int) -> Any:
-    """A derivative of `kve` in its order, by the trapezoidal rule on the integral of `cosh(v t) exp(x (1 - cosh t))`."""
+    """A derivative of `kve` in its order, by the trapezoidal rule on `cosh(v t) exp(x (1 - cosh t))`."""
     shape = np.broadcast_shapes(np.shape(v), np.shape(x))
     v, x = (np.broadcast_to(operand, shape).ravel() for operand in (v, x))
     is_valid = (x > 0) & np.isfinite(v + x)

@@ -1,8 +1,8 @@
 """Elliptic integrals, in Carlson's forms and in Legendre's, and Jacobi's elliptic functions.
 
 Every derivative of every such integral is a multiple of `carlson`: the integral over `t > 0` of the product of
-`(t + z) ** (-half / 2)`, with one `half` for each operand `z`. Unlike the closed forms, it has no trouble where operands
-coincide, as they do at a parameter `m` of 0.
+`(t + z) ** (-half / 2)`, with one `half` for each operand `z`. Unlike the closed forms, it has no trouble where
+operands coincide, as they do at a parameter `m` of 0.
 """
 
 import math

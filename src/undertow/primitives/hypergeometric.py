@@ -40,7 +40,9 @@ def _summed(factor: Taylor, uppers: Sequence[Taylor], lowers: Sequence[Taylor], 
             break
     product = factor * total
     result, bound = product.highest_derivative(), (Taylor(abs(factor.terms)) * Taylor(size)).highest_derivative()
-    return np.where(~is_open & (bound <= _MAX_CANCELLATION * np.maximum(abs(result), abs(product.value))), result, np.nan)
+    return np.where(
+        ~is_open & (bound <= _MAX_CANCELLATION * np.maximum(abs(result), abs(product.value))), result, np.nan
+    )
 
 
 def _chosen(condition: Any, first: Taylor, second: Taylor) -> Taylor:

@@ -157,7 +157,9 @@ _offer(sp.pdtrc, lambda k, mean: gamma.tail(False)(e.where(k < 0, math.nan, e.fl
 def _fisher_tail(upper: bool, above: Var, below: Var, x: Var) -> Var:
     # Of a share and its complement, the smaller has the more digits.
     total, a, b = above * x + below, above * 0.5, below * 0.5
-    return e.where(above * x < below, beta.tail(upper)(a, b, above * x / total), beta.tail(not upper)(b, a, below / total))
+    return e.where(
+        above * x < below, beta.tail(upper)(a, b, above * x / total), beta.tail(not upper)(b, a, below / total)
+    )
 
 
 def _fdtri(above: Var, below: Var, p: Var) -> Var:

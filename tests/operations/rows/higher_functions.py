@@ -49,8 +49,15 @@ ROWS = [
         row(sp.airy, AROUND_0 * 3, complexes(2, 2), reals(2, dtype=np.float32)),
         row(together("airye sici shichi fresnel"), positives(3), name="integrals"),
         row(lambda x: sp.sici(x)[0] + sp.shichi(x)[0], AROUND_0, name="sine_integrals"),
-        row(together("spherical_jn spherical_in"), call(1, np.array([0, 2.3])), call(DEGREES, 0.4 + complexes(2)), name="regular"),
-        row(together("spherical_yn spherical_kn"), call(1, positives(2) + 1, True), call(0, complexes(2) + 3), name="y"),
+        row(
+            together("spherical_jn spherical_in"),
+            call(1, np.array([0, 2.3])),
+            call(DEGREES, 0.4 + complexes(2)),
+            name="regular",
+        ),
+        row(
+            together("spherical_yn spherical_kn"), call(1, positives(2) + 1, True), call(0, complexes(2) + 3), name="y"
+        ),
         row(together("hankel1 hankel2"), call(1.5, positives(3)), name="hankel"),
         row(together("iv ive kv kve"), call(positives(2, 1), positives(2) + 1), name="orders"),
         row(sp.expn, call(DEGREES, positives(2))),

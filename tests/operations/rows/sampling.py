@@ -4,23 +4,12 @@ import numpy as np
 from scipy import interpolate, ndimage
 
 from operations.merging import merged
+from operations.programs import program
 from operations.table import call, complexes, reals, row
-from undertow.frontend import calls, contents, scope
 from undertow.scipy import signal
 
 GRID = np.arange(3.0), np.arange(4.0)
 LEADING = np.array([3.0, 0, 0])
-
-
-def program(name, function, *samples, **options):
-    """A row for what only rewritten code can give `Array`s to: a class, or a function whose kernel has the rule."""
-
-    def rewritten(*arguments):
-        if not contents.has_arrays(arguments):
-            return function(*arguments)
-        return scope.within(lambda: contents.resolved(calls.inside(function)(*arguments)))
-
-    return row(rewritten, *samples, name=name, **options)
 
 
 def abscissae(n=5):

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.special as sp
 
 from undertow.ir import DType, Var
-from undertow.primitives import elementwise as e
 from undertow.primitives import bessel, cumulative, elliptic, hypergeometric, incomplete, orthogonal  # noqa: F401
+from undertow.primitives import elementwise as e
 from undertow.primitives.special import SPECIAL, Special, wofz
 from undertow.primitives.views import full
 from undertow.tracing.array import operand, wrap

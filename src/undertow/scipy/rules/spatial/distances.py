@@ -146,7 +146,10 @@ def _check(original: Any, points: list[Any], metric: str, options: dict[str, Any
 def _distances(original: Any, things: list[Any], metric: Any, out: Any, options: dict[str, Any]) -> Any:
     if not isinstance(metric, str):
         return NotImplemented
-    name, points = getattr(distance._METRIC_ALIAS.get(metric.lower()), "canonical_name", ""), list(map(as_array, things))
+    name, points = (
+        getattr(distance._METRIC_ALIAS.get(metric.lower()), "canonical_name", ""),
+        list(map(as_array, things)),
+    )
     if name not in _METRICS or options.keys() - {"w", "p", "V", "VI"} or any(x.dtype.kind == "c" for x in points):
         return TABLE.without_rule(original, (*points, metric), options | {"out": out})
     options = {key: x if key == "p" else as_array(x).astype(float) for key, x in options.items() if x is not None}
@@ -169,7 +172,13 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any)
 
 @implements(scipy.spatial.distance_matrix)
 def distance_matrix(x: Any, y: Any, p: Any = 2.0, threshold: int = 1000000) -> Any:
-    return cdist(x, y, "minkowski", p=p)
+    result = cdist(x, y, "minkowski", p=p)
+    if result.size * as_array(x).shape[1] > threshold:
+        return result
+    # SciPy then broadcasts, so the memory order follows the points'.
+    first, second = (value_of(each).signature.miniature() for each in (x, y))
+    strides = (first[:, None, :] - second[None, :, :]).sum(-1).strides
+    return in_order(result, orders.from_strides(result.shape, strides))
 
 
 def _is_invalid(stack: np.ndarray) -> bool:

@@ -59,7 +59,9 @@ def _half_angle(squared: Var) -> tuple[Var, Var]:
 def _angle_over_sine(squared_sine: Var, cosine: Var) -> Var:
     is_small = squared_sine < e.square(cosine) * _SMALL
     sine, divisor = e.sqrt(e.where(is_small, 1, squared_sine)), e.where(is_small, cosine, 1)
-    return e.where(is_small, _series(_ARCTANGENT, squared_sine / e.square(divisor)) / divisor, e.arctan2(sine, cosine) / sine)
+    return e.where(
+        is_small, _series(_ARCTANGENT, squared_sine / e.square(divisor)) / divisor, e.arctan2(sine, cosine) / sine
+    )
 
 
 @implements(_rotation_xp.from_rotvec)
@@ -90,7 +92,7 @@ def _newton_step(matrix: Any) -> Any:
 
 @implements(_rotation_xp.from_matrix)
 def from_matrix(matrix: Any, assume_valid: bool = False) -> Any:
-    """SciPy takes the nearest rotation, by an SVD that it skips for an exact one. There the singular values are tied."""
+    """The nearest rotation. SciPy skips its SVD for an exact one, where the singular values are tied in any case."""
     if assume_valid:
         return NotImplemented
     if matrix.shape[-2:] != (3, 3) or anywhere(np.linalg.det(matrix) <= 0):

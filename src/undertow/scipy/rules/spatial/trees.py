@@ -11,9 +11,8 @@ from scipy.spatial import KDTree, cKDTree
 
 from undertow.numpy.fallback import map_leaves, values_of
 from undertow.numpy.linalg.operands import is_differentiated
-from undertow.primitives.elementwise import stop_gradient
 from undertow.tracing import refusals
-from undertow.tracing.array import Array, apply, as_array, holds_array, unboxed
+from undertow.tracing.array import Array, as_array, holds_array, unboxed
 from undertow.tracing.dispatch import TABLE, implements, implements_method
 from undertow.tracing.numbers import number
 from undertow.tracing.recorder import read
@@ -42,6 +41,8 @@ def query(
     def neighbours(*arguments: Any) -> np.ndarray:
         return np.asarray(cKDTree.query(self, *arguments)[1])
 
+    if not holds_array([x, self.data, self.boxsize, p, eps, distance_upper_bound]):
+        return cKDTree.query(self, x, k, eps, p, distance_upper_bound, workers)
     x = as_array(x).astype(float, copy=False)
     found = values_of(neighbours, x, k, eps, p, distance_upper_bound, workers)
     is_missing = found == self.n

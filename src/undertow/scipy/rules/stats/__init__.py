@@ -1,7 +1,7 @@
 """`scipy.stats`: densities and distribution functions, differentiable in the argument and in every parameter.
 
-A distribution is differentiated through SciPy's own Python. `direct` spares that its masking where nothing is masked, and
-`special_cases` replaces the few formulas whose derivative is not their function's. The commonest distributions have
+A distribution is differentiated through SciPy's own Python. `direct` skips the masking there when no point is masked,
+and `special_cases` replaces the few formulas whose derivative is not their function's. The commonest distributions have
 formulas here instead (`continuous`, `discrete`), which read no value and are several times as fast.
 
 SciPy defines a method such as `logpdf` once for all distributions, so its rule is chosen by the class of the instance.

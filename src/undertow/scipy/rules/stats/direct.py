@@ -55,5 +55,7 @@ def _evaluate(method: str, distribution: Any, *arguments: Any, **keywords: Any) 
 
 
 def rule(method: str, distribution: Any) -> Rule | None:
-    is_covered = type(distribution).__module__ in _MODULES and method in _METHODS[not isinstance(distribution, rv_continuous)]
+    is_covered = (
+        type(distribution).__module__ in _MODULES and method in _METHODS[not isinstance(distribution, rv_continuous)]
+    )
     return partial(_evaluate, method, distribution) if is_covered else None

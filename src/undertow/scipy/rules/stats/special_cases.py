@@ -68,7 +68,8 @@ def _times(factor: Any, logarithm: Any) -> Any:
 
 def _extreme_logpdf(x: Any, c: Any) -> Any:
     log_hazard = _log1p_over(c, -x)
-    return np.where(np.isinf(log_hazard) & (c * x != 1) | (c * x == 1) & (c != 1), -math.inf, _times(1 - c, log_hazard) - np.exp(log_hazard))
+    is_vanishing = np.isinf(log_hazard) & ((c != 1) | (x != 1))
+    return np.where(is_vanishing, -math.inf, _times(1 - c, log_hazard) - np.exp(log_hazard))
 
 
 _replace(
@@ -109,7 +110,9 @@ def _pearson_logpdf(x: Any, skew: Any) -> Any:
     series = s * (1 / 12 - s**2 * (1 / 360 - s**2 * (1 / 1260 - s**2 / 1680)))
     remainder = np.where(s < 0.02, series, sp.gammaln(1 / s) + (1 / s - 0.5) * np.log(s) + 1 / s - _LOG_ROOT_2PI)
     near = np.where(abs(u) < 0.1, u, 0)
-    power = np.where(abs(u) < 0.1, -(x**2) / 2 * sp.hyp2f1(1, 2, 3, -near) - np.log1p(near), sp.xlog1py(1 / s - 1, u) - u / s)
+    power = np.where(
+        abs(u) < 0.1, -(x**2) / 2 * sp.hyp2f1(1, 2, 3, -near) - np.log1p(near), sp.xlog1py(1 / s - 1, u) - u / s
+    )
     return np.where((u < -1) | np.isinf(x), -math.inf, power - remainder - _LOG_ROOT_2PI)
 
 
