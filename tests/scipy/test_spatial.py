@@ -65,7 +65,9 @@ def test_a_tree_selects_neighbours_and_keeps_its_points(kind):
         i, j = tree.query_pairs(0.9 + x[0, 0] / 100, output_type="ndarray").T
         close = tree.query_ball_point(x[1], 0.9) + kind(POINTS).query_ball_tree(tree, 0.5)[2]
         return (
-            np.sum((tree.data[i] - x[j]) ** 4) + np.sum(x[close] ** 2) * tree.count_neighbors(tree, 0.8) * tree.query(x[0] + 0.1)[0] + tree.maxes[0]
+            np.sum((tree.data[i] - x[j]) ** 4)
+            + np.sum(x[close] ** 2) * tree.count_neighbors(tree, 0.8) * tree.query(x[0] + 0.1)[0]
+            + tree.maxes[0]
         )
 
     assert_two_derivatives(energy, POINTS)

@@ -94,8 +94,14 @@ legendre: Primitive = declare(
     lambda g, _, phi, m, **powers: e.scale(g, _integrand(phi, m, **powers)),
     lambda g, _, phi, m, **powers: e.scale(g, _by_parameter(phi, m, **powers)),
 )
-from_slopes(sp.ellipkinc, lambda _, *xs: _integrand(*xs, 0, 1), lambda _, *xs: _by_parameter(*xs, 0, 1))
-from_slopes(sp.ellipeinc, lambda _, *xs: _integrand(*xs, 0, -1), lambda _, *xs: _by_parameter(*xs, 0, -1))
+
+
+def _incomplete(ufunc: np.ufunc, half: int) -> None:
+    from_slopes(ufunc, lambda _, phi, m: _integrand(phi, m, 0, half), lambda _, phi, m: _by_parameter(phi, m, 0, half))
+
+
+_incomplete(sp.ellipkinc, 1)
+_incomplete(sp.ellipeinc, -1)
 from_slopes(sp.ellipk, lambda _, m: carlson(0, 1 - m, 1, halves=(1, 3, 1)) * 0.25)
 from_slopes(sp.ellipkm1, lambda _, p: carlson(0, p, 1, halves=(1, 3, 1)) * -0.25)
 from_slopes(sp.ellipe, lambda _, m: carlson(0, 1 - m, 1, halves=(1, 1, 3)) * -0.25)

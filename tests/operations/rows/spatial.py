@@ -46,9 +46,7 @@ ROWS = [
     ),
     merged(
         "trees",
-        program(
-            "query", lambda x, k: TREE.query(x, k), call(reals(3, 2), 2), call(reals(2), [2, 7])
-        ),
+        program("query", lambda x, k: TREE.query(x, k), call(reals(3, 2), 2), call(reals(2), [2, 7])),
         program(
             "periodic",
             lambda data, box, x: spatial.KDTree(data, boxsize=box).query(x, p=1),

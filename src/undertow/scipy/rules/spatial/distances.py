@@ -57,10 +57,6 @@ class Pairs:
         return total if self.b is not None else squareform(total, checks=False)
 
 
-def _root(squares: Any) -> Any:
-    return apply(e.root, squares)
-
-
 def _sqeuclidean(pairs: Pairs, w: Any = None) -> Any:
     return pairs.folded(lambda x, y: np.square(x - y), w)
 
@@ -80,7 +76,7 @@ def _minkowski(pairs: Pairs, p: Any = 2.0, w: Any = None) -> Any:
 
 
 def _seuclidean(pairs: Pairs, V: Any = None) -> Any:
-    return _root(_sqeuclidean(pairs, 1 / (pairs.points().var(0, ddof=1) if V is None else V)))
+    return np.sqrt(_sqeuclidean(pairs, 1 / (pairs.points().var(0, ddof=1) if V is None else V)))
 
 
 def _mahalanobis(pairs: Pairs, VI: Any = None) -> Any:
@@ -89,7 +85,7 @@ def _mahalanobis(pairs: Pairs, VI: Any = None) -> Any:
     # A point and its image travel as one complex coordinate. Far from the origin, the images would lose digits.
     centre = apply(e.stop_gradient, np.nan_to_num(points[:1], posinf=0, neginf=0))
     both = pairs.mapped(lambda x: apply(e.make_complex, x, (x - centre) @ precision))
-    return _root(np.maximum(both.folded(lambda x, y: (x.real - y.real) * (x.imag - y.imag)), 0))
+    return np.sqrt(np.maximum(both.folded(lambda x, y: (x.real - y.real) * (x.imag - y.imag)), 0))
 
 
 def _cosine(pairs: Pairs, w: Any = None) -> Any:
@@ -112,12 +108,12 @@ def _jensenshannon(pairs: Pairs) -> Any:
     def term(p: Any, q: Any) -> Any:
         return np.where((p == 0) & (q == 0), 0, rel_entr(p, (p + q) / 2) + rel_entr(q, (p + q) / 2))
 
-    return _root(pairs.mapped(lambda x: x / x.sum(1, keepdims=True)).folded(term) / 2)
+    return np.sqrt(pairs.mapped(lambda x: x / x.sum(1, keepdims=True)).folded(term) / 2)
 
 
 _METRICS: dict[str, Callable[..., Any]] = {
     "sqeuclidean": _sqeuclidean,
-    "euclidean": lambda pairs, w=None: _root(_sqeuclidean(pairs, w)),
+    "euclidean": lambda pairs, w=None: np.sqrt(_sqeuclidean(pairs, w)),
     "cityblock": lambda pairs, w=None: pairs.folded(lambda x, y: abs(x - y), w),
     "chebyshev": _chebyshev,
     "minkowski": _minkowski,

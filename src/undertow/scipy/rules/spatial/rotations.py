@@ -2,7 +2,7 @@
 
 Each has a compiled back end, and one in Python for other libraries' arrays. Differentiated values are sent to the
 second. Where that takes a shortcut at the identity or at an exact rotation, which is where a fit begins, its derivative
-is not the function's, so those few steps have rules here.
+is not the function's, so those few steps have rules here. So have the commonest, which SciPy writes element by element.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from undertow.ir import Var
 from undertow.numpy.fallback import anywhere, values_of
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
+from undertow.primitives.markers import valued
 from undertow.scipy.rules.rewritten import called
 from undertow.tracing.array import apply, as_array, wrap
 from undertow.tracing.dispatch import TABLE, implements
@@ -39,6 +40,40 @@ for _compiled, _python in (_rotation_cy, _rotation_xp), (_rigid_transform_cy, _r
         # The two forms of `reduce` give different results.
         if _function.__module__ == _python.__name__ and hasattr(_compiled, _name) and _name != "reduce":
             TABLE.functions[getattr(_compiled, _name)] = partial(called, _function)
+
+
+def _bilinear(tensor: np.ndarray, p: Any, q: Any) -> Any:
+    products = p[..., :, None] * q[..., None, :]
+    stack = products.shape[:-2]
+    return (products.reshape(*stack, 16) @ tensor.reshape(16, -1)).reshape(*stack, *tensor.shape[2:])
+
+
+_UNITS = np.eye(4)[:, None], np.eye(4)[None, :]
+_PRODUCT = _rotation_xp.compose_quat(*np.broadcast_arrays(*_UNITS))
+_MATRIX = (_rotation_xp.as_matrix(np.add(*_UNITS)) - _rotation_xp.as_matrix(np.subtract(*_UNITS))) / 4
+TABLE.functions[_rotation_xp.compose_quat] = partial(_bilinear, _PRODUCT)
+TABLE.functions[_rotation_xp.as_matrix] = lambda quat: _bilinear(_MATRIX, quat, quat)
+TABLE.functions[_rotation_xp.inv] = lambda quat: quat * np.array([-1.0, -1, -1, 1])
+
+
+@implements(_rotation_xp.from_quat)
+def from_quat(quat: Any, normalize: bool = True, copy: bool = True, *, scalar_first: bool = False) -> Any:
+    if not normalize:
+        return NotImplemented
+    squared = np.square(quat).sum(-1, keepdims=True)
+    if anywhere(squared == 0):
+        raise ValueError("from_quat: expected quaternions that can be normalised, got one of zero norm.")
+    return (np.roll(quat, -1, -1) if scalar_first else quat) / np.sqrt(squared)
+
+
+@implements(_rotation_xp.from_euler)
+def from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
+    _rotation_xp.from_euler(seq, np.zeros(angles.shape[-1:]))  # for its errors
+    halves = np.atleast_1d(angles)[..., None] * (math.pi / 360 if degrees else 0.5)
+    units = np.eye(4)
+    turns = np.sin(halves) * units[["xyz".index(axis) for axis in seq.lower()]] + np.cos(halves) * units[3]
+    steps = [turns[..., position, :] for position in range(len(seq))]
+    return reduce(partial(_bilinear, _PRODUCT), steps if seq.isupper() else steps[::-1]).copy()
 
 
 def _series(coefficients: Sequence[float], x: Var) -> Var:
@@ -124,7 +159,7 @@ def _angles(name: str, *arguments: Any, **keywords: Any) -> Any:
 
     values = values_of(compiled, *arguments)
     angles = called(getattr(_rotation_xp, name), *arguments, **keywords | {"suppress_warnings": True})
-    return values + (angles - apply(e.stop_gradient, angles))
+    return apply(valued, values, angles)
 
 
 def _as_quat(*arguments: Any, **keywords: Any) -> Any:

@@ -75,7 +75,7 @@ def sparse_distance_matrix(self: Any, other: Any, *options: Any, **named: Any) -
     return _selection(cKDTree.sparse_distance_matrix, self, other, *options, **named)
 
 
-class _OfArrays(cKDTree):
+class _OfArrays(cKDTree):  # type: ignore[misc]
     """A tree that keeps the `Array`s that it was built from, for as long as they are differentiated."""
 
     def __init__(self, data: Any, *options: Any, **named: Any) -> None:
@@ -118,7 +118,7 @@ class _OfArrays(cKDTree):
         return partial(type(self) if self.is_differentiated else kind, boxsize=self.boxsize), (self.data, self.leafsize)
 
 
-class _PublicOfArrays(_OfArrays, KDTree):
+class _PublicOfArrays(_OfArrays, KDTree):  # type: ignore[misc]
     pass
 
 
