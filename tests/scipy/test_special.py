@@ -203,8 +203,8 @@ def test_logsumexp_keeps_small_terms_and_ignores_absent_ones(mode):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda v: sp.jv(v, 1.0), lambda n: special.polygamma(n, 1.0), lambda x: abs(sp.gamma(x + 1j)), sp.spence],
-    ids=["order", "polygamma", "complex", "unknown"],
+    [lambda v: sp.jv(v, 1.0), lambda n: special.polygamma(n, 1.0), lambda x: abs(sp.gamma(x + 1j)), sp.spence, lambda a: sp.roots_jacobi(2, a, 2.0)[0][0]],
+    ids=["order", "polygamma", "complex", "unknown", "special_nodes"],
 )
 def test_what_has_no_rule_raises(function):
     with pytest.raises(ut.GradientError, match="no gradient rule"):

@@ -54,7 +54,7 @@ def _slope(position: int, halves: tuple[int, ...], factor: float, _: Var, *opera
     return carlson(*operands, halves=raised(halves, position, 2)) * (factor * halves[position] / -2)
 
 
-def _carlson_rule(position: int, g: Var, *values: Var, halves: tuple[int, ...]) -> Var:
+def _carlson_rule(position: int, g: Var, *values: Any, halves: tuple[int, ...]) -> Var:
     return e.scale(g, _slope(position, halves, 1, *values))
 
 
@@ -102,9 +102,22 @@ def _incomplete(ufunc: np.ufunc, half: int) -> None:
 
 _incomplete(sp.ellipkinc, 1)
 _incomplete(sp.ellipeinc, -1)
-from_slopes(sp.ellipk, lambda _, m: carlson(0, 1 - m, 1, halves=(1, 3, 1)) * 0.25)
-from_slopes(sp.ellipkm1, lambda _, p: carlson(0, p, 1, halves=(1, 3, 1)) * -0.25)
-from_slopes(sp.ellipe, lambda _, m: carlson(0, 1 - m, 1, halves=(1, 1, 3)) * -0.25)
+
+
+def _complete(p: Any, halves: tuple[int, ...]) -> Any:
+    """Away from m = 0, the closed forms are accurate, and ten times as fast."""
+    m, k, second = 1 - p, sp.ellipkm1(p), sp.ellipe(1 - p)
+    found = np.array(2 * (second / p - k if halves[1] == 3 else k - second) / m)
+    is_unsafe = (abs(m) < 0.1) | ~np.isfinite(found)
+    found[is_unsafe] = _carlson(0.0, np.asarray(p)[is_unsafe], 1.0, halves=halves)
+    return found
+
+
+# `carlson(0, p, 1)`, for the two sets of halves that give the slopes of the complete integrals.
+complete = declare("complete_integral", _complete, lambda g, out, p, halves: _carlson_rule(1, g, out, 0, p, 1, halves=halves))
+from_slopes(sp.ellipk, lambda _, m: complete(1 - m, halves=(1, 3, 1)) * 0.25)
+from_slopes(sp.ellipkm1, lambda _, p: complete(p, halves=(1, 3, 1)) * -0.25)
+from_slopes(sp.ellipe, lambda _, m: complete(1 - m, halves=(1, 1, 3)) * -0.25)
 
 
 def _jacobi_slopes(position: int, results: tuple[Var, ...], u: Var, m: Var) -> list[Var]:

@@ -40,7 +40,7 @@ def _toeplitz_rule(position: int, g: Var, x: Var, diagonals: Var, b: Var) -> Var
     pulled = solve_toeplitz(_reversed(diagonals), g)
     if position:
         return pulled
-    correlations = convolve(swapped(pulled), _reversed(swapped(x)), shape=diagonals.shape, mode="full")
+    correlations = convolve(swapped(pulled), _reversed(swapped(x)), shape=diagonals.shape, mode="full", method="direct")
     return -reshaped(column_sums(correlations), diagonals.shape)
 
 

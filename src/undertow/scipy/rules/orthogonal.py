@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.special as sp
 
 from undertow.ir import DType, Var
+from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
 from undertow.primitives import orthogonal
@@ -61,6 +63,19 @@ for _ufunc, _step in (
     (sp.eval_jacobi, _jacobi_step),
 ):
     TABLE.functions[_ufunc] = partial(_by_recurrence, _ufunc, _step)
+
+
+def _nodes(function: Any, is_special: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """For special parameters SciPy gives another family's nodes, which do not move as this one's do."""
+    given = inspect.signature(function).bind(*arguments, **keywords).arguments
+    parameters = [as_array(given[name]) for name in ("alpha", "beta") if name in given]
+    if any(map(is_differentiated, parameters)) and anywhere(is_special(*parameters)):
+        return TABLE.without_rule(function, arguments, keywords)
+    return NotImplemented
+
+
+TABLE.functions[sp.roots_jacobi] = partial(_nodes, sp.roots_jacobi, lambda a, b: abs(a) == abs(b))
+TABLE.functions[sp.roots_gegenbauer] = partial(_nodes, sp.roots_gegenbauer, lambda a: a == 0)
 
 
 def _in_float64(build: Callable[..., Var], dtype: DType, *operands: Var) -> Var:
