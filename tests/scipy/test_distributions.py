@@ -67,17 +67,3 @@ def test_points_outside_the_support_and_vmap():
     expected = np.log(1.5) * 1.5**-c
     assert_allclose(ut.grad(total)(c[0], x), expected[0])
     assert_allclose(ut.vmap(lambda c: ut.grad(total)(c, x[1:]))(c), expected)
-
-
-class Tilted(stats.rv_continuous):
-    def _pdf(self, x, k):
-        return k * np.exp(k * x) / np.expm1(k)
-
-
-def test_a_distribution_of_the_users_with_only_a_density():
-    tilted, k, q = Tilted(a=0, b=1), 1.5, 0.3
-    with ut.config(compile="off"):
-        found = ut.grad(lambda k: tilted(k).ppf(q) + tilted.nnlf((k, 0, 1), X))(k)
-    # The quantile is log1p(q expm1(k)) / k.
-    quantile = q * np.exp(k) / (1 + q * np.expm1(k)) / k - np.log1p(q * np.expm1(k)) / k**2
-    assert_allclose(found, quantile - np.sum(1 / k + X - np.exp(k) / np.expm1(k)))

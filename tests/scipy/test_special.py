@@ -165,6 +165,11 @@ def test_legendre_functions_at_the_poles():
         assert_allclose(slopes, ends * np.sqrt(3 / 8 / np.pi))
 
 
+def test_a_polynomial_object_in_its_parameter():
+    # It is (x ** 2 - 2 (a + 2) x + (a + 1) (a + 2)) / 2. Building it makes and drops many inner functions.
+    assert_allclose(ut.grad(lambda p: sp.genlaguerre(2, p[0])(p[1]))(np.array([0.5, 0.3])), [1.7, -2.2])
+
+
 def test_spherical_bessel_functions_at_0():
     for order, expected in (1, [0, 1 / 3, 0]), (2, [-1 / 3, 0, 2 / 15]):
         assert_allclose(partial(lambda z: sp.spherical_jn(np.arange(3), z), (order,))(np.zeros(3)), expected)
@@ -203,7 +208,13 @@ def test_logsumexp_keeps_small_terms_and_ignores_absent_ones(mode):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda v: sp.jv(v, 1.0), lambda n: special.polygamma(n, 1.0), lambda x: abs(sp.gamma(x + 1j)), sp.spence, lambda a: sp.roots_jacobi(2, a, 2.0)[0][0]],
+    [
+        lambda v: sp.jv(v, 1.0),
+        lambda n: special.polygamma(n, 1.0),
+        lambda x: abs(sp.gamma(x + 1j)),
+        sp.spence,
+        lambda a: sp.roots_jacobi(2, a, 2.0)[0][0],
+    ],
     ids=["order", "polygamma", "complex", "unknown", "special_nodes"],
 )
 def test_what_has_no_rule_raises(function):

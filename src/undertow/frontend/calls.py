@@ -146,7 +146,7 @@ def _numerical(function: Any) -> Callable[..., Any]:
     # An inner function may close over differentiated values, whatever its arguments are.
     is_inner = type(function) is FunctionType and function.__closure__ and "<locals>" in function.__qualname__
     if is_inner and TABLE.find(function) is None and reach.of_library([function]) is None:
-        return twin(function)
+        return _twin_while_alive(function)
     call = numerical.calling(function)
     # A closure may hold the user's data, so it is not kept past the transform.
     return call if getattr(function, "__closure__", None) else remember(_NUMERICAL, id(function), call, _MAX_KNOWN)
@@ -164,6 +164,11 @@ def _of_function(function: Any) -> Callable[..., Any]:
         return _recognised(function, LIBRARY_RECOGNISERS) or _numerical(function)
     if package in _LEFT_ALONE:
         return function
+    return _twin_while_alive(function)
+
+
+def _twin_while_alive(function: Any) -> Callable[..., Any]:
+    """A twin does not keep its function alive, and the next function may get the same id."""
     new, key = twin(function), id(function)
     vars(new)["original"] = weakref.ref(function, partial(_KNOWN.pop, key))
     return new

@@ -114,7 +114,9 @@ def _complete(p: Any, halves: tuple[int, ...]) -> Any:
 
 
 # `carlson(0, p, 1)`, for the two sets of halves that give the slopes of the complete integrals.
-complete = declare("complete_integral", _complete, lambda g, out, p, halves: _carlson_rule(1, g, out, 0, p, 1, halves=halves))
+complete = declare(
+    "complete_integral", _complete, lambda g, out, p, halves: _carlson_rule(1, g, out, 0, p, 1, halves=halves)
+)
 from_slopes(sp.ellipk, lambda _, m: complete(1 - m, halves=(1, 3, 1)) * 0.25)
 from_slopes(sp.ellipkm1, lambda _, p: complete(p, halves=(1, 3, 1)) * -0.25)
 from_slopes(sp.ellipe, lambda _, m: complete(1 - m, halves=(1, 1, 3)) * -0.25)
