@@ -6,7 +6,8 @@ from typing import TypeAlias
 from undertow.dtypes import is_inexact
 from undertow.ir import Kind, Node, Var
 from undertow.primitives import elementwise as e
-from undertow.primitives.traits import FLAT, KINKED, LOGARITHMIC, POLE, ROOT, SQUARE, STEEP, STEEPER
+from undertow.primitives.reductions import reduce_sum
+from undertow.primitives.traits import FLAT, KINKED, LOGARITHMIC, POLE, POSITIVE, ROOT, ROUGH, SQUARE, STEEP, STEEPER
 
 # Only the variables that some transform differentiates are keys.
 Traits: TypeAlias = Mapping[Var, int]
@@ -15,10 +16,12 @@ Traits: TypeAlias = Mapping[Var, int]
 EXPONENTIALS = e.exp, e.exp2, e.expm1, e.tanh
 
 
-def declared(node: Node, position: int) -> int:
-    """The traits that one operand gives the result, whatever its own are."""
+def declared(node: Node, position: int, known: Traits) -> int:
+    """The traits that one operand gives the result, besides its own."""
     primitive = node.primitive
     traits = primitive.traits[position] if position < len(primitive.traits) else 0
+    if known.get(node.operands[position], 0) & POSITIVE and primitive is not e.arctanh:
+        traits &= ~(POLE | LOGARITHMIC)
     if node.operands[position].dtype.kind == "c" and traits & KINKED:
         return ROOT if primitive is e.absolute else 0
     return traits | FLAT if primitive.kind is Kind.ELEMENTWISE and primitive.cost >= e.SLOW else traits
@@ -37,6 +40,12 @@ def squares_a_root(node: Node, traits: Traits) -> bool:
     return _is_square(node) and bool(traits.get(node.operands[0], 0) & ROOT)
 
 
+def _is_positive(node: Node, known: Traits) -> bool:
+    if node.primitive in (e.add, reduce_sum):
+        return all(known[x] & POSITIVE for x in node.operands if x in known)
+    return node.primitive is e.exp and node.result.dtype.kind != "c"
+
+
 def _of_result(node: Node, known: Traits) -> int:
     if only_moves(node):
         return known.get(node.operands[0], 0)
@@ -45,10 +54,12 @@ def _of_result(node: Node, known: Traits) -> int:
     traits = 0
     for position, operand in enumerate(node.operands):
         if operand in known:
-            own, added = known[operand], declared(node, position)
+            own, added = known[operand], declared(node, position, known)
             # A root is steep only at 0, where dividing by it gives a pole instead.
-            traits |= added | own & ~(ROOT | SQUARE) | (STEEP if own & ROOT and added != POLE else 0)
+            traits |= added | own & ~(ROOT | SQUARE | POSITIVE) | (STEEP if own & ROOT and added != POLE else 0)
             traits |= STEEPER if own & (ROOT | STEEP) and added & (ROOT | STEEP) else 0
+    if not traits & ROUGH and _is_positive(node, known):
+        traits |= POSITIVE
     if _is_square(node) and traits & (STEEP | STEEPER) == STEEP:
         return traits | SQUARE
     if node.primitive in EXPONENTIALS:

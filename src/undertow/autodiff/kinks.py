@@ -97,7 +97,7 @@ class Kinks:
 
     def half(self, node: Node, position: int) -> Var | None:
         """The factor of `side` in the slope of a kink. None for any other node."""
-        if not declared(node, position) & KINKED:
+        if not declared(node, position, self._traits) & KINKED:
             return None
         x = node.operands[0]
         if len(node.operands) == 1:
@@ -109,7 +109,9 @@ class Kinks:
 
         Where the far side has no finite slope, the kink takes the slope of the side that is held.
         """
-        is_bounded = declared(node, position) & KINKED and any(x not in self._traits for x in node.operands)
+        is_bounded = declared(node, position, self._traits) & KINKED and any(
+            x not in self._traits for x in node.operands
+        )
         return e.where(e.equal(*node.operands) & ~e.isfinite(g), 0, g) if is_bounded else g
 
     def odd_part(self, node: Node, position: int, g: Var, part: Var | None, passed: Var | None) -> Var | None:

@@ -112,7 +112,7 @@ class Walk:
             self._pull_moved(node, 0, Channel.SQUARED, g)
             return
         for position in self._positions(node):
-            assert declared(node, position) & ROOT
+            assert declared(node, position, self.traits) & ROOT
             part = _rule_of_square(node, position, self._zeros.unsigned(g))
             self._add(node, position, Channel.PLAIN, self._zeros.past_root(node, position, g, part))
 

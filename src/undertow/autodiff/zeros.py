@@ -118,7 +118,7 @@ class Zeros:
     def scaled(self, node: Node, position: int, g: Var, part: Var, slope: Callable[[], Var]) -> Var:
         """The part that an elementwise rule has made of the unsigned `g`."""
         x, value = node.operands[position], self.unsigned(g)
-        is_singular = declared(node, position) & ROUGH
+        is_singular = declared(node, position, self._traits) & ROUGH
         if node.primitive in _OF_RULES:
             return self.hardened(part, x)
         if not is_singular and not self.is_rough(x):
@@ -147,7 +147,7 @@ class Zeros:
         return self._signed(part, self._is_hard(g))
 
     def _at_infinite_slope(self, node: Node, position: int, g: Split, part: Var, slope: Var) -> Var:
-        x, kind = node.operands[position], declared(node, position)
+        x, kind = node.operands[position], declared(node, position, self._traits)
         if node.primitive in (e.hypot, e.absolute):
             # The slope of a length is bounded, but at 0 its curvature is not.
             curvature = e.where(e.equal(node.result, 0) & ~g.is_hard, literal(np.nan, x.dtype), 0)

@@ -11,6 +11,7 @@ FLAT = 16  # its slope may have been rounded to 0, as that of exp(-800) has
 KINKED = 32  # it may have two slopes, as exp(abs(x)) has at 0
 STEEPER = 64  # it may be steeper than a square root, as cbrt(x) is at 0
 SQUARE = 128  # the square of a steep value that is no steeper, so its slope is finite where it is 0
+POSITIVE = 256  # a sum of exponentials and constants, as in a sigmoid or a softmax, which is taken never to be 0
 
 # A value with any of these may have an infinite slope.
 ROUGH = ROOT | STEEP | POLE | LOGARITHMIC
