@@ -384,7 +384,7 @@ def test_kept_in_a_namespace_stays_an_array():
     assert type(aux.y) is np.ndarray
 
 
-def test_a_cache_of_the_last_point_is_pointed_out():
+def test_a_cache_of_the_last_point_is_refused():
     class Model:
         x = k = None
 
@@ -398,7 +398,8 @@ def test_a_cache_of_the_last_point_is_pointed_out():
                 self.k, self.value = k, k * k
             return self.value + x[1]
 
-    for loss in Model().by_array, Model().by_number:
-        loss(X)
-        with pytest.warns(ut.GradientWarning, match="cache of the last point"):
-            ut.grad(loss)(X)
+    for loss, x in (Model().by_array, X), (Model().by_number, X), (Model().by_array, np.ones(3)):
+        loss(x)
+        with pytest.raises(ut.GradientError, match="cache of the last point"):
+            ut.grad(loss)(x)
+    assert ut.grad(lambda x: x[0] * np.array_equal(ut.stop_gradient(x), X) * np.allclose(x / X, X / X))(X)[0] == 1

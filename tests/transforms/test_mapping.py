@@ -305,3 +305,16 @@ def test_for_each_example():
     assert found.ravel().tolist() == [np.argmax(x * y) for x, y in itertools.product(a, b)]
     with pytest.raises(ut.BatchingError, match="shape of a result depends"):
         ut.vmap(lambda x: at_once(np.nonzero, x))(np.tri(2))
+
+
+def test_a_total_over_the_examples_is_nan_and_not_the_last_term():
+    total, counts, last = np.zeros(2), np.zeros(2), np.zeros(2)
+
+    def add(x):
+        total[:1] += x
+        np.add.at(counts, 0, x)
+        last[0] = x
+        return x
+
+    ut.vmap(add)(np.array([1.0, 2.0]))
+    np.testing.assert_array_equal([total, counts, last], [[np.nan, 0], [np.nan, 0], [2, 0]])

@@ -197,7 +197,7 @@ def _with_arrays(function: Any, arguments: Arguments, keywords: Keywords, rule: 
     if targets and contents.is_traced((arguments, keywords)):
         for target in targets:
             if target.dtype.kind in "fc" and target.flags.writeable:
-                shadows.of(target)
+                shadows.of(target, accumulates=getattr(function, "__name__", "") == "at")
         arguments, keywords = contents.resolved((arguments, keywords))
     rule = function if isinstance(keywords.get("like"), Array) else rule or TABLE.find(function)
     if rule is None and type(function) is FunctionType and arguments:

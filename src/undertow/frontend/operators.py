@@ -289,7 +289,7 @@ def _into_ndarray(function: Operator, target: np.ndarray, value: Any) -> Any:
             return binary(IN_PLACE[function][1], target, value)
     if not target.flags.writeable:
         raise ValueError("output array is read-only")
-    array = shadows.of(target) if array is target else array
+    array = shadows.of(target, accumulates=True) if array is target else array
     result = function(array, value) if type(array) in INERT else _directly(function, array, value)
     return target if result is array else result
 

@@ -1,37 +1,40 @@
-"""Noticing a cache of the last point, as in `if not np.array_equal(x, self.x): recompute()`.
+"""Refusing a cache of the last point, as in `if not np.array_equal(x, self.x): recompute()`.
 
-A hit reuses numbers from before the transform, which have no gradient. The program's branch has to be taken all the
-same, and no transform can tell such a test from an honest one, so all that can be done is to say so.
+A hit reuses numbers from before the transform, which have no gradient. A shortcut for one special value loses the slope
+in the same way. Neither can be told from a harmless test, but those compare with round numbers, or are not exact hits.
 """
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from undertow.errors import GradientWarning
+from undertow.tracing import levels, refusals
 from undertow.tracing.array import Array
 from undertow.tracing.callsites import user_line
 from undertow.tracing.recorder import live_levels, read
 from undertow.tracing.transcripts import is_unknown
 
-_MESSAGE = (
-    "A differentiated value was compared with a plain one that is exactly equal to it. If this is a cache of the last "
-    "point, what it holds has no gradient, and the derivative lacks that part. Clear it when the function begins."
-)
+
+def _is_round(numbers: Any) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.all(numbers == np.round(numbers * 4) / 4))
 
 
 def check_equality(left: Any, right: Any) -> None:
     array, other = (left, right) if isinstance(left, Array) else (right, left)
     if not isinstance(array, Array) or not isinstance(other, float | np.floating | np.ndarray):
         return
-    if np.shape(other) != array.shape or np.result_type(other).kind != "f":
+    if np.shape(other) != array.shape or np.result_type(other).kind != "f" or not array.size:
         return
-    with np.errstate(all="ignore"):  # whole numbers, halves and infinities are what honest tests compare with
-        if np.all(other == np.round(other * 4) / 4):
-            return
     value = array._value
+    # A fit often starts from ones or zeros, so the whole of a transform's argument is suspect whatever it holds.
+    if _is_round(other) and not (array.ndim and any(level.is_source(value) for level in levels.active())):
+        return
     if live_levels(value) and not is_unknown(value) and np.array_equal(read(value), other):
-        warnings.warn_explicit(_MESSAGE, GradientWarning, *user_line())
+        raise refusals.noted(
+            f"A differentiated value, at {user_line()}, is compared with a plain one that equals it exactly. A cache "
+            "of the last point would now give results that have no gradient: clear it when the function begins. If "
+            "the test is harmless, compare ut.stop_gradient(x)."
+        )

@@ -39,7 +39,7 @@ class Level:
 
     def __init__(self, transposed: bool = False) -> None:
         self.bit = 0
-        self.start = 0
+        self.start = self._last_source = 0
         self.transposed = transposed
         self.tape: list[Any] = []
 
@@ -59,8 +59,15 @@ class Level:
     def track(self, values: Sequence[Value]) -> Sequence[Value]:
         """Copies of `values`, which are inexact, that depend on this level as well as on their own."""
         if values and (THREAD.recorder.batching or any(map(live_levels, values))):
-            return _marked(values, self.bit)
-        return [_renamed(value, self.bit) for value in values]
+            tracked = _marked(values, self.bit)
+        else:
+            tracked = [_renamed(value, self.bit) for value in values]
+        self._last_source = tracked[-1].run if tracked else self._last_source
+        return tracked
+
+    def is_source(self, value: Value) -> bool:
+        """Whether `value` is one that `track` gave."""
+        return self.tracks(value) and value.run <= self._last_source
 
     def untrack(self, values: Sequence[Value]) -> Sequence[Value]:
         """Copies of `values` that depend on their other levels alone."""

@@ -62,7 +62,13 @@ def _dense(owner: Any, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 class Shadow:
-    """It must not keep the buffer alive, so it refers to ndarrays weakly."""
+    """It must not keep the buffer alive, so it refers to ndarrays weakly.
+
+    Attributes:
+        accumulates: Its first store added to what the buffer held.
+    """
+
+    accumulates = False
 
     def __init__(self, array: np.ndarray, contents: Array | None = None) -> None:
         owner = owner_of(array)
@@ -102,13 +108,19 @@ class Shadow:
         return found
 
     def write_back(self) -> None:
-        """Of the examples of a `vmap` it is the last that stays, as after a loop."""
+        """Of the examples of a `vmap` it is the last that stays, as after a loop.
+
+        Each has seen the buffer as it was before all of them. So where a loop would have left a total, NaN stays.
+        """
         if (owner := self.owner()) is None:
             return
         dense, values = _dense(owner, self._dtype), self._before
         try:
             found = every_example(self.array._value)
-            values = found.reshape(-1, *dense.shape)[-1] if found.size else values
+            examples = found.reshape(-1, *dense.shape) if found.size else values[None]
+            values = examples[-1]
+            if self.accumulates and len(examples) > 1:
+                values = np.where((examples != self._before).any(0), np.nan, values)
         finally:
             untouched = np.isnan(dense)
             np.copyto(dense, values, where=untouched)
@@ -124,11 +136,11 @@ _UNSEEN = (
 )
 
 
-def of(array: np.ndarray) -> Any:
+def of(array: np.ndarray, accumulates: bool = False) -> Any:
     """The `Array` that a writable ndarray of floating numbers stands for, from now on."""
     if id(owner_of(array)) not in SHADOWS:
         try:
-            Shadow(array)
+            Shadow(array).accumulates = accumulates
         except (TypeError, ValueError) as error:
             raise refusals.would_lose(f"Storing in this ndarray ({error})") from None
     return shadowed(array)
