@@ -13,7 +13,10 @@ import faulthandler
 import os
 import pickle
 import sys
+import textwrap
 import time
+import zlib
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar, final
 
@@ -32,6 +35,24 @@ _NAMESPACE = "undertow"
 _STDERR = 2
 # Mpiexec drops the output that it has not forwarded by the time of an abort.
 _SECONDS_TO_FORWARD = 0.2
+_MAX_MESSAGE_BYTES = 1 << 30  # before MPI 4, and in Open MPI 5, a count has 32 bits
+
+
+def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    """Views that each fit one collective, of an array in C order."""
+    flat, count = array.reshape(-1), _MAX_MESSAGE_BYTES // array.itemsize
+    return (flat[start : start + count] for start in range(0, flat.size, count))
+
+
+def _described(leaf: Any) -> str:
+    array = leaf if isinstance(leaf, ut.Array) else np.asarray(leaf)
+    if not is_number(array.dtype):
+        raise TypeError(f"mean: expected arrays and numbers, got {type(leaf).__name__} of {array.dtype}.")
+    return f"{_dtype_of_mean(array.dtype)}{list(array.shape)} on {array.device}"
+
+
+def _dtype_of_mean(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype.newbyteorder("=") if is_inexact(dtype) else np.dtype(np.float64)
 
 
 def _share_of_cores(own: set[int], everyones: list[set[int]]) -> int:
@@ -69,29 +90,44 @@ class World:
             self._watch_for_exits()
 
     def mean(self, tree: Any) -> Any:
-        """The mean over the ranks of each array or number in `tree`, with one collective for each.
+        """The mean over the ranks of each array or number in `tree`, which must have the same shapes on all.
 
         An `Array` gives an `Array` on its device, and anything else a NumPy value. Integers and booleans give float64.
         """
+        paths, leaves, _ = optree.tree_flatten_with_path(tree, namespace=_NAMESPACE)
+        self._agree("mean of " + ", ".join(f"{_described(leaf)} at {list(path)}" for path, leaf in zip(paths, leaves)))
         return optree.tree_map(self._mean, tree, namespace=_NAMESPACE)
 
     def broadcast(self, thing: T) -> T:
         """Rank 0's `thing`, on every rank. It travels as a pickle."""
         message = np.frombuffer(pickle.dumps(thing) if self.rank == 0 else b"", np.uint8)
         length = np.array(message.size)
+        self._agree("broadcast")
         self._wait(self._ranks.Ibcast(length))
         if self.rank != 0:
             message = np.empty(length, np.uint8)
-        self._wait(self._ranks.Ibcast(message))
+        for piece in _pieces(message):
+            self._wait(self._ranks.Ibcast(piece))
         return thing if self.rank == 0 else pickle.loads(message.data)
 
     def barrier(self) -> None:
         """Wait until every rank has got here."""
-        self._wait(self._ranks.Ibarrier())
+        self._agree("barrier")
+
+    def _agree(self, call: str) -> None:
+        """Wait for every rank, and check that all make the same call. MPI would mix whatever bytes they send."""
+        code = zlib.crc32(call.encode())
+        extremes = np.array([code, -code])
+        self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, extremes, self._mpi.MAX))
+        if extremes[0] != -extremes[1]:
+            raise ValueError(
+                f"distributed: rank {self.rank} has called {textwrap.shorten(call, 400)}, and another rank something "
+                "else. Make the same calls on every rank, in the same order, with the same shapes and dtypes."
+            )
 
     def _mean_on_gpus(self, leaf: ut.Array) -> ut.Array:
         leaf._without_gradient("Averaging over ranks")
-        dtype = leaf.dtype if is_inexact(leaf.dtype) else np.dtype(np.float64)
+        dtype = _dtype_of_mean(leaf.dtype)
         total = leaf.astype(np.result_type(dtype, np.float32)) / self.size
         if self.size > 1:
             self._gpus = self._gpus or devices.Ranks(self.size, self.rank, self.broadcast)
@@ -102,13 +138,12 @@ class World:
     def _mean(self, leaf: Any) -> Any:
         if isinstance(leaf, ut.Array) and leaf.device == devices.GPU:
             return self._mean_on_gpus(leaf)
-        given = np.asarray(leaf, order="C")
-        if not is_number(given.dtype):
-            raise TypeError(f"mean: expected arrays and numbers, got {type(leaf).__name__} of {given.dtype}.")
-        dtype = given.dtype if is_inexact(given.dtype) else np.dtype(np.float64)
-        # MPI has no float16.
-        total = np.divide(given, self.size, out=np.empty(given.shape, np.result_type(dtype, np.float32)))
-        self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, total))
+        given = np.asarray(leaf)
+        dtype = _dtype_of_mean(given.dtype)
+        wide = np.result_type(dtype, np.float32)  # MPI has no float16
+        total = np.divide(given, self.size, dtype=wide, out=np.empty(given.shape, wide))
+        for piece in _pieces(total):
+            self._wait(self._ranks.Iallreduce(self._mpi.IN_PLACE, piece))
         total = total.astype(dtype, copy=False)
         if isinstance(leaf, ut.Array):
             return ut.asarray(total, device=leaf.device)

@@ -35,7 +35,7 @@ def agree():
         batch[:, 0] = [-1, -2, 1, 2]
         before = world._collectives
         together.step(ut.grad(loss)(together.params, np.split(batch, world.size)[world.rank]))
-        assert world._collectives - before == 2
+        assert world._collectives - before == 4  # a check and a sum for each dtype
         alone.step(ut.grad(loss)(alone.params, batch))
     got, wanted = (np.hstack([each.params["shared"], *each.params["experts"]]) for each in (together, alone))
     np.testing.assert_allclose(got, wanted, rtol=1e-5)
@@ -45,11 +45,35 @@ def agree():
     middle = (world.size - 1) / 2
     assert (means[0], isinstance(means[2], ut.Array), means[2].item()) == (middle, True, 2 * middle)
     np.testing.assert_array_equal(means[1], np.full((3, 2), middle, np.float16), strict=True)
+    smallest = np.finfo(np.float16).smallest_subnormal  # which half precision cannot divide
+    assert world.mean(smallest) == smallest
+    in_pieces()
+    for other in np.zeros((2, 3)), np.zeros((3, 2), np.float32), [np.zeros((3, 2))]:
+        if world.size > 1:
+            with np.testing.assert_raises_regex(ValueError, "another rank something else"):
+                world.mean(other if world.rank else np.zeros((3, 2)))
     assert settings.current.threads == max(1, len(distributed._usable_cores()) // world.size)
     world.barrier()
     # One rank may go on alone after the last collective.
     if world.rank == 0:
         print("agreed")
+
+
+def in_pieces():
+    """As an MPI whose counts have few bits."""
+
+    class Narrow:
+        def __getattr__(self, name):
+            def collective(*arguments):
+                assert all(x.size <= 100 for x in arguments if isinstance(x, np.ndarray))
+                return getattr(ranks, name)(*arguments)
+
+            return collective
+
+    ranks, world._ranks, distributed._MAX_MESSAGE_BYTES = world._ranks, Narrow(), 100
+    data = np.arange(1001.0).reshape(7, 143).T
+    np.testing.assert_array_equal(world.broadcast(data + world.rank), data)
+    np.testing.assert_array_equal(world.mean(data + 2 * world.rank), data + world.size - 1)
 
 
 def fail(how):
