@@ -1,11 +1,15 @@
+import ctypes
 import itertools
+import re
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import undertow as ut
+from fuzz.guards import forget_programs
 from graphs import scheduled
-from undertow.backends.cpu import blocks, products
+from undertow.backends.cpu import blocks, products, support
 from undertow.backends.cpu.target import host
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -35,6 +39,27 @@ def test_every_remainder_of_a_tile_and_a_panel(dtype):
 
 def test_more_rows_than_one_block_holds(dtype):
     check([(1001, 270, 70)], dtype)
+
+
+def test_blas_has_room_for_every_caller_and_no_threads_of_its_own(dtype):
+    blas, ones = support._blas(), ut.asarray(np.ones((400, 400), dtype))
+    blas.scipy_openblas_get_config.restype = ctypes.c_char_p
+    assert int(re.search(rb"MAX_THREADS=(\d+)", blas.scipy_openblas_get_config())[1]) >= products.BLAS_CALLERS
+    with ut.config(compile="now", threads=1), threadpoolctl.threadpool_limits(2):
+        assert blas.scipy_openblas_get_num_threads() == 2
+        np.testing.assert_array_equal(ones @ ones, 400)
+        assert blas.scipy_openblas_get_num_threads() == 1
+
+
+def test_the_parts_that_blas_has_no_room_for_do_without_it(dtype, monkeypatch):
+    blas, stack = support._blas(), ut.asarray(np.ones((2, 384, 384), dtype))
+    for callers, threads_after in (0, 2), (1, 1):
+        monkeypatch.setattr(products, "BLAS_CALLERS", callers)
+        forget_programs()
+        with ut.config(compile="now", threads=2), threadpoolctl.threadpool_limits(2):
+            np.testing.assert_array_equal(stack @ stack, 384)
+            assert blas.scipy_openblas_get_num_threads() == threads_after  # a call would have made it 1
+    forget_programs()
 
 
 def test_large_products_go_to_blas(dtype):

@@ -1,19 +1,30 @@
 """Running a function in a process of its own, and the gradient that must be right after each fault."""
 
+import faulthandler
+import importlib
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
+import warnings
 from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose
 
 import undertow as ut
+from undertow import settings
 
 PATIENCE = 120  # seconds after which a process is taken to hang
+SETTINGS = {"compile": "now", "threads": 2}
+TESTS = Path(__file__).parents[1]
+
+_SERVER = multiprocessing.get_context("forkserver")
+_SERVER.set_forkserver_preload(["pytest", "undertow"])
 
 # Large enough to be lent, and for its block to use the worker threads.
 DATA = np.linspace(0, 1, 140_000)
@@ -34,19 +45,24 @@ def check_gradient(w=WEIGHTS):
         assert ut.stats().interpreted_ops == before.interpreted_ops
 
 
+def _module_of(function):
+    return ".".join(Path(function.__code__.co_filename).relative_to(TESTS).with_suffix("").parts)
+
+
+def _environment(settings):
+    return os.environ | {f"UNDERTOW_{name.upper()}": str(given) for name, given in (SETTINGS | settings).items()}
+
+
 def started(function, *arguments, **settings):
-    """A process that calls `function`. Warnings are errors in it, and each keyword is one of Undertow's settings."""
-    tests = Path(__file__).parents[1]
-    module = ".".join(Path(function.__code__.co_filename).relative_to(tests).with_suffix("").parts)
+    """An interpreter that calls `function`. Warnings are errors in it, and each keyword is a setting of Undertow's."""
+    module = _module_of(function)
     # Were floating-point warnings errors too, each operation would run by itself.
-    program = f"import sys, numpy; numpy.seterr(all='ignore'); sys.path.append({str(tests)!r}); import {module}; "
+    program = f"import sys, numpy; numpy.seterr(all='ignore'); sys.path.append({str(TESTS)!r}); import {module}; "
     program += f"{module}.{function.__name__}(*{arguments!r})"
-    settings = {"compile": "now", "threads": 2} | settings
-    environment = os.environ | {f"UNDERTOW_{name.upper()}": str(given) for name, given in settings.items()}
     # From 3.12, Python warns of any fork in a process that has threads.
     options = "-X", "faulthandler", "-W", "error", "-W", "ignore:This process:DeprecationWarning"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen([sys.executable, *options, "-c", program], env=environment, text=True, **pipes)
+    return subprocess.Popen([sys.executable, *options, "-c", program], env=_environment(settings), text=True, **pipes)
 
 
 def finished(process, patience=PATIENCE):
@@ -60,8 +76,31 @@ def finished(process, patience=PATIENCE):
     return output
 
 
+def _call(module, name, arguments, changes, environment, logs):
+    for descriptor, log in enumerate(logs, 1):
+        os.dup2(os.open(log, os.O_WRONLY), descriptor)
+    faulthandler.enable()
+    os.environ.update(environment)
+    settings.current = settings.changed(settings.current, SETTINGS | changes)
+    np.seterr(all="ignore")
+    warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", "This process", DeprecationWarning)
+    getattr(importlib.import_module(module), name)(*arguments)
+
+
 def in_new_process(function, *arguments, **settings):
-    return finished(started(function, *arguments, **settings))
+    """As `finished(started(...))`, but for the way that it exits. It is forked from one that has only done imports."""
+    with tempfile.NamedTemporaryFile("r") as output, tempfile.NamedTemporaryFile("r") as errors:
+        call = _module_of(function), function.__name__, arguments, settings, _environment(settings)
+        process = _SERVER.Process(target=_call, args=(*call, [output.name, errors.name]))
+        process.start()
+        process.join(PATIENCE)
+        if process.exitcode is None:
+            os.kill(process.pid, signal.SIGABRT)
+            process.join()
+        printed, complaints = output.read(), errors.read()
+    assert (process.exitcode, complaints) == (0, ""), printed + complaints
+    return printed
 
 
 def succeeds_in_fork(function, *arguments):

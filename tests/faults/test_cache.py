@@ -6,13 +6,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import undertow as ut
 from faults.harness import check_gradient, finished, in_new_process, started
+from fuzz.guards import forget_programs
 from undertow.backends.cpu import linker, target
-from undertow.runtime import disk
+from undertow.runtime import compilation, disk
 
 NOBODY = 65534
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
@@ -38,8 +38,9 @@ def filled(tmp_path_factory):
 
 
 @pytest.fixture
-def cache(filled):
+def cache(filled, monkeypatch):
     """A copy of a filled cache, in a place that another user can reach."""
+    monkeypatch.setenv("REHEARSAL_CACHE", str(filled))
     with tempfile.TemporaryDirectory() as parent:
         os.chmod(parent, 0o755)
         yield shutil.copytree(filled, Path(parent, "cache"))
@@ -80,9 +81,11 @@ def test_a_damaged_cache_is_mended(cache):
 
 
 def give_up_root():
-    """Everything is imported first, since the other user may be unable to read Python's own files."""
-    with tempfile.TemporaryDirectory() as folder, ut.config(cache_dir=folder):
-        float(np.sum(ut.asarray(np.ones(3)) + 1))
+    """A rehearsal imports all that is needed, since the other user may be unable to read any Python file."""
+    with ut.config(cache_dir=os.environ["REHEARSAL_CACHE"]):
+        check_gradient()
+    forget_programs()
+    compilation._libraries.clear()
     if os.geteuid() == 0:
         os.setgid(NOBODY)
         os.setuid(NOBODY)

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,10 +14,20 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from faults.harness import DATA, PATIENCE, WEIGHTS, check_gradient, in_new_process, loss, succeeds_in_fork
+from faults.harness import (
+    DATA,
+    PATIENCE,
+    WEIGHTS,
+    check_gradient,
+    finished,
+    in_new_process,
+    loss,
+    started,
+    succeeds_in_fork,
+)
 from undertow import nn
 from undertow.backends.cpu import linker
-from undertow.runtime import background
+from undertow.runtime import background, compilation
 
 
 def eight_threads():
@@ -125,7 +136,7 @@ def exit_during_a_compile(is_abrupt):
 
 @pytest.mark.parametrize("is_abrupt", [False, True])
 def test_exit_during_a_compile(is_abrupt, tmp_path):
-    in_new_process(exit_during_a_compile, is_abrupt, compile="background", cache_dir=tmp_path)
+    finished(started(exit_during_a_compile, is_abrupt, compile="background", cache_dir=tmp_path))
     in_new_process(check_gradient, cache_dir=tmp_path)
 
 
@@ -164,11 +175,22 @@ def small_stacks():
         assert_allclose(pool.submit(ut.grad(lambda a: np.sum(a @ a)), matrix).result(), 600)
 
 
+def tracing_stops_while_a_worker_starts():
+    check_gradient()
+    sys.setswitchinterval(1)
+    tracemalloc.start()
+    compilation._support.start_workers(3)
+    until = time.monotonic() + 0.05
+    while time.monotonic() < until:  # with the GIL held
+        pass
+    tracemalloc.stop()
+    time.sleep(0.05)
+
+
 @pytest.mark.parametrize(
     "function",
     [
-        exit_during_a_run,
-        first_gradient_at_exit,
+        tracing_stops_while_a_worker_starts,
         gradient_after_the_compiler_has_stopped,
         no_thread_can_start,
         small_stacks,
@@ -176,6 +198,11 @@ def small_stacks():
 )
 def test_at_the_edge_of_what_a_process_allows(function):
     in_new_process(function)
+
+
+@pytest.mark.parametrize("function", [exit_during_a_run, first_gradient_at_exit])
+def test_as_the_interpreter_ends(function):
+    finished(started(function))
 
 
 def test_a_caller_far_ahead_of_the_compiler_waits():

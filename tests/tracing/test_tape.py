@@ -104,14 +104,19 @@ def test_an_ndarray_that_a_loop_uses_is_copied_once(mode):
 
 
 def test_steps_that_are_never_read_do_not_pile_up(mode):
-    def train(steps):
-        w = ut.asarray(np.ones(50))
-        for _ in range(steps):
-            w = w - 0.01 * ut.grad(lambda w: np.sum(np.tanh(w) ** 2))(w)
-        return np.asarray(w)
+    def objects():
+        # A collection empties Python's lists of spare objects. Frozen, any cycles of ours stay to be counted.
+        gc.freeze()
+        gc.collect()
+        gc.unfreeze()
+        return sys.getallocatedblocks()
 
-    # Python's free lists may grow by a few bytes a step. A step that stayed would hold 400 for one array alone.
-    assert peak_bytes(train, 1000) - peak_bytes(train, 400) < 600 * 100
+    w, counts = ut.asarray(np.ones(50)), []
+    for _ in range(2):
+        for _ in range(600):
+            w = w - 0.01 * ut.grad(lambda w: np.sum(np.tanh(w) ** 2))(w)
+        counts.append(objects())
+    assert counts[1] - counts[0] < 300
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))

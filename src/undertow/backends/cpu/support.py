@@ -140,8 +140,14 @@ class Support:
     def start_workers(self, threads: int) -> None:
         start = _python_function("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
         for worker in range(self._workers, threads - 1):
-            start(self._core[workers.WORKER], self._core[workers.SLEEPERS] + 8 * workers.SLEEPER_WORDS * worker)
-            self._workers = worker + 1
+            # A worker must not allocate through Python: under tracemalloc it would wait for the GIL, and crash if
+            # tracing had stopped meanwhile.
+            if not (lock := _python_function("PyThread_allocate_lock", ctypes.c_void_p)()):
+                return
+            sleeper = self._core[workers.SLEEPERS] + 8 * workers.SLEEPER_WORDS * worker
+            ctypes.c_void_p.from_address(sleeper + 8 * workers.LOCK).value = lock
+            self._workers = worker + 1  # first, so that no interrupt can lead to two workers with one lock
+            start(self._core[workers.WORKER], sleeper)
 
     def forget_workers(self) -> None:
         """For the child of a fork, which has none."""

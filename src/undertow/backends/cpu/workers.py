@@ -17,7 +17,7 @@ PARALLEL, WORKER, SLEEPERS = "undertow_parallel", "undertow_worker", "undertow_s
 _SPINS, _SPINS_BETWEEN_YIELDS = 1 << 15, 1 << 10
 
 _UNCLAIMED, _FUNCTION, _FRAME, _IS_UNDER_WAY, _UNFINISHED = 0, 1, 2, 3, 8  # words of the job
-SLEEPER_WORDS = 8  # for each worker: whether it sleeps, and the lock that it sleeps on
+SLEEPER_WORDS, LOCK = 8, 1  # for each worker: whether it sleeps, and the lock that it sleeps on
 
 
 def _atomic_load(address: Val) -> Val:
@@ -74,7 +74,7 @@ def add_workers(module: Module, target: Target) -> None:
         with f.loop(0, parts - 1) as worker:
             sleeper = f.symbol(SLEEPERS).at(worker * SLEEPER_WORDS)
             with f.when(_atomic_load(sleeper).ne(0)), f.when(_atomically("xchg", sleeper, 0).ne(0)):
-                f.call("PyThread_release_lock", "void", sleeper.at(1).load("ptr"))
+                f.call("PyThread_release_lock", "void", sleeper.at(LOCK).load("ptr"))
         f.call(function, "void", frame, 0)
         f.call(helping, "void")
         spins = Variable(f.constant("i64", 0))
@@ -88,12 +88,8 @@ def add_workers(module: Module, target: Target) -> None:
     with module.function(WORKER, "void", "ptr") as f:
         (sleeper,) = f.parameters
         unclaimed = f.symbol("job").at(_UNCLAIMED)
-        lock = f.call("PyThread_allocate_lock", "ptr")
-        with f.when(lock.eq(0)):
-            f.ret()
-        wait = f.constant("i32", 1)
+        lock, wait = sleeper.at(LOCK).load("ptr"), f.constant("i32", 1)
         f.call("PyThread_acquire_lock", "i32", lock, wait)
-        sleeper.at(1).store(lock)
         spins = Variable(f.constant("i64", 0))
         with f.forever():
             with f.when(_atomic_load(unclaimed) > 0):
