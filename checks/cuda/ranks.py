@@ -1,17 +1,16 @@
 """Two ranks, each with a simulated GPU: `mpiexec -n 2 python ranks.py agree`, or `exit`."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import simulated
 
 import undertow as ut
 from undertow import distributed, optim
-from undertow.backends import cuda
 
 simulated.install()
 world = distributed.init()
-assert cuda.preferred_gpu == world.rank
 
 
 def loss(w, x):
@@ -32,5 +31,8 @@ for batch in np.random.default_rng(0).normal(size=(3, 4, 3)):
 calls = simulated.CALLS - before
 assert (together.params.device, calls["collective"], calls["download"]) == ("cuda", 3, 0)
 np.testing.assert_allclose(together.params, alone.params)
+with ThreadPoolExecutor(1) as pool:
+    pool.submit(lambda: float(np.sum(together.params))).result()
+assert {world.rank} == simulated.CONTEXTS
 if world.rank == 0:
     print("agreed")

@@ -27,6 +27,10 @@ from undertow.backends.cuda import driver
 
 ARCHITECTURES = os.environ.get("CUDA_ARCHITECTURES", "sm_80 sm_90").split()
 CALLS: Counter[str] = Counter()  # made by the host
+CONTEXTS: set[int] = set()  # the GPUs that have one
+# Who has all the memory, so that there is none for modules, graphs and cuBLAS.
+FULL = SimpleNamespace(by_pool=False, by_others=False)
+PINNED: Counter[int] = Counter()  # by size, how many buffers CuPy has for uploads. It never frees them.
 
 HERE = Path(__file__).parent
 _FOLDER = Path(tempfile.mkdtemp(prefix="undertow-simulated-"))
@@ -111,45 +115,90 @@ def _bytes(address, nbytes, writing=False):
 
 class _PerThread(threading.local):
     def __init__(self):
-        self.streams = []
-        self.devices = 0
+        self.device, self.has_context = 0, False
+        self.streams = defaultdict(lambda: Stream.null)  # the current one of each GPU
+        self.entered = []
 
 
 _thread = _PerThread()
+_used: set[int] = set()
+_staging: Counter[int] = Counter()  # the pinned buffers that the GPU may not have read yet
+
+
+def setDevice(device):
+    """Since CUDA 12, this makes a context."""
+    _thread.device, _thread.has_context = device, True
+    CONTEXTS.add(device)
+
+
+def _on_own_gpu(call):
+    setDevice(_thread.device)
+    _used.add(_thread.device)
+    _require(len(_used) == 1, f"{call} on whichever GPU the thread happens to have")
+
+
+def get_current_stream():
+    return _thread.streams[_thread.device]
 
 
 def _on_default_stream(call):
     CALLS[call] += 1
-    _require(_thread.devices, f"{call} on whichever GPU the thread happens to have")
-    _require(_thread.streams[-1:] == [Stream.null], f"{call} on another stream, or in a capture")
+    _on_own_gpu(call)
+    _require(get_current_stream() is Stream.null, f"{call} on another stream, or in a capture")
+
+
+def _take_memory_outside_pool(error):
+    if FULL.by_pool or FULL.by_others:
+        raise error
+
+
+class CUDADriverError(RuntimeError):
+    """CuPy's own needs NVIDIA's driver."""
+
+    def __init__(self, status):
+        self.status = status
 
 
 class Device:
     compute_capability = "00"  # so that the disk cache never offers this code to a GPU
 
     def __init__(self, device=None):
-        self.id = device or 0
+        self.id = _thread.device if device is None else device
 
     def __enter__(self):
-        _thread.devices += 1
+        self._before = _thread.device
+        if self.id != self._before:
+            setDevice(self.id)
 
     def __exit__(self, *exception):
-        _thread.devices -= 1
+        setDevice(self._before)
 
 
 class Stream:
+    """Work on any but the default stream is done only when something waits for it."""
+
     ptr = 0
 
     def __init__(self, non_blocking=False):
         self._is_non_blocking = non_blocking
         self._captured = None
+        self._waiting = []
+
+    def use(self):
+        _thread.streams[_thread.device] = self
 
     def __enter__(self):
-        _thread.streams.append(self)
+        _thread.entered.append(self)
+        self.use()
         return self
 
     def __exit__(self, *exception):
-        _thread.streams.pop()
+        _thread.entered.pop()
+        [Stream.null, *_thread.entered][-1].use()
+
+    def _finish(self):
+        while self._waiting:
+            self._waiting.pop(0)()
 
     def begin_capture(self):
         _require(self._is_non_blocking and self._captured is None, "this stream cannot begin a capture")
@@ -158,10 +207,12 @@ class Stream:
     def end_capture(self):
         CALLS["capture"] += 1
         launches, self._captured = self._captured, None
+        _take_memory_outside_pool(_runtime.CUDARuntimeError(2))
         return Graph(launches)
 
     def synchronize(self):
         CALLS["wait"] += 1
+        self._finish()
 
 
 Stream.null = Stream()
@@ -207,8 +258,15 @@ class MemoryPointer:
 
     def copy_to_host(self, mem, size):
         _on_default_stream("download")
+        _staging.clear()
         if size:
             _host(mem, size)[:] = _bytes(self.ptr, size)
+
+    def copy_from_host(self, mem, size):
+        _on_default_stream("upload")
+        _staging.clear()
+        if size:
+            _bytes(self.ptr, size, writing=True)[:] = _host(mem, size)
 
     def copy_from_device_async(self, src, size):
         _on_default_stream("copy")
@@ -217,7 +275,8 @@ class MemoryPointer:
 
 class Module:
     def load(self, cubin):
-        _require(_thread.devices, "loading on whichever GPU the thread happens to have")
+        _on_own_gpu("loading")
+        _take_memory_outside_pool(CUDADriverError(2))
         self._library = _loaded(cubin)
 
     def get_function(self, name):
@@ -235,14 +294,16 @@ def _launch(name, code, grid, block, args, shared_mem=0):
         )
         _require(not fault, f"{name}: {fault.decode()}")
 
-    if _thread.streams and _thread.streams[-1]._captured is not None:
-        _thread.streams[-1]._captured.append(run)
+    if get_current_stream()._captured is not None:
+        get_current_stream()._captured.append(run)
     else:
         _on_default_stream("bind" if rest else "kernel")
         run()
 
 
 class ndarray:
+    _device_type = 2
+
     def __init__(self, shape, dtype, memptr):
         self.shape, self.dtype, self.data = shape, np.dtype(dtype), memptr
 
@@ -252,34 +313,44 @@ class ndarray:
 
     def fill(self, value):
         new = np.full(self.shape, value, self.dtype).reshape(-1).view(np.uint8)
-        _bytes(self.data.ptr, new.size, writing=True)[:] = new
+
+        def write():
+            _bytes(self.data.ptr, new.size, writing=True)[:] = new
+
+        write() if get_current_stream() is Stream.null else get_current_stream()._waiting.append(write)
 
     def copy(self, order="C"):
         return _filled(self.get())
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         _require(not copy and dl_device in (None, self.__dlpack_device__()), "CuPy makes no copy on the GPU")
+        if stream == 1:  # the default stream waits for the current one
+            get_current_stream()._finish()
         return self
 
     def __dlpack_device__(self):
-        return 2, 0
+        return self._device_type, min(_used) if self._device_type == 2 else 0
 
 
 def _filled(given):
-    with Device(), Stream.null:
-        new = ndarray(given.shape, given.dtype, MemoryPointer(given.nbytes))
+    new = ndarray(given.shape, given.dtype, MemoryPointer(given.nbytes))
     new.fill(given)
     return new
 
 
 def array(obj):
     _on_default_stream("upload")
+    size = max(_GRANULE, 1 << (obj.nbytes - 1).bit_length())
+    _staging[size] += 1
+    PINNED[size] = max(PINNED[size], _staging[size])
     return _filled(obj)
 
 
 def from_dlpack(array, *, copy=None):
-    _require(array.__dlpack_device__() == (2, 0), "CuPy takes arrays on the GPU only")
-    return array.__dlpack__(stream=1, max_version=(1, 0), copy=copy)
+    _require(array.__dlpack_device__()[0] in (2, 13), "CuPy takes arrays on the GPU, or managed ones, only")
+    return array.__dlpack__(
+        stream=1 if get_current_stream() is Stream.null else id(get_current_stream()), max_version=(1, 0), copy=copy
+    )
 
 
 _DTYPES = {_runtime.CUDA_R_16F: np.float16, _runtime.CUDA_R_32F: np.float32, _runtime.CUDA_R_64F: np.float64}
@@ -314,7 +385,8 @@ class NcclCommunicator:
     """Over MPI, if there are several ranks."""
 
     def __init__(self, ndev, commId, rank):
-        _require(_thread.devices and commId == _UNIQUE_ID and 0 <= rank < ndev, "not a valid communicator")
+        _on_own_gpu("a communicator")
+        _require(commId == _UNIQUE_ID and 0 <= rank < ndev, "not a valid communicator")
         self._size = ndev
 
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
@@ -341,6 +413,7 @@ CUPY = SimpleNamespace(
     array=array,
     ndarray=ndarray,
     from_dlpack=from_dlpack,
+    get_default_memory_pool=lambda: SimpleNamespace(free_all_blocks=lambda: setattr(FULL, "by_pool", False)),
     cuda=SimpleNamespace(
         Device=Device,
         Stream=Stream,
@@ -350,9 +423,16 @@ CUPY = SimpleNamespace(
         alloc=MemoryPointer,
         nvrtc=cupy.cuda.nvrtc,
         nccl=_NCCL,
-        runtime=SimpleNamespace(getDeviceCount=lambda: 1, **_constants(_runtime, "CUDA")),
+        get_current_stream=get_current_stream,
+        driver=SimpleNamespace(ctxGetCurrent=lambda: int(_thread.has_context), CUDADriverError=CUDADriverError),
+        runtime=SimpleNamespace(
+            getDeviceCount=lambda: 2,
+            getDevice=lambda: _thread.device,
+            setDevice=setDevice,
+            **_constants(_runtime, "CUDA"),
+        ),
         cublas=SimpleNamespace(
-            create=lambda: 1,
+            create=lambda: _take_memory_outside_pool(RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")) or 1,
             setMathMode=lambda handle, mode: None,
             gemmStridedBatchedEx=gemmStridedBatchedEx,
             **_constants(_blas, "CUBLAS_"),

@@ -1,9 +1,11 @@
 """What the host asks of the GPU, counted on the simulated one: launches, transfers, waits and memory."""
 
 import gc
+import itertools
+import signal
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import undertow as ut
 from jobs import run_job
 from undertow import optim
-from undertow.backends.cuda import driver, stream
+from undertow.backends.cuda import arithmetic, driver, kernels, stream
 from undertow.runtime import devices
 from undertow.tracing.recorder import flush
 
@@ -158,29 +160,121 @@ def test_a_block_that_fails_to_compile_runs_on_the_host_with_one_warning(monkeyp
     assert len(caught) == 1 and y.device == "cuda"
 
 
-def test_running_out_of_memory_fails_that_run_alone():
-    x = gpu(4)
-    huge = np.broadcast_to(x, (1 << 30, 4)) + 1
-    with pytest.raises(MemoryError):
+def test_running_out_of_memory_loses_no_value_of_the_block():
+    x = gpu(4) * 1.0
+    expected = 2 * np.array(x)
+    x *= 2
+    huge = np.broadcast_to(np.sort(x), (1 << 30, 4)) + 1
+    for array in x, huge:
+        with pytest.raises(MemoryError):
+            np.asarray(array)
+    assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("passed_over", range(3))
+def test_ctrl_c_between_launches_loses_no_value(passed_over, monkeypatch):
+    def launch(*arguments):
+        if next(launches) == passed_over:
+            signal.raise_signal(signal.SIGUSR1)
+        original(*arguments)
+
+    x, launches, original = gpu(9000, 8) * 1.0, itertools.count(), driver.Driver.launch
+    expected = np.array(x)
+    for array in x, expected:
+        array += 1
+        array -= array.mean(0) * passed_over
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(driver.Driver, "launch", launch)
+        patch.setattr(stream, "_RECURRING", 100)
         flush()
-    with pytest.raises(ut.FailedRunError):
-        np.asarray(huge.sum())
-    assert_array_equal(x + x, 2 * np.array(x))
+    assert signal.signal(signal.SIGUSR1, before) is signal.default_int_handler
+    assert_allclose(x, expected, atol=1e-12)
 
 
-def test_values_whose_launch_was_interrupted_say_so(monkeypatch):
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
-
+def test_values_whose_launch_has_failed_say_so(monkeypatch):
     x = gpu(4)
     y = x * 3
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(driver.Driver, "launch", interrupt)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(driver.Driver, "launch", lambda *_: 1 / 0)
         flush()
     for lost in y, y + 1:
         with pytest.raises(ut.FailedRunError):
             np.asarray(lost)
     assert_array_equal(x * 3, 3 * np.array(x))
+
+
+def test_the_pool_gives_memory_back_for_code_graphs_and_cublas(monkeypatch):
+    a = gpu(151, 151)
+    monkeypatch.setattr(stream.the_stream().driver, "_blas", None)
+    for _ in range(4):
+        monkeypatch.setattr(simulated.FULL, "by_pool", True)
+        with counted() as calls:
+            found = np.cos(a - a.sum()) @ a
+        assert_allclose(found, np.cos(np.array(a) - np.array(a).sum()) @ np.array(a), atol=1e-9)
+    assert calls["graph"] == 1
+
+
+def test_code_that_finds_no_memory_is_not_taken_for_a_failed_compile(monkeypatch):
+    x = gpu(9001, 8)
+    expected = np.sinh(np.array(x) - np.array(x).mean())
+    for turn in range(5):
+        y = np.sinh(x - x.mean())
+        with monkeypatch.context() as patch:
+            patch.setattr(simulated.FULL, "by_others", turn != 1)
+            with nullcontext() if turn else pytest.raises(MemoryError, match="no memory left for the code"):
+                flush()  # the last turns find none for a graph, and need none
+        before = ut.stats().interpreted_ops
+        assert_allclose(y, expected)
+        assert ut.stats().interpreted_ops == before
+
+
+def test_uploads_keep_little_pinned_memory(monkeypatch):
+    monkeypatch.setattr(driver, "_MAX_STAGED_BYTES", 10_000)
+    np.asarray(gpu(1))
+    simulated.PINNED.clear()
+    arrays = [random.standard_normal(size) for size in (20_000, *[520] * 30)]
+    uploaded = [ut.asarray(array, device="cuda") for array in arrays]
+    assert 0 < sum(size * count for size, count in simulated.PINNED.items()) <= 20_000
+    assert_array_equal(np.concatenate(list(map(np.asarray, uploaded))), np.concatenate(arrays))
+
+
+def test_a_negative_float_is_not_given_to_the_conversion_that_clamps():
+    """The host's compiler wraps it around in any case, so this reads what NVRTC makes of the conversion."""
+    conversion, nvrtc = arithmetic.converted("*x", np.dtype("d"), np.dtype("L")), driver.cupy.cuda.nvrtc
+    source = f"{kernels._prelude()} __global__ void check(double* x, u64* y) {{ *y = {conversion}; }}"
+    program = nvrtc.createProgram(source, "check.cu", (), ())
+    nvrtc.compileProgram(program, ("--gpu-architecture=compute_90", *driver.OPTIONS))
+    assert b"cvt.rzi.s64.f64" in nvrtc.getPTX(program)
+    nvrtc.destroyProgram(program)
+
+
+def test_the_users_stream_and_gpu_stay_current():
+    own, runtime = simulated.Stream(), driver.cupy.cuda.runtime
+    w, x = gpu(8, 8), gpu(6, 8)
+    try:
+        own.use()
+        runtime.setDevice(1)
+        with counted() as calls:
+            for _ in range(4):
+                float(chain(np, w, x, 1.0, 12))
+        assert calls["capture"] and runtime.getDevice() == 1
+        runtime.setDevice(0)
+        assert simulated.get_current_stream() is own
+    finally:
+        runtime.setDevice(0)
+        simulated.Stream.null.use()
+
+
+@pytest.mark.parametrize("device_type", [2, 13], ids=["on the GPU", "managed"])
+def test_an_import_waits_for_the_stream_that_writes_the_array(device_type):
+    theirs = simulated.from_dlpack(gpu(5))
+    theirs._device_type = device_type
+    with simulated.Stream(non_blocking=True):
+        theirs.fill(7)
+        ours = ut.numpy.from_dlpack(theirs)
+    assert ours.device == "cuda"
+    assert_array_equal(ours, 7)
 
 
 def test_threads_take_turns():

@@ -109,6 +109,18 @@ def test_subnormals_are_kept():
     x = np.array([1e-40, 3e-39], np.float32)
     assert_array_equal(*on_gpu(lambda x: x * 0.5 + x, x), x * 0.5 + x)
 
+    def scattered(x):
+        total = x * 1
+        np.add.at(total, np.array([0, 0, 1]), np.concatenate([x, x[:1] * 0]))
+        return total
+
+    assert_array_equal(*on_gpu(scattered, x), scattered(x))
+
+
+def test_a_negative_float_wraps_around_in_uint64():
+    x = np.array([-2.5, -0.5, 3.5, 2.0**63])
+    assert on_gpu(lambda x: x.astype(np.uint64), x)[0].tolist() == [2**64 - 2, 0, 3, 2**63]
+
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_functions(dtype):

@@ -20,7 +20,7 @@ from undertow.tracing import array as arrays
 from undertow.tracing import orders
 from undertow.tracing.array import Array, as_array, cell, holds_array, operand
 from undertow.tracing.borrowing import copied
-from undertow.tracing.devices import DLPACK_CUDA, check_device, imported, settled
+from undertow.tracing.devices import DLPACK_CUDA, DLPACK_MANAGED, check_device, imported, settled
 from undertow.tracing.dispatch import implements
 from undertow.tracing.ops import fitted
 from undertow.tracing.order_rules import of_like
@@ -225,7 +225,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     """An `Array` with the contents of any array that speaks DLPack. Only another `Array` is not copied."""
     if isinstance(x, Array):
         return asarray(x, device=device, copy=copy)
-    if x.__dlpack_device__()[0] != DLPACK_CUDA:
+    # NumPy would read managed memory without waiting for the GPU.
+    if isinstance(x, np.ndarray) or x.__dlpack_device__()[0] not in (DLPACK_CUDA, DLPACK_MANAGED):
         return asarray(np.from_dlpack(x), device=device or "cpu", copy=copy)
     if copy is False:
         raise ValueError("from_dlpack: unable to avoid a copy, since the other library may write to its array.")

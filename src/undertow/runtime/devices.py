@@ -6,9 +6,10 @@ Such a block is compiled before its first run: interpreting it meanwhile would s
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence, Sized
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from sys import getrefcount
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,11 +34,9 @@ from undertow.errors import CompileWarning
 from undertow.ir import Graph
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import clone, resized, resizer
-from undertow.runtime import disk
+from undertow.runtime import disk, signals
+from undertow.runtime.launches import UNWANTED, Variant
 from undertow.runtime.programs import Block
-
-if TYPE_CHECKING:
-    from undertow.runtime.launches import Variant
 
 _MAX_LIBRARIES = 1024
 _MAX_SPECIALISATIONS = 8
@@ -86,6 +85,8 @@ class _Code:
                 self.placement = place(in_reals(graph, named), inputs, outputs, partial(obstacle, interpreted=named))
                 self._compile(stream)
                 return
+            except MemoryError:
+                raise
             except Exception as error:
                 reason = "the block could not be compiled"
                 source = next((node.source for node in graph.nodes if node.source), "an unknown line")
@@ -123,20 +124,22 @@ def _code_for(block: Block, variant: Variant) -> _Code:
     return code
 
 
-class _Step(NamedTuple):
-    """`function` takes the operands, which it uses up, and the scalars."""
+# It takes the operands, which it uses up, the scalars, and the ids of the inputs that it may overwrite.
+_Function: TypeAlias = Callable[[list[Any], Sequence[Any], Container[int]], list[Any]]
 
-    function: Callable[[list[Any], Sequence[Any]], list[Any]]
+
+class _Step(NamedTuple):
+    function: _Function
     operands: tuple[int, ...]
     results: tuple[int, ...]
     last_uses: tuple[int, ...]
 
 
-def _upload(arrays: list[Any], scalars: Sequence[Any]) -> list[Any]:
+def _upload(arrays: list[Any], scalars: Sequence[Any], spare: Container[int]) -> list[Any]:
     return [DeviceArray.uploaded(arrays.pop())]
 
 
-def _download(arrays: list[Any], scalars: Sequence[Any]) -> list[Any]:
+def _download(arrays: list[Any], scalars: Sequence[Any], spare: Container[int]) -> list[Any]:
     return [arrays.pop().downloaded()]
 
 
@@ -181,11 +184,12 @@ class DeviceLaunch(Holder):
         """How many kernels and calls to cuBLAS one run makes."""
         return sum(len(made.steps) for made, _ in self._code.stages.values())
 
-    def _function(self, step: Move | Stage) -> Callable[[list[Any], Sequence[Any]], list[Any]]:
+    def _function(self, step: Move | Stage) -> _Function:
         if isinstance(step, Move):
             return _upload if step.transfer.to == GPU else _download
         if step.device != GPU:
-            return Interpreter(self.block.concrete(step.graph))
+            interpreter = Interpreter(self.block.concrete(step.graph))
+            return lambda arrays, scalars, spare: interpreter(arrays, scalars)
         made, kernels = self._code.stages[step.graph]
         return Runner(plan_for(step.graph, made, self._sizes), kernels, the_stream())
 
@@ -207,8 +211,12 @@ class DeviceLaunch(Holder):
 
     def run_queue(self, runs: list[Any], position: int) -> int:
         """Launch the run at `position`, and those after it that are for the GPU too. Returns where it stopped."""
+        # An interrupt between two launches would lose the arrays that the first has overwritten.
+        return signals.undisturbed(partial(self._run_some, runs, position))
+
+    def _run_some(self, runs: list[Any], position: int, caught: Sized) -> int:
         with the_stream().open():
-            while position < len(runs):
+            while position < len(runs) and not caught:
                 if runs[position] is not None:
                     launch = runs[position][4]
                     if type(launch) is not DeviceLaunch or not launch._run(runs, position):
@@ -221,27 +229,30 @@ class DeviceLaunch(Holder):
         _, inputs, scalars, results, _ = runs[position]
         if not all([type(x.data) is DeviceArray or type(x.data) is np.ndarray for x in inputs]):
             return False
-        runs[position] = None
         if any([type(x.data) is DeviceArray and x.data.is_lost for x in inputs]):
+            runs[position] = None
             return True
-        placement = self._code.placement
+        placement, steps, references = self._code.placement, self._steps, list(map(getrefcount, inputs))
         registers = [_on_gpu(x) if device == GPU else x.data for x, device in zip(inputs, self._input_devices)]
         registers += [None] * (placement.registers - len(registers))
         for _, (given,), (mirror,) in placement.constants:
             registers[mirror] = _on_gpu(inputs[given])
-        del inputs
+        # Only the last step may overwrite an input, so that a run which finds no memory can begin again.
+        spare = {id(registers[n]) for n, count in enumerate(references) if count <= UNWANTED}
 
-        for function, operands, made, last_uses in self._steps:
+        for step in steps:
+            function, operands, made, last_uses = step
             arrays = [registers[register] for register in operands]
             for register in last_uses:
                 registers[register] = None
-            for register, array in zip(made, function(arrays, scalars)):
+            for register, array in zip(made, function(arrays, scalars, spare if step is steps[-1] else ())):
                 registers[register] = array
             array = None
         for slot, register in zip(self.slots, placement.outputs):
             array = registers[register]
             # A view may be of the user's array, which is only on loan.
             results[slot].data = array.copy() if isinstance(array, np.ndarray) and not array.flags.owndata else array
+        runs[position] = None
         COUNTERS.native_ops += self._counts[0]
         COUNTERS.interpreted_ops += self._counts[1]
         return True

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from undertow.backends.cuda.stream import Stream
 
 GPU = "cuda"
-DLPACK_CPU, DLPACK_CUDA = 1, 2
+DLPACK_CPU, DLPACK_CUDA, DLPACK_MANAGED = 1, 2, 13
 
 
 def _stream() -> Stream:
@@ -69,9 +69,9 @@ def exported(value: Value, copy: bool | None, **request: Any) -> Any:
 
 
 def imported(producer: Any) -> Value:
-    """A value for what another library's array on the GPU holds now."""
-    ours, theirs = _stream().driver.number, producer.__dlpack_device__()[1]
-    if ours != theirs:
+    """A value for what another library's array on the GPU, or in managed memory, holds now."""
+    ours, (kind, theirs) = _stream().driver.number, producer.__dlpack_device__()
+    if kind == DLPACK_CUDA and ours != theirs:
         raise BufferError(f"from_dlpack: expected an array on GPU {ours}, got one on GPU {theirs}. Move it first.")
     array = _device_array().imported(producer)
     if not is_number(array.dtype):

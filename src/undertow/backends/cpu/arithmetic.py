@@ -34,7 +34,9 @@ def converted(x: Val, old: DType, new: DType) -> Val:
         return x.cast("sitofp" if signed else "uitofp", kind)
     if old.kind == "f":
         # Out of range the result is arbitrary, as NumPy's is, but it must be some value.
-        whole = x.cast("fptoui" if new.char in "LQ" else "fptosi", "i64")
+        whole = x.cast("fptosi", "i64")
+        if new.char in "LQ":  # a negative number wraps around
+            whole = x.function.select(x < 0, whole, x.cast("fptoui", "i64"))
         whole = x.function.emit("i64", x.lanes, f"freeze {whole}")
         return whole if kind == "i64" else whole.cast("trunc", kind)
     return x.cast("trunc" if new.itemsize < old.itemsize else "sext" if signed else "zext", kind)

@@ -110,7 +110,9 @@ def converted(x: str, old: DType, new: DType) -> str:
     if new == HALF:
         return f"unpacked(packed(({'float' if old == SINGLE else 'double'}){x}))"
     # Out of range the result is arbitrary, as NumPy's is. A negative number wraps around, as it does on the host.
-    through = "(i64)" if old.kind == "f" and new.kind in "iu" and new != np.uint64 else ""
+    if old.kind == "f" and new == np.uint64:
+        return f"to_unsigned({x})"
+    through = "(i64)" if old.kind == "f" and new.kind in "iu" else ""
     return f"({register_type(new)}){through}{x}"
 
 

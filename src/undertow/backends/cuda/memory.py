@@ -60,7 +60,7 @@ class DeviceArray(Resident):
         the_stream().submit()
         if self.is_lost:
             raise FailedRunError(
-                "This value was never computed: an earlier error or interrupt came before its kernels were launched. "
+                "This value was never computed: the GPU gave an error before its kernels were launched. "
                 "Compute it again from its inputs."
             )
         return self.memory
@@ -87,8 +87,7 @@ class DeviceArray(Resident):
 
     @staticmethod
     def imported(producer: Any) -> DeviceArray:
-        with the_stream().open() as stream:
-            return DeviceArray(*stream.driver.imported(producer))
+        return DeviceArray(*the_stream().driver.imported(producer))
 
     def summed(self, communicator: Any) -> DeviceArray:
         """Over the ranks of a communicator. The precision is single or double."""

@@ -37,6 +37,9 @@ DEVICE bf16 to_bfloat(float x) {
   return x != x ? word >> 16 | 0x40 : (word + 0x7fff + (word >> 16 & 1)) >> 16;  // to nearest, ties to even
 }
 
+// On its own, PTX's conversion clamps a negative number to 0.
+template <class T> DEVICE u64 to_unsigned(T x) { return x < 0 ? (u64)(i64)x : (u64)x; }
+
 DEVICE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
 // The recorder has checked the index. Clamping it as well makes a kernel safe on its own.
@@ -118,7 +121,11 @@ template <class T, class Fold> DEVICE void fold_atomically(T* target, T value, F
   } while (found != assumed);
 }
 
-DEVICE void add_atomically(float* target, float value) { atomicAdd(target, value); }
+// The GPU's atomic addition flushes subnormal floats to zero. Beside a term of 2**-100 they are lost in rounding anyway.
+DEVICE void add_atomically(float* target, float value) {
+  if (!(fabs(value) < 0x1p-100f)) atomicAdd(target, value);
+  else if (value != 0) fold_atomically(target, value, [](float x, float y) { return x + y; });
+}
 DEVICE void add_atomically(double* target, double value) { atomicAdd(target, value); }
 template <class T> DEVICE void add_atomically(T* target, T value) {
   static_assert(sizeof(T) >= 4, "atomics take whole words");

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from sys import getrefcount
 from typing import Any
 
@@ -19,9 +19,15 @@ class Runner:
         self._plan = plan
         self._stream = stream
         self._steps = [Link(step, kernels, plan.frame.size) if isinstance(step, Chain) else step for step in plan.steps]
+        if not all(isinstance(step, Chain) for step in plan.steps):
+            stream.driver.start_blas()
 
-    def __call__(self, arrays: list[DeviceArray], scalars: Sequence[Any]) -> list[DeviceArray]:
-        """The results. `arrays` is used up, and those that nothing else refers to may be overwritten."""
+    def __call__(self, arrays: list[DeviceArray], scalars: Sequence[Any], spare: Container[int]) -> list[DeviceArray]:
+        """The results. Memory can run out only before anything is written.
+
+        `arrays` is used up, and those that nothing else refers to may be overwritten. So may those whose id is in
+        `spare`, and that have one other reference.
+        """
         plan, stream = self._plan, self._stream
         memory = [stream.arena(plan.arena_bytes), *[array.memory for array in arrays]]
         results: list[DeviceArray] = []
@@ -32,7 +38,7 @@ class Runner:
             else:
                 if (
                     origin is not Origin.NEW
-                    and getrefcount(arrays[source]) == _ONLY_THE_LIST
+                    and getrefcount(arrays[source]) == _ONLY_THE_LIST + (id(arrays[source]) in spare)
                     and not arrays[source].is_exported
                 ):
                     own = arrays[source].memory

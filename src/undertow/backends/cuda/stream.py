@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -55,7 +55,7 @@ class Batch:
     """
     Attributes:
         held: The memory that the chains use. The pool must not hand it out before they are launched.
-        is_launched: If a batch is neither this nor the open one, an error or an interrupt has cut it short.
+        is_launched: If a batch is neither this nor the open one, an error of the GPU's has cut it short.
     """
 
     def __init__(self) -> None:
@@ -142,7 +142,8 @@ class Stream:
         known = self._graphs.get(key) or remember(self._graphs, key, _Recurrence(links), _MAX_GRAPHS)
         known.times += 1
         if known.graph is None and known.times >= _RECURRING and (len(key) > 1 or len(key[0].calls) > 1):
-            known.graph = self.driver.captured(partial(self._launch_each, links))
+            with suppress(MemoryError):  # the kernels can be launched one by one
+                known.graph = self.driver.captured(partial(self._launch_each, links))
         return known.graph
 
     def _bind(self, each: Sequence[bytes]) -> None:
