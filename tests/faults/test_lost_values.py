@@ -1,9 +1,13 @@
 """An interrupt or a `MemoryError` in the middle of a run loses no value, even of an array that it was overwriting."""
 
 import gc
+import inspect
 import itertools
+import os
 import sys
 import weakref
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +22,7 @@ from undertow.tracing.recorder import flush, read, record1
 SIZE = 20_000  # so many are overwritten in place, even beside a host call
 X = np.linspace(0, 1, SIZE)
 ERRORS = pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+PACKAGE = os.path.dirname(ut.__file__)
 faults = []
 
 
@@ -160,54 +165,98 @@ def test_what_a_failed_run_held_is_freed_with_its_results(mode):
         gc.enable()
 
 
-def interrupting(passed_over):
-    """A profile function that raises at a place in the runtime where CPython checks for signals."""
+def visiting(passed_over, visit):
+    """A profile function that calls `visit` at one of the places in Undertow where CPython checks for signals."""
     visits = itertools.count()
 
     def profile(frame, event, argument):
-        file = frame.f_code.co_filename
-        is_runtime = "/undertow/runtime/" in file or file.endswith(("/interpreter.py", "/plans.py"))
-        is_generator = frame.f_code.co_flags & 0x20  # one that is being discarded would swallow it
-        if event in ("call", "c_return") and is_runtime and not is_generator and next(visits) == passed_over:
-            raise KeyboardInterrupt
+        is_ours = frame.f_code.co_filename.startswith(PACKAGE)
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # one that is being discarded would swallow it
+        if event in ("call", "c_return") and is_ours and not is_generator and next(visits) == passed_over:
+            visited.append(True)
+            visit()
 
-    return profile
+    visited = []
+    return profile, visited
 
 
-def is_interrupted(function, passed_over):
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def is_visited(function, passed_over, visit=interrupt):
+    profile, visited = visiting(passed_over, visit)
     try:
-        sys.setprofile(interrupting(passed_over))
+        sys.setprofile(profile)
         function()
     except KeyboardInterrupt:
-        return True
+        pass
     finally:
         sys.setprofile(None)
-    return False
+    return bool(visited)
 
 
-@pytest.mark.parametrize("transform", [lambda step: step, ut.jit], ids=["plain", "jit"])
-def test_an_interrupt_at_any_place_in_the_runtime_leaves_old_or_new_values(transform, mode):
-    def step(x, y):
-        x[2:5] += 1
-        y *= 2
-        x[7] += np.sort(x[3:5])[0]
+def update(x, y):
+    x[2:5] += 1
+    y *= 2
+    x[7] += np.sort(x[3:5])[0]
 
-    def outcome(*arrays):
-        return [np.asarray(array)[:8].tolist() for array in arrays]
 
-    old, new, step_of_arrays = outcome(X, X), [X.copy(), X.copy()], transform(step)
-    step(*new)
-    new = outcome(*new)
-    for passed_over in itertools.count(-3):  # the first turns compile
-        arrays = [computed(X), computed(X)]
-        if transform is ut.jit:
-            was_interrupted = is_interrupted(lambda: step_of_arrays(*arrays), passed_over)  # noqa: B023
-            allowed = [old, new]
-        else:
-            step(*arrays)
-            was_interrupted, allowed = is_interrupted(flush, passed_over), [new]
-        is_interrupted(lambda: outcome(*arrays), 7 * passed_over % 90 if passed_over >= 0 else -1)  # noqa: B023
-        assert outcome(*arrays) in allowed, passed_over
-        if passed_over >= 0 and not was_interrupted:
+def outcome(*arrays):
+    return [np.asarray(array[:8]).tolist() for array in arrays]
+
+
+def old_and_new():
+    arrays = X.copy(), X.copy()
+    update(*arrays)
+    return outcome(X, X), outcome(*arrays)
+
+
+def places():
+    """The first turns are not interrupted, so that later ones find their code."""
+    return itertools.count(-3)
+
+
+@pytest.mark.parametrize("then", [flush, lambda: ut.grad(np.sin)(1.0)], ids=["flush", "grad"])
+def test_an_interrupt_at_any_place_after_a_write_loses_nothing(then, mode):
+    _, new = old_and_new()
+    for place in places():
+        arrays = computed(X), computed(X)
+        update(*arrays)
+        if not is_visited(then, place) and place >= 0:
             break
-    assert passed_over > 10
+        is_visited(partial(outcome, *arrays), 7 * place % 200 if place >= 0 else -1)  # a second, while catching up
+        assert outcome(*arrays) == new, place
+    assert place > 10
+
+
+def test_an_interrupt_at_any_place_in_a_replay_leaves_all_old_or_all_new(mode):
+    replayed = ut.jit(update)
+    for place in places():
+        replayed(computed(X), computed(X))  # after many calls that come to nothing, jit would stop replaying
+        arrays = computed(X), computed(X)
+        if not is_visited(partial(replayed, *arrays), place) and place >= 0:
+            break
+        assert outcome(*arrays) in old_and_new(), place
+    assert place > 10
+
+
+def test_a_handler_that_computes_at_any_place_is_right_or_refused_and_harms_nothing(mode):
+    def program():
+        update(x, y)
+        flush()
+
+    def handler():
+        with suppress(RuntimeError):
+            assert float(np.sum(other * 3 - other)) == 8
+            assert outcome(view * 1) in ([old[1]], [new[1]])
+            served.append(place)
+
+    (old, new), other, served = old_and_new(), computed(np.ones(4)), []
+    for place in places():
+        x, y = computed(X), computed(X)
+        view = y[:10]
+        if not is_visited(program, place, handler) and place >= 0:
+            break
+        assert outcome(x, view) == new, place
+    assert 10 < len(served) < place

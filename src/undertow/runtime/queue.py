@@ -64,8 +64,8 @@ def flush() -> None:
             _postpone_abandoned()
         if not PENDING:
             return
-        runs: list[Any] = PENDING[:]
-        del PENDING[: len(runs)]  # another thread may append meanwhile
+        runs: list[Any]
+        runs, PENDING[:] = PENDING[:], ()  # with no call between, where a signal handler or another thread could run
         try:
             prepare(runs)
             (_launch if observing.current is None else _launch_observed)(runs)
@@ -131,9 +131,7 @@ def wind_up(clean_up: Callable[[], None]) -> None:
     """
     with LOCK:
         if is_heavy():
-            count = len(PENDING)
-            _abandoned[:] += PENDING[:count]
-            del PENDING[:count]
+            _abandoned[:], PENDING[:] = _abandoned + PENDING, ()
             _postpone_abandoned()
     try:
         _THREAD.is_winding_up = True
@@ -174,10 +172,9 @@ def _launch(runs: list[Any]) -> None:
 
 
 def _pass(obstacles: list[Holder], runs: list[Any], position: int) -> None:
-    """Deal with inputs that have no array. Unless they are postponed, the run's results get what they have instead.
-
-    That is a marker of the recorder's, or None for a value that is lost.
-    """
+    """Deal with inputs that have no array. If one has a marker of the recorder's instead, so do the run's results."""
+    if any(holder.data is None for holder in obstacles):
+        raise failure()
     if lacking := [holder.data for holder in obstacles if type(holder.data) is not Postponed]:
         _, _, _, results, launch, *_ = runs[position]
         for slot in launch.slots:
@@ -205,6 +202,6 @@ def _launch_observed(runs: list[Any]) -> None:
 def failure() -> FailedRunError:
     """The error for reading a holder that has no array after a flush."""
     return FailedRunError(
-        "This value cannot be computed: an operand was lost for want of memory to copy it, or a signal handler has "
-        "asked for the value while it is being computed. Compute it again from its inputs."
+        "This value cannot be computed. If a signal handler has asked for it, it is being computed already: have the "
+        "handler set a flag or raise instead. Otherwise an operand was lost to an earlier error: compute it again."
     )

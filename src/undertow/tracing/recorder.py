@@ -70,6 +70,7 @@ class Recorder:
         newest_start: The first token of the innermost level. The level bits of a later value need no checking.
         foreign_bits: All the bits but those of this thread's levels.
         batching: One of the levels is a `vmap`'s, which has no bit.
+        is_busy: The open block is being changed, so a signal handler or a `__del__` method must leave it alone.
         interceptors, mode: See `intercepting`. The mode chooses the trie.
         transcript: What listens while `jit` records a call.
     """
@@ -79,6 +80,7 @@ class Recorder:
         "foreign_bits",
         "inputs",
         "interceptors",
+        "is_busy",
         "levels",
         "mode",
         "newest_start",
@@ -90,6 +92,7 @@ class Recorder:
     )
 
     def __init__(self) -> None:
+        self.is_busy = False
         self.step = _BETWEEN
         self.token = next_token()
         self.inputs: dict[Value, int] = {}
@@ -163,15 +166,19 @@ class Recorder:
         self.roll_back()
         root = self.step.cuts.get(key)
         if root is not None:
-            self.close("loop")
+            self._close("loop")
             self.step = root
+        self.is_busy = False
         return self.record(key[0], operands)
 
     def record(self, op: Op, operands: Sequence[Any]) -> Any:
-        if self.step is _BETWEEN:
-            self.step = trie.root(self.mode)
-        token = self.token
+        if self.is_busy:
+            raise _reentered()
         try:
+            self.is_busy = True
+            if self.step is _BETWEEN:
+                self.step = trie.root(self.mode)
+            token = self.token
             parts: list[Any] = [op]
             for operand in operands:
                 if type(operand) is Value:
@@ -197,15 +204,18 @@ class Recorder:
                 value.signature = signature
                 results.append(value)
             self.step = step
+            return results[-1] if step.signature else tuple(results[step.slot :])
         except BaseException:
             self.roll_back()
             raise
-        return results[-1] if step.signature else tuple(results[step.slot :])
+        finally:
+            self.is_busy = False
 
     def _record_intercepted(self, key: Key, operands: Sequence[Any]) -> Any:
         from undertow.tracing.intercepting import intercept
 
         self.roll_back()
+        self.is_busy = False
         if (results := intercept(key[0], operands)) is not None:
             return results
         with LOCK:
@@ -214,6 +224,15 @@ class Recorder:
 
     def close(self, reason: observing.Reason = "transform") -> None:
         """End the open block."""
+        if self.is_busy:
+            raise _reentered()
+        try:
+            self.is_busy = True
+            self._close(reason)
+        finally:
+            self.is_busy = False
+
+    def _close(self, reason: observing.Reason) -> None:
         step, results = self.step, self.results
         if not results:
             self.step = _BETWEEN
@@ -221,7 +240,6 @@ class Recorder:
         inputs, scalars, token, fresh = list(self.inputs), self.scalars, self.token, next_token()
         with LOCK:
             ending = step.ending or trie.end(step)
-            self.step, self.token, self.inputs, self.scalars, self.results = _BETWEEN, fresh, {}, [], []
             for level in reversed(self.levels):
                 if level.bit:
                     level.note(ending, token, inputs, scalars, results)
@@ -231,14 +249,23 @@ class Recorder:
             if observing.current is not None:
                 is_long = reason == "loop" and len(step.path()) >= trie.MAX_BLOCK
                 observing.current.closed(run, "long" if is_long else reason)
-            PENDING.append(run)
             if step.largest > queue.largest:
                 queue.largest = step.largest
+            # Until here an interrupt leaves the block open. Taping it twice does no harm: the later entry counts.
+            self.step, self.token, self.inputs, self.scalars, self.results = _BETWEEN, fresh, {}, [], []
+            PENDING.append(run)
         if self.transcript is not None:
             self.transcript.add_run(ending.block, inputs, scalars, results)
         if len(PENDING) > MAX_RUNS:
             del inputs, results, run
             queue.flush()
+
+
+def _reentered() -> RuntimeError:
+    return RuntimeError(
+        "A signal handler or a __del__ method has computed with Arrays while another operation was half recorded. "
+        "Have it set a flag, or raise an exception, and do the work in the program's own loop or except clause."
+    )
 
 
 def _queue_maker(value: Value) -> None:
@@ -269,7 +296,8 @@ class _PerThread(threading.local):
         self.recorder, self.life = Recorder(), _Life()
         with LOCK:
             for ended in [recorder for recorder, life in _RECORDERS.items() if life() is None]:
-                ended.close("flush")
+                ended.roll_back()  # a fork may have ended it in the middle of an operation
+                ended._close("flush")
                 del _RECORDERS[ended]
             _RECORDERS[self.recorder] = weakref.ref(self.life)
 
@@ -287,8 +315,11 @@ def record(op: Op, *operands: Any) -> Any:
 
 def record1(op: Op, x: Value) -> Value:
     recorder = THREAD.recorder
-    token = recorder.token
+    if recorder.is_busy:
+        raise _reentered()
     try:
+        recorder.is_busy = True
+        token = recorder.token
         key = op, x.slot if x.run is token else recorder.admit(x)
         step = recorder.step.edges.get(key)
         if step is None:
@@ -303,13 +334,18 @@ def record1(op: Op, x: Value) -> Value:
     except BaseException:
         recorder.roll_back()
         raise
+    finally:
+        recorder.is_busy = False
     return value
 
 
 def record2(op: Op, x: Value, y: Value) -> Value:
     recorder = THREAD.recorder
-    token = recorder.token
+    if recorder.is_busy:
+        raise _reentered()
     try:
+        recorder.is_busy = True
+        token = recorder.token
         key = op, x.slot if x.run is token else recorder.admit(x), y.slot if y.run is token else recorder.admit(y)
         step = recorder.step.edges.get(key)
         if step is None:
@@ -324,13 +360,18 @@ def record2(op: Op, x: Value, y: Value) -> Value:
     except BaseException:
         recorder.roll_back()
         raise
+    finally:
+        recorder.is_busy = False
     return value
 
 
 def record_number(op: Op, x: Value, number: Any) -> Value:
     recorder = THREAD.recorder
-    token = recorder.token
+    if recorder.is_busy:
+        raise _reentered()
     try:
+        recorder.is_busy = True
+        token = recorder.token
         key = op, x.slot if x.run is token else recorder.admit(x), type(number)
         step = recorder.step.edges.get(key)
         if step is None:
@@ -346,6 +387,8 @@ def record_number(op: Op, x: Value, number: Any) -> Value:
     except BaseException:
         recorder.roll_back()
         raise
+    finally:
+        recorder.is_busy = False
     return value
 
 
