@@ -46,3 +46,10 @@ def mode(request):
     """Run the test twice: interpreted, and with every block compiled before its first run."""
     with ut.config(compile=request.param):
         yield request.param
+
+
+@pytest.fixture
+def interpreted():
+    """Compile nothing, for a test in which machine code plays no part."""
+    with ut.config(compile="off"):
+        yield

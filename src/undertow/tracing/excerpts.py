@@ -51,6 +51,11 @@ class Excerpt:
     def pull_back(self, result: Value, cotangent: Value, sources: Iterable[Origin]) -> list[Value | None]:
         return tape.pull_back(segments.unfolded(reversed(self.entries)), [tape.seed(result, cotangent)], sources)
 
+    def discard(self) -> None:
+        """Take the entries off the tape, whose end they still are. No gradient may come for their results."""
+        THREAD.recorder.close()
+        del self.level.tape[len(self.level.tape) - len(self.entries) :]
+
     def transposed(self, result: Value, sources: Sequence[Origin]) -> Callable[[Sequence[Value | None]], Value | None]:
         """What gives the tangent of `result` from those of the sources."""
         level, like = Level(), result.signature

@@ -74,6 +74,9 @@ class Interceptor(ABC):
     def see_custom_cotangent(self, cotangent: Value, backward: Callable[..., Any]) -> None:  # noqa: B027
         """A rule of the user's has given a cotangent, which need not come from any operation."""
 
+    def see_read(self, value: Value) -> None:  # noqa: B027
+        """The program has taken the elements of a value."""
+
     @abstractmethod
     def record(self, operation: Operation) -> Sequence[Value]:
         """The results. What this records is seen by the other interceptors alone."""

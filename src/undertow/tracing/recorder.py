@@ -452,9 +452,11 @@ def peek(value: Value) -> np.ndarray:
 
 def read(value: Value) -> np.ndarray:
     """The array of a value, on the host. The caller must not write to it."""
-    data = peek(value)
-    if (transcript := THREAD.recorder.transcript) is not None:
-        transcript.note_read(value)
+    data, recorder = peek(value), THREAD.recorder
+    if recorder.transcript is not None:
+        recorder.transcript.note_read(value)
+    for interceptor in recorder.interceptors:
+        interceptor.see_read(value)
     return data
 
 

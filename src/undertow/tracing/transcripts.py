@@ -166,7 +166,9 @@ def fails(value: Value, is_bad: Callable[[np.ndarray], Any]) -> bool:
 def happens(value: Value, is_bad: Callable[[np.ndarray], Any]) -> bool:
     """Test a value, with the data of all its examples, for what seldom happens. `jit` repeats a test that passes."""
     transcript, twin = THREAD.recorder.transcript, outermost_twin(value)
-    if transcript is None or not transcript.varies(twin) or is_bad(peek(twin)):
+    if transcript is None:
+        return bool(is_bad(peek(twin)))
+    if not transcript.varies(twin) or is_bad(peek(twin)):
         return bool(is_bad(every_example(value)))
     transcript.checks.append(Check(transcript.register(twin), is_bad))
     return False

@@ -21,7 +21,7 @@ from undertow.frontend.calls import LIBRARY_RECOGNISERS, RECOGNISERS, RULES
 # By module or subpackage of SciPy, the modules here that enter its rules with `calls.replaces`.
 # They wait until it is called.
 _FAMILIES: dict[str, tuple[str, ...]] = {
-    "scipy.integrate": ("odes.ivp", "odes.odeint"),
+    "scipy.integrate": ("odes.ivp", "odes.odeint", "integrals.quadpack"),
     "scipy.sparse": ("sparse",),
     "scipy.optimize": ("optimize.roots", "optimize.minimisers", "optimize.fits"),
     "scipy.optimize._elementwise": ("optimize.elementwise",),

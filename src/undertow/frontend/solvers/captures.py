@@ -7,12 +7,13 @@ that number has no gradient. So all that is found is watched, and can be put bac
 
 from __future__ import annotations
 
+import dis
 import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import partial
-from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from types import SimpleNamespace as Namespace
 from typing import Any
 
@@ -42,6 +43,12 @@ def _is_users(module: Any) -> bool:
 
 def _is_sparse(kind: type) -> bool:
     return kind.__module__.startswith("scipy.sparse") and adapters.of_type(kind) is not None
+
+
+@lru_cache(maxsize=1024)
+def _has_handler(code: CodeType) -> bool:
+    inner = (x for x in code.co_consts if isinstance(x, CodeType))
+    return any(step.opname == "PUSH_EXC_INFO" for step in dis.get_instructions(code)) or any(map(_has_handler, inner))
 
 
 def _are_same(one: dict[Any, Any], other: dict[Any, Any]) -> bool:
@@ -122,12 +129,13 @@ class Captures:
 
     Attributes:
         is_complete: Everything in which they could keep a number is watched.
+        may_catch: One of the functions has an `except`, a `finally` or a `with`.
         arrays: Each `Array` that has been found, once.
         matrices: Each sparse matrix that keeps its values in one array.
     """
 
     def __init__(self, things: list[Any]) -> None:
-        self.is_complete = True
+        self.is_complete, self.may_catch = True, False
         self.arrays: list[Array] = []
         self.matrices: list[Any] = []
         self._holders: list[_Holder] = []
@@ -205,6 +213,7 @@ class Captures:
             return
         names = reach.names_in(function.__code__)
         self._names |= names
+        self.may_catch |= _has_handler(function.__code__)
         self._watch(_of_dict(function.__globals__, names & function.__globals__.keys()))
         if function.__defaults__ or function.__kwdefaults__:
             # A twin copies the defaults when it is made, so it is the twin's that change, and never the function's.

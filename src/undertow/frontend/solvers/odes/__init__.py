@@ -10,7 +10,7 @@ Reading order:
 
     ivp, odeint    SciPy's functions, which share `problems`
     trajectories   SciPy's solution, at any time
-    fields         `f` at many points, from `pieces`: the graphs of its branches (`traces`, `modes`, `mapped`)
+    fields         `f` at many points, from `pieces`: the graphs of its branches (`traces`, `../modes`, `mapped`)
     switches       the times at which `f` changes branch, and the jump that the deviation makes there
     collocation    the linear equation on a mesh; `large` does the same for many states
     sensitivities  the mesh, and the deviation as an `Array`

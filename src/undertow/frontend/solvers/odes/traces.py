@@ -11,7 +11,7 @@ import numpy as np
 
 from undertow.backends.holder import HOST
 from undertow.bounded import remember
-from undertow.frontend.solvers.odes import modes
+from undertow.frontend.solvers import modes
 from undertow.frontend.solvers.odes.mapped import STATE, TIME, Given, Mapped
 from undertow.ir import Graph, Kind, Node, Type, Var
 from undertow.ir.rewrite import copy_node, inline

@@ -63,7 +63,7 @@ _JUMPS: dict[Primitive, Rule] = {
     **dict.fromkeys((e.floor, e.ceil, e.trunc, e.rint), lambda node, x: _of_rounding(node.result, x)),
     **dict.fromkeys((e.floor_divide, e.remainder), lambda _, x, y: _of_rounding(e.floor_divide(x, y), x / y)),
     e.fmod: lambda _, x, y: _of_rounding(e.trunc(x / y), x / y),
-    e.convert: lambda node, x: _of_rounding(node.result, x) if node.result.dtype.kind in "iu" else None,
+    e.convert: lambda node, x: _of_rounding(node.result, x),
     e.copysign: lambda _, x, y: Break(e.signbit(y), y),
     e.arctan2: lambda _, y, x: Break(e.signbit(y), y),
     ordering.searchsorted: _of_search,
@@ -76,10 +76,15 @@ _JUMPS: dict[Primitive, Rule] = {
 }
 
 
+def may_break(node: Node) -> bool:
+    is_smooth = node.primitive is e.convert and node.result.dtype.kind not in "iu"
+    is_listed = node.primitive in KINKS or node.primitive in _JUMPS
+    return is_listed and not is_smooth and all(x.dtype.kind == "f" for x in node.operands)
+
+
 def break_of(node: Node) -> Break | None:
     """The node's modes as integers and its surfaces in double precision, each in a vector."""
-    rule = KINKS.get(node.primitive) or _JUMPS.get(node.primitive)
-    found = rule(node, *node.operands) if rule and all(x.dtype.kind == "f" for x in node.operands) else None
+    found = (KINKS.get(node.primitive) or _JUMPS[node.primitive])(node, *node.operands) if may_break(node) else None
     if found is None:
         return None
     shape = found.surface.shape
