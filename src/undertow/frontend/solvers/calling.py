@@ -16,11 +16,11 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from undertow.errors import BatchingError, GradientError
-from undertow.frontend import contents, escapes, numerical
+from undertow.frontend import escapes, numerical
 from undertow.frontend.calls import RULES, inside
 from undertow.frontend.classes import package_of
 from undertow.frontend.kinds import SCALARS
-from undertow.frontend.solvers.callbacks import Callback, Callbacks, numbers_in, plain
+from undertow.frontend.solvers.callbacks import Callback, Callbacks, has_gradient, numbers_in, plain
 from undertow.ir import Var
 from undertow.primitives.elementwise import cast, stop_gradient
 from undertow.primitives.views import reshaped
@@ -194,11 +194,11 @@ class Call:
 
     def is_followed(self, *things: Any) -> bool:
         """Whether the result could have a derivative, from the functions or from some arguments."""
-        return bool(levels.active()) and (self.callbacks.are_followed or contents.is_traced(numbers_in(things)))
+        return bool(levels.active()) and (self.callbacks.are_followed or has_gradient(things))
 
     def refused(self, result: Any, reason: NoDerivative, *things: Any) -> Any:
         """A result of which no part has a derivative. That matters if the functions or some arguments have one."""
-        if not (self.callbacks.may_have_gradient or contents.is_traced(numbers_in(things))):
+        if not (self.callbacks.may_have_gradient or has_gradient(things)):
             return result
         message = f"{self.solver.name}, {callsites.described()}, has no derivative, because {reason}. {_REMEDY}"
         return self._guarded(result, levels.active(), partial(_refuse, message))

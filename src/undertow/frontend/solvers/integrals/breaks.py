@@ -5,10 +5,13 @@ The place is the root of a *surface*: the difference between the two sides of a 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 
 from undertow.frontend.solvers import modes
 from undertow.frontend.solvers.callbacks import plain
@@ -74,7 +77,7 @@ class _Collector(Watch):
         self.has_read_any |= bool(live_levels(value))
         super().see_read(value)
 
-    def of(self, function: Callable[[Any], Any], x: Array) -> list[Any]:
+    def of(self, function: Callable[[Any], Any], x: Any) -> list[Any]:
         """The surfaces and the value."""
         with intercepting(self):
             y = function(x)
@@ -110,6 +113,25 @@ class _Side:
 
         excerpts.solution(np.array(self._x), residual, lambda cotangent: (wrap(cotangent) / slope)._value)
         return found[0] + self._offsets[index]
+
+
+def _surfaces(function: Callable[[Any], Any], x: float) -> np.ndarray:
+    return plain(_Collector().of(function, x)[0])
+
+
+def crossings(function: Callable[[Any], Any], grid: Sequence[float]) -> list[float]:
+    """Where a surface that depends on a parameter changes its sign, at most once between two points of a grid."""
+
+    def surface(x: float, index: int) -> float:
+        return _surfaces(function, x)[index]
+
+    found = []
+    for (lower, before), (upper, after) in itertools.pairwise((x, _surfaces(function, x)) for x in grid):
+        # What comes after a change may belong to another branch.
+        for index in np.flatnonzero(before[: len(after)] * after[: len(before)] < 0)[:1]:
+            with suppress(IndexError, RuntimeError):
+                found.append(brentq(surface, lower, upper, (index,), 1e-11 * (upper - lower), maxiter=12))
+    return found
 
 
 def located(function: Callable[[Any], Any], lower: float, upper: float, is_declared: bool) -> Any:

@@ -21,9 +21,12 @@ from undertow.frontend.solvers.integrals import breaks
 from undertow.frontend.solvers.integrals.panels import Panels, Piece
 from undertow.frontend.solvers.integrals.samples import Integrand
 from undertow.tracing import levels
+from undertow.tracing.intercepting import intercepting
 
 _MAX_ATTEMPTS = 8
 _BESIDE = 1e-9
+_MANY = 100  # SciPy needs more points than this for a break
+_GRID = (1 - np.cos(np.pi * (np.arange(16) + 0.5) / 16)) / 2
 
 
 class Problem(NamedTuple):
@@ -34,6 +37,8 @@ class Problem(NamedTuple):
         tolerance: A relative one.
         half_cycle: That of a Fourier integral.
         is_constant: The integrand depends on nothing that is differentiated.
+        is_coupled: A parameter of the weight decides where the nodes must lie, or cancels a singularity.
+        crowding: Within this share of the range around a break, SciPy's points are taken to be there for the break.
     """
 
     integrand: Integrand
@@ -42,6 +47,8 @@ class Problem(NamedTuple):
     tolerance: float
     half_cycle: Any = None
     is_constant: bool = False
+    is_coupled: bool = False
+    crowding: float = 0.1
 
 
 def _sliver(integrand: Integrand, limit: Any) -> Any:
@@ -62,12 +69,6 @@ def _slivers(problem: Problem) -> Any:
     return _sliver(problem.integrand, problem.edges[-1]) - _sliver(problem.integrand, problem.edges[0])
 
 
-def _panels(problem: Problem, edges: list[Any], seen: np.ndarray, are_moving: bool) -> Panels:
-    ends = itertools.pairwise(edges if are_moving else map(float, plain(edges)))
-    pieces = [Piece(*pair, problem.half_cycle if np.isinf(plain(pair)).any() else None) for pair in ends]
-    return Panels(problem.integrand, pieces, seen, problem.tolerance, are_moving)
-
-
 def _merged(intervals: list[tuple[float, float]]) -> list[tuple[float, float]]:
     merged: list[tuple[float, float]] = []
     for lower, upper in sorted(intervals):
@@ -77,45 +78,93 @@ def _merged(intervals: list[tuple[float, float]]) -> list[tuple[float, float]]:
     return merged
 
 
-def _examined(integrand: Integrand, edges: list[Any]) -> list[Any]:
-    """The edges, with each declared point moving as the break at it does, however it was computed."""
-    places, found = plain(edges), list(edges)
-    for n in range(1, len(edges) - 1):
-        room = min(places[n] - places[n - 1], places[n + 1] - places[n], 1 + abs(places[n]))
-        beside = max(_BESIDE * room, 1e-13 * abs(places[n]))
-        point = breaks.located(integrand, places[n] - beside, places[n] + beside, is_declared=True)
-        found[n] = edges[n] if point is None else point
-    return found
+class _Search:
+    """For edges between which the integrand is smooth, and for a way to follow them.
+
+    Attributes:
+        are_moving: The nodes move with the edges.
+    """
+
+    def __init__(self, problem: Problem, are_moving: bool) -> None:
+        self._problem, self._integrand, self._edges, self._seen = (
+            problem,
+            problem.integrand,
+            problem.edges,
+            problem.seen,
+        )
+        self.are_moving = are_moving or contents.is_traced(problem.edges[1:-1])
+
+    def _pieces(self, edges: Any) -> list[Piece]:
+        cycle = self._problem.half_cycle
+        return [Piece(*pair, cycle if np.isinf(plain(pair)).any() else None) for pair in itertools.pairwise(edges)]
+
+    def _beside(self, place: float) -> tuple[float, float]:
+        room = min(abs(edge - place) for edge in [*plain(self._edges), 2 * abs(place) + 1] if edge != place)
+        distance = max(_BESIDE * room, 1e-13 * abs(place))
+        return place - distance, place + distance
+
+    def _insert(self, points: list[Any]) -> None:
+        self._edges = sorted([*self._edges, *points], key=plain)
+        self.are_moving |= contents.is_traced(points)
+        # SciPy's points crowd round a break only because SciPy did not know of it.
+        for place in plain(points):
+            reach = self._problem.crowding * min(np.ptp(plain(self._edges)), 1 + abs(place))
+            self._seen = self._seen[np.abs(self._seen - place) > reach]
+
+    def _examine_points(self) -> None:
+        """Make each declared point move as the break at it does, however the program has computed it."""
+        found = [breaks.located(self._integrand, *self._beside(x), is_declared=True) for x in plain(self._edges[1:-1])]
+        points = [given if point is None else point for given, point in zip(self._edges[1:-1], found)]
+        self._edges = [self._edges[0], *points, self._edges[-1]]
+        self.are_moving |= contents.is_traced(points)
+
+    def _scan(self) -> None:
+        """Find the plainest breaks with a few calls, which would otherwise take hundreds."""
+        grids = [np.sort(plain(piece.at(_GRID)[0])).tolist() for piece in self._pieces(plain(self._edges))]
+        places = [place for grid in grids for place in breaks.crossings(self._integrand, grid)]
+        found = [breaks.located(self._integrand, *self._beside(place), is_declared=True) for place in places]
+        self._insert([point for point in found if point is not None])
+
+    def _look_ahead(self) -> None:
+        """Call the integrand at two points, to learn whether it branches and whether a parameter has a say in that."""
+        with intercepting(watch := breaks.Watch()):
+            self._integrand.at(plain(self._pieces(plain(self._edges))[0].at(_GRID[[5, -5]])[0]))
+        if watch.has_switched and not self._integrand.is_batched:
+            self._scan()
+
+    def panels(self) -> Panels:
+        is_examined = len(self._edges) == 2
+        if len(self._seen) > _MANY:
+            self._look_ahead()
+        for _ in range(_MAX_ATTEMPTS):
+            were_moving = self.are_moving
+            pieces = self._pieces(self._edges if were_moving else map(float, plain(self._edges)))
+            panels = Panels(self._integrand, pieces, self._seen, self._problem.tolerance, were_moving)
+            has_limits = contents.is_traced(self._edges)
+            if (panels.watch.has_switched or panels.watch.has_read) and not is_examined:
+                self._examine_points()
+                is_examined = True
+                if contents.is_traced(self._edges[1:-1]):
+                    continue
+            is_pointless = has_limits and not were_moving and panels.watch.has_switched
+            failure = None if is_pointless else attempt(panels.refine)
+            if not were_moving and (failure or (has_limits and (panels.watch.has_switched or panels.singular_ends))):
+                self.are_moving = True
+            elif failure:
+                raise failure
+            elif panels.suspects:
+                self._insert([breaks.located(self._integrand, *x, is_declared=False) for x in _merged(panels.suspects)])
+            else:
+                return panels
+        raise NoDerivative("the integrand has too many breaks. Give them in points")
 
 
 def integral(problem: Problem) -> tuple[Any, Panels | None]:
     """An `Array` with the derivatives of the integral, and the panels on which they were found, if any were needed."""
-    integrand, edges, seen = problem[:3]
     slivers = attempt(lambda: _slivers(problem))
-    are_moving = isinstance(slivers, NoDerivative) or contents.is_traced(problem.half_cycle)
-    if not are_moving and (problem.is_constant or plain(edges[0]) == plain(edges[-1])):
+    must_move = isinstance(slivers, NoDerivative) or problem.is_coupled
+    if not must_move and (problem.is_constant or plain(problem.edges[0]) == plain(problem.edges[-1])):
         return slivers, None
-    are_moving |= contents.is_traced(edges[1:-1])
-    is_examined = len(edges) == 2
-    for _ in range(_MAX_ATTEMPTS):
-        panels = _panels(problem, edges, seen, are_moving)
-        must_move = not are_moving and contents.is_traced(edges)
-        if (panels.watch.has_switched or panels.watch.has_read) and not is_examined:
-            edges, is_examined = _examined(integrand, edges), True
-            if contents.is_traced(edges[1:-1]):
-                are_moving = True
-                continue
-        failure = None if must_move and panels.watch.has_switched else attempt(panels.refine)
-        if must_move and (failure or panels.watch.has_switched or panels.singular_ends):
-            are_moving = True
-        elif failure:
-            raise failure
-        elif not panels.suspects:
-            return panels.integral() + (0.0 if are_moving else slivers), panels
-        else:
-            points = [breaks.located(integrand, *interval, is_declared=False) for interval in _merged(panels.suspects)]
-            edges, are_moving = sorted([*edges, *points], key=plain), are_moving or contents.is_traced(points)
-            # SciPy's points crowd round a break only because SciPy did not know of it.
-            for place in plain(points):
-                seen = seen[np.abs(seen - place) > 1e-3 * min(np.ptp(plain(edges)), 1 + abs(place))]
-    raise NoDerivative("the integrand has too many breaks. Give them in points")
+    search = _Search(problem, must_move)
+    panels = search.panels()
+    return panels.integral() + (0.0 if search.are_moving else slivers), panels

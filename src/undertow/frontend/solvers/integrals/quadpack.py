@@ -11,7 +11,7 @@ from scipy import LowLevelCallable, integrate
 
 from undertow.frontend import contents
 from undertow.frontend.calls import inside
-from undertow.frontend.solvers.callbacks import Callback, plain
+from undertow.frontend.solvers.callbacks import Callback, has_gradient, plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, attempt, numeric, solves
 from undertow.frontend.solvers.integrals.integral import Problem, integral
 from undertow.frontend.solvers.integrals.samples import Integrand
@@ -67,29 +67,38 @@ class _Integral:
     def differentiated(self, call: Call, value: Any, error: Any, seen: list[float], may_batch: bool) -> Any:
         relative, absolute = (_TOLERANCE if x is None else plain(x) for x in map(self._options, ("epsrel", "epsabs")))
         size, is_complex = np.abs(value).max(initial=0), np.iscomplexobj(value)
-        tolerance = float(np.clip(relative or absolute / (size or 1), 1e-11, 1e-4))
-        is_fourier = self._weight in ("cos", "sin") and plain(self._parameter) != 0
+        is_fourier = (
+            self._weight in ("cos", "sin") and plain(self._parameter) != 0 and np.isinf(plain(self._limits)).any()
+        )
         function, extra = self._weighted(is_complex)
         integrand = Integrand(function, is_complex, may_batch)
         problem = Problem(
             integrand,
             [self._limits[0], *self._points, self._limits[1]],
             np.unique(seen),
-            tolerance,
-            np.pi / np.abs(self._parameter) if is_fourier and np.isinf(plain(self._limits)).any() else None,
-            not call.callbacks.are_followed and self._weight is None,
+            tolerance=float(np.clip(relative or absolute / (size or 1), 1e-11, 1e-4)),
+            half_cycle=np.pi / np.abs(self._parameter) if is_fourier else None,
+            is_constant=not call.callbacks.are_followed and self._weight is None,
+            is_coupled=self._weight == "cauchy" or (is_fourier and contents.is_traced(self._parameter)),
         )
-        total, panels = integral(problem)
-        if panels is not None:
+
+        def found(problem: Problem) -> tuple[Any, float, float]:
+            """The integral, how far that is from SciPy's, and the integral of the magnitude."""
+            total, panels = integral(problem)
+            total = self._sign * (integrand.joined(total + np.zeros(np.size(value) * (1 + is_complex))) + extra)
+            if panels is None:
+                return total, 0.0, size
             estimate, magnitude = panels.estimate()
-            size = max(size, magnitude)
             estimate = self._sign * (integrand.joined(estimate) + plain(extra))
-            # QUADPACK may be well off at a jump and not know it, so this catches only what is grossly wrong.
-            if not np.abs(estimate - np.ravel(value)).max() <= 1e-2 * size + absolute:
-                raise NoDerivative("SciPy's value of the integral is inaccurate. Raise limit, or give points")
-        if not abs(error) <= 100 * absolute + (1e-2 + relative) * size:
-            raise NoDerivative("the integral did not converge. Raise limit, or give points")
-        return self._sign * (integrand.joined(total + np.zeros(np.size(value) * (1 + is_complex))) + extra)
+            return total, np.abs(estimate - np.ravel(value)).max(), max(size, magnitude)
+
+        total, gap, magnitude = found(problem)
+        if gap > 10 * abs(error) + 100 * problem.tolerance * magnitude:  # SciPy may have seen more beside a break
+            total, gap, magnitude = found(problem._replace(crowding=1e-4))
+        # QUADPACK may be well off at a jump and not know it, so this catches only what is grossly wrong.
+        if not max(gap, abs(error)) <= 100 * absolute + (1e-2 + relative) * magnitude:
+            raise NoDerivative("SciPy's value of the integral has not converged. Raise limit, or give points")
+        return total
 
 
 def _logged(function: Callable[..., Any], seen: list[float], position: int = 0) -> Callable[..., Any]:
@@ -106,7 +115,7 @@ def _finished(call: Call, make: Callable[[], _Integral], seen: list[float], may_
         return result
     callbacks = call.callbacks
     # One call for all the nodes would keep what differs between them, and would take an `except` for all or none.
-    may_batch = may_batch and callbacks.are_followed and not (callbacks.keep_state or callbacks.may_catch)
+    may_batch = may_batch and callbacks.are_watched and not (callbacks.keep_state or callbacks.may_catch)
     total = attempt(lambda: make().differentiated(call, result[0], result[1], seen, may_batch))
     if isinstance(total, NoDerivative):
         return call.refused(result, total, arguments)
@@ -128,6 +137,7 @@ def _quad(call: Call) -> Any:
         f = _uncallable if isinstance(f, LowLevelCallable) or call["args"] else f
     else:
         f = call.bind_with_args()
+        call.callbacks.are_watched = bool(call["weight"]) and has_gradient((call["a"], call["b"], call["wvar"]))
         call.change(**{call.first: _logged(f.plain, seen)})
     packed = () if isinstance(f, Callback) else call["args"]
     make = partial(_Integral, _uncallable if contents.is_traced(packed) else f, call["a"], call["b"], call.__getitem__)
@@ -170,3 +180,11 @@ def _nquad(call: Call) -> Any:
         )
 
     return _finished(call, make, seen, False, ranges, options)
+
+
+@solves(*(getattr(integrate, name) for name in ("tanhsinh", "cubature") if hasattr(integrate, name)))
+def _without_control(call: Call) -> Any:
+    """These are written in Python, but they stop when the value has converged, whatever its derivative does."""
+    call.bind("f")
+    reason = NoDerivative("it does not control the error of one. Use quad, quad_vec or nquad")
+    return call.refused(call.solve(lambda _: None)[0], reason, *call.given.values())
