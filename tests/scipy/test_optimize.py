@@ -8,9 +8,11 @@ import pytest
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize as so
+from scipy import sparse
 
 import undertow as ut
 from solving import P, check, differences
+from undertow.frontend.solvers.optimize import inverses
 
 T = np.linspace(0.0, 2.0, 9)
 NOISE = 0.05 * np.sin(7 * np.arange(9))
@@ -88,6 +90,25 @@ def test_a_jacobian_that_is_diagonal_only_at_the_point():
         return so.fsolve(lambda x: matrix(p) @ x - p[1], np.ones(8))
 
     check(program, lambda p: np.linalg.solve(matrix(p), np.full(8, p[1])), order=2)
+
+
+def test_a_system_that_is_solved_by_iteration(monkeypatch):
+    monkeypatch.setattr(inverses, "_MAX_DENSE", 2)
+
+    def matrix(p):
+        return 3 * np.eye(3) + p[0] * np.eye(3, k=1)
+
+    def program(p):
+        return so.newton_krylov(lambda x: matrix(p) @ x**3 - p[1], np.ones(3))
+
+    check(program, lambda p: np.cbrt(np.linalg.solve(matrix(p), np.full(3, p[1]))), order=2)
+
+
+def test_a_differentiated_sparse_matrix():
+    def program(p):
+        return so.lsq_linear(sparse.diags_array([p, [1.0]], offsets=[0, 1], shape=(2, 2)), [1, 1]).x
+
+    check(program, lambda p: np.array([(1 - 1 / p[1]) / p[0], 1 / p[1]]))
 
 
 def test_elementwise():

@@ -40,6 +40,12 @@ def plain(thing: Any) -> Any:
     return thing if type(thing) in SCALARS else adapters.plain(numbers_in(thing))
 
 
+def has_gradient(thing: Any) -> bool:
+    """Whether a transform follows any part of `thing`, even inside a table or a sparse matrix."""
+    leaves = contents.leaves(numbers_in(thing))
+    return contents.is_traced([kind.array(x) if (kind := adapters.of_type(type(x))) else x for x in leaves])
+
+
 class Callback:
     """A function of the user's, with the arguments that follow the solver's own."""
 
@@ -63,11 +69,13 @@ class Callbacks:
     Attributes:
         are_followed: A call has used an `Array`, if only to compare it. Otherwise SciPy's result is all there is to it.
         may_have_gradient: Such an `Array` may have been more than a constant.
+        are_watched: The next two attributes are known. Set this before the solve to have them known in any case.
         keep_state: They may store what they compute, so one call may affect the next.
+        may_catch: They may handle exceptions.
     """
 
     def __init__(self) -> None:
-        self.are_followed = self.may_have_gradient = self.keep_state = False
+        self.are_followed = self.may_have_gradient = self.are_watched = self.keep_state = self.may_catch = False
         self._all: list[Callback] = []
         self._captures: Captures | None = None  # while plain values are in place
         self._trials: dict[Callback, int] = {}
@@ -114,18 +122,21 @@ class Callbacks:
         token, count = recorder.token, len(recorder.results)
         result = numbers_in(callback(*leading))
         is_plain = type(result) in SCALARS or not contents.has_arrays(result)
-        if is_plain and recorder.token is token and len(recorder.results) == count:
+        if not is_plain or recorder.token is not token or len(recorder.results) != count:
+            self.are_followed = self.are_watched = True
+        elif self.keep_state or not self.are_watched:
             return adapters.stopped(result)
-        self.are_followed = True
         self.may_have_gradient |= contents.is_traced(result)
         result = plain(result)
         if not self.keep_state:
-            captures = Captures([each.parts for each in self._all])
-            self.keep_state = not captures.is_complete
-            self.may_have_gradient |= (
-                self.keep_state or bool(captures.matrices) or not captures.arrays or contents.is_traced(captures.arrays)
-            )
-            if captures.is_complete:
-                self._captures, self._trials = captures, dict.fromkeys(self._all, _TRIALS)
-                captures.make_plain()
+            self._watch(Captures([each.parts for each in self._all]))
         return result
+
+    def _watch(self, captures: Captures) -> None:
+        self.keep_state, self.may_catch = not captures.is_complete, captures.may_catch
+        is_unclear = self.are_followed and (self.keep_state or not captures.arrays)
+        self.may_have_gradient |= is_unclear or has_gradient([captures.arrays, captures.matrices])
+        if captures.is_complete:
+            self.are_followed |= bool(captures.arrays or captures.matrices)  # a later use would go unseen
+            self._captures, self._trials = captures, dict.fromkeys(self._all, _TRIALS)
+            captures.make_plain()

@@ -40,16 +40,22 @@ class Linearised:
         total = self._pulled([None if g is None else value_of(g) for g in cotangents])
         return wrap(total or bases.zeros(self._x.signature))
 
+    def push_forward(self, position: int = 0) -> Callable[[Any], Array]:
+        """What gives the tangent of one result from that of the argument."""
+        y = self._results[position]
+        push = Excerpt(self._level, self._level.tape).transposed(y, [tape.origin(self._x)])
+        return lambda tangent: wrap(push([value_of(tangent)]) or bases.zeros(y.signature))
+
     def jacobian(self, position: int = 0) -> Array:
         """That of one result."""
         level, x, y = self._level, self._x, self._results[position]
         limit = bases.batch_limit(level.tape, [x.signature, y.signature])
         # Forward mode would trust a Python pullback to be linear.
         forward = self.results[position].size > 2 * wrap(x).size and level.tracks(y) and not level.opaque
-        push = Excerpt(level, level.tape).transposed(y, [tape.origin(x)]) if forward else None
+        push = self.push_forward(position) if forward else None
 
         def image(seed: Value) -> list[Value | None]:
-            return [push([seed]) if push else self._pulled([*[None] * position, seed])]
+            return [push(wrap(seed))._value if push else self._pulled([*[None] * position, seed])]
 
         source, target = (x, y) if forward else (y, x)
         return wrap(bases.matrices(image, source.signature, [target.signature], forward, limit)[0])

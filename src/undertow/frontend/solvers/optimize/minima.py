@@ -18,6 +18,7 @@ from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, numeric
 from undertow.frontend.solvers.linearised import Linearised
 from undertow.frontend.solvers.optimize.equations import Root, polished, scale_of
+from undertow.frontend.solvers.optimize.inverses import MANY, generic
 from undertow.tracing.array import Array, as_array
 
 # Relative to the scale of the unknowns: a limit this near may be active, and one may be passed by this much.
@@ -121,10 +122,15 @@ class Minimum:
         if not near.any() and not self._constraints:
             return near, np.zeros(len(values))
         second = Linearised(lambda x: [self._at(x).gradient], self._found)
-        gradient, hessian = plain(second.results[0]), np.nan_to_num(plain(second.jacobian()), posinf=0, neginf=0)
-        lengths = np.sum(normals**2, axis=1)
-        stiffness = np.abs(np.concatenate([np.diag(hessian), np.sum(normals @ hessian * normals, axis=1) / lengths**2]))
-        forces = np.abs(gradient) + np.abs(hessian) @ self._scale
+        if size <= MANY:
+            hessian = np.abs(np.nan_to_num(plain(second.jacobian()), posinf=0, neginf=0))
+            curvatures, forces = np.diag(hessian), hessian @ self._scale
+        else:
+            forces = np.abs(np.nan_to_num(plain(second.pull_back(self._scale * generic(size))), posinf=0, neginf=0))
+            curvatures = forces / self._scale
+        gradient, lengths = plain(second.results[0]), np.sum(normals**2, axis=1)
+        stiffness = np.concatenate([curvatures, normals**2 @ curvatures / lengths**2])
+        forces = forces + np.abs(gradient)
         self._force = np.concatenate([forces, np.abs(normals) @ forces / lengths])
         multipliers = (
             self._multipliers(gradient, normals, near) if near[size:].any() else np.pad(-gradient, (0, len(normals)))
