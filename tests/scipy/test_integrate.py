@@ -76,7 +76,7 @@ INTEGRALS = {
         lambda p: (p[0] - P[0]) ** 2 * 7 / 3,
     ),
     "except": (lambda p: quad(_guarded_root, 0, 2, (p,)), lambda p: p[0] * np.pi / 4),
-    "jump*": (lambda p: quad(lambda x: p[0] * x if x < p[1] ** 2 else 0.0, 0, 1), lambda p: p[0] * p[1] ** 4 / 2),
+    "jump": (lambda p: quad(lambda x: p[0] * x if x < p[1] ** 2 else 0.0, 0, 1), lambda p: p[0] * p[1] ** 4 / 2),
     "jump alone": (lambda p: quad(lambda x: 1.0 if x < p[1] else 0.0, 0, 1.2), lambda p: p[1]),
     "small jump": (lambda p: quad(lambda x: 1e4 * np.exp(x) + np.where(x < p[1], 1, 0), 0, 1), lambda p: p[1]),
     "stairs": (lambda p: quad(lambda x: np.floor(x / p[1]), 0, 2, limit=200), lambda p: 6 - 6 * p[1]),
@@ -92,7 +92,7 @@ INTEGRALS = {
         lambda p: quad(lambda x: p[1], 0, p[1], weight="cos", wvar=40 * p[0]),
         lambda p: p[1] * np.sin(40 * p[0] * p[1]) / (40 * p[0]),
     ),
-    "Fourier*": (
+    "Fourier": (
         lambda p: quad(lambda x: x / (p[1] ** 2 + x * x), 0, INF, weight="sin", wvar=p[0]),
         lambda p: np.pi / 2 * np.exp(-p[0] * p[1]),
     ),
@@ -104,7 +104,7 @@ INTEGRALS = {
         lambda p: quad(lambda x: p[0] * x, 0, 1, weight="alg-loga", wvar=(p[1], 0)),
         lambda p: -p[0] / (p[1] + 2) ** 2,
     ),
-    "cauchy*": (
+    "cauchy": (
         lambda p: quad(lambda x: x * x, 0, p[0], weight="cauchy", wvar=p[1]),
         lambda p: p[0] ** 2 / 2 + p[0] * p[1] + p[1] ** 2 * np.log(p[0] / p[1] - 1),
     ),
@@ -112,11 +112,11 @@ INTEGRALS = {
         lambda p: quad(lambda x: np.exp(1j * p[0] * x), 0, p[1], complex_func=True).imag,
         lambda p: (1 - np.cos(p[0] * p[1])) / p[0],
     ),
-    "quad_vec*": (
+    "quad_vec": (
         lambda p: si.quad_vec(lambda x: np.exp(-np.outer(p, [1, 2]) * x), p[1], INF)[0],
         lambda p: np.exp(-np.outer(p, [1, 2]) * p[1]) / np.outer(p, [1, 2]),
     ),
-    "dblquad*": (
+    "dblquad": (
         lambda p: si.dblquad(lambda y, x, a: a * x * y, 0, p[1], 0, lambda x: p[0] * x, (p[0],))[0],
         lambda p: p[0] ** 3 * p[1] ** 4 / 8,
     ),

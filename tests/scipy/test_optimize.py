@@ -99,7 +99,7 @@ def test_a_system_that_is_solved_by_iteration(monkeypatch):
         return 3 * np.eye(3) + p[0] * np.eye(3, k=1)
 
     def program(p):
-        return so.newton_krylov(lambda x: matrix(p) @ x**3 - p[1], np.ones(3))
+        return so.newton_krylov(lambda x: matrix(p) @ x**3 - p[1], np.full(3, 0.5))
 
     check(program, lambda p: np.cbrt(np.linalg.solve(matrix(p), np.full(3, p[1]))), order=2)
 

@@ -29,7 +29,7 @@ _CROWDED = 44  # more of SciPy's points than this in a panel mean that SciPy has
 _NARROW = 1e-9  # a panel that still fails at this width holds a jump or a singularity
 _DEEP, _DEEPER, _DEEPEST = 3, 22, 960  # halvings towards an end
 _ACCEPTABLE = 1e-6  # for when the tolerance cannot be had
-_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE, _VOID = 1e-12, 1e-60
 _MAX_ROUNDS = 64
 _MAX_NODES, _MAX_CALLS = 1 << 20, 1 << 16
 _NOT_MET = "the integral of the integrand's derivative does not converge. Give any singular points in points"
@@ -85,7 +85,8 @@ def _first_panels(places: np.ndarray, lower: float = 0.0, upper: float = 1.0) ->
 class Round(NamedTuple):
     """
     Attributes:
-        values: The integrand times the rate of `Piece.at`, at the nodes that are `kept`.
+        values: The integrand times the rate of `Piece.at`, at each node.
+        kept: Whether a node counts.
         numbers: Those of its panels.
     """
 
@@ -109,7 +110,7 @@ class Panels:
         self._channels, self.watch = Channels(are_moving), Watch()
         self._rounds: list[Round] = []
         self._tables: list[np.ndarray] = []
-        self._live = np.zeros(0, int)
+        self._live, self._largest = np.zeros(0, int), 0.0
         self._is_noise = np.zeros(len(self._channels.orders), bool)
         self._tails: dict[tuple[int, int], tuple[int, np.ndarray]] = {}
         self.suspects: list[tuple[float, float]] = []
@@ -127,19 +128,21 @@ class Panels:
         return values * rates[:, None]
 
     def _sampled(self, owners: np.ndarray, t: np.ndarray, weights: np.ndarray) -> tuple[Array, np.ndarray, np.ndarray]:
-        """The values, which nodes they are at, and the channels at all nodes."""
+        """The values, which of them count, and the channels."""
         values, channels = self._channels.of(lambda: self._values(owners, t), weights)
-        kept = np.isfinite(channels).all(axis=(1, 2))
-        if kept.all():
-            return values, kept, channels
         if not np.isfinite(channels[:, 0]).all() and self._integrand.is_batched:
             self._integrand.is_batched = False  # Python's own arithmetic may do otherwise
             return self._sampled(owners, t, weights)
-        # Far out, a term may overflow and leave a value of 0 with a derivative that is not a number.
-        if not (np.abs(channels[~kept, 0]) < 1e-100).all():
+        # Far out, a term may overflow and leave a value of about 0 with a derivative that is not a number.
+        sizes = np.abs(channels).max(axis=2)
+        self._largest = max(self._largest, sizes[:, 0].max())
+        is_void = (sizes[:, 0] <= _VOID * self._largest) & ~(np.nan_to_num(sizes[:, 1:], posinf=0) > _VOID).any(axis=1)
+        is_void &= (sizes[:, 0] > 0) | ~np.isinf(sizes).any(axis=1)  # the root of 0 has a slope that is truly infinite
+        is_explained = self._largest > 0 and np.isfinite(self._largest)
+        if not np.isfinite(sizes[~is_void] if is_explained else sizes).all():
             raise NoDerivative("the integrand or its derivative is not finite. Give any singular points in points")
-        channels[~kept] = 0
-        return self._values(owners[kept], t[kept]) if kept.any() else values[:0], kept, channels
+        channels[is_void] = 0
+        return values, ~is_void, channels
 
     def _add(self, panels: list[tuple[int, float, float]]) -> None:
         owners, lower, upper = map(np.array, zip(*sorted(panels)))
@@ -254,8 +257,10 @@ class Panels:
 
     def integral(self) -> Any:
         factors = self._factors()
-        weights = [np.outer(factors[each.numbers], _WEIGHTS).ravel()[each.kept] for each in self._rounds]
-        return sum(row @ each.values for row, each in zip(weights, self._rounds) if row.any())
+        weights = [np.outer(factors[each.numbers], _WEIGHTS).ravel() * each.kept for each in self._rounds]
+        # What is left out by an index has no effect on the gradient, where a weight of 0 may give NaN.
+        terms = [(row, each.values, np.flatnonzero(row)) for row, each in zip(weights, self._rounds)]
+        return sum(row @ values if row.all() else row[used] @ values[used] for row, values, used in terms if used.size)
 
 
 def _tail(integrals: np.ndarray, distances: np.ndarray, outer: int, is_cyclic: bool) -> tuple[float, np.ndarray]:

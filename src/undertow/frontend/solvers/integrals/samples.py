@@ -18,7 +18,7 @@ from undertow.tracing.array import Array, as_array, value_of, wrap
 from undertow.tracing.batches import Batching
 from undertow.tracing.excerpts import Excerpt
 from undertow.tracing.recorder import read
-from undertow.tracing.tape import Origin, origin
+from undertow.tracing.tape import Origin
 from undertow.tracing.values import Value
 
 # A parameter that counts for less than this, beside the largest, may be showing nothing but rounding.
@@ -109,7 +109,7 @@ class Channels:
         if new := [where for where in sources if (further, where) not in self._directions]:
             seed = np.reshape(weights, (-1, 1)) * self._generator.uniform(1, 2, y.signature.shape)
             with excerpts.suspended(levels.active()):
-                totals = excerpt.pull_back(origin(y), borrowing.adopt(seed), new)
+                totals = excerpt.pull_back(y, borrowing.adopt(seed), new)
                 slopes = {where: read(total) for where, total in zip(new, totals) if total}
             sizes = {where: np.nan_to_num(np.abs(slope), nan=0, posinf=0) for where, slope in slopes.items()}
             largest = max((float(size.max(initial=0)) for size in sizes.values()), default=0)

@@ -17,7 +17,7 @@ from undertow.frontend.solvers.calling import Call, NoDerivative, numeric, solve
 from undertow.frontend.solvers.optimize.equations import CONVERGED, FAILED, UNTOLD, Root, slack_of, solved
 from undertow.frontend.solvers.optimize.minima import UNBOUNDED, Constraint, Minimum, Point
 
-_PRECISION_LOSS = "precision loss"
+_STUCK = ("precision loss", "abnormal", "positive directional derivative")
 
 
 def _pairs(pairs: Any) -> tuple[Any, Any]:
@@ -91,7 +91,7 @@ def _value(function: Callable[[Any], Any], has_gradient: bool = False) -> Callab
 
 def _slack(result: Any) -> float:
     """A line search that fails for rounding has got as near as the differences in its gradient allow."""
-    is_stuck = any(words in str(result.get("message")).lower() for words in (_PRECISION_LOSS, "abnormal"))
+    is_stuck = any(words in str(result.get("message")).lower() for words in _STUCK)
     return CONVERGED if result.get("success", True) else UNTOLD if is_stuck else FAILED
 
 
