@@ -3,9 +3,9 @@
     python roots.py [--rounds 20]
 
 The problem is Kepler's equation, solved by bisection of ever wider brackets, and by plain iteration at ever higher
-eccentricities. *Extra* is a call of `value_and_grad` less a plain call, and *backward* is a call of the pullback. Each is
-the best of some rounds, in processor time. The command fails if a gradient is wrong, or if the backward pass after the
-most iterations costs more than twice that after the fewest.
+eccentricities. *Extra* is a call of `value_and_grad` less a plain call, and *backward* is a call of the pullback. Each
+is the best of some rounds, in processor time. The command fails if a gradient is wrong, or if the backward pass after
+the most iterations costs more than twice that after the fewest.
 """
 
 import argparse

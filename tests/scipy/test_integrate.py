@@ -170,6 +170,7 @@ WITHOUT_DERIVATIVE = {
     "two jumps": (lambda p: quad(lambda x: 1.0 * (x < 0.6) + 2.0 * (x < p[1]), 0, 1), "two breaks"),
     "infinite slope": (lambda p: quad(lambda x: (x + (p[0] - P[0])) ** -0.5, 0, 1), "does not converge"),
     "cut short": (lambda p: quad(lambda x: np.cos(300 * p[0] * x), 0, 1, limit=2), "Raise limit"),
+    "singular limit": (lambda p: quad(lambda x: 1 / math.sqrt(1 - x), 0, p[0] / P[0]), "does not converge|not finite"),
     "error estimate": (lambda p: si.quad(lambda x: p[0] * x, 0, 1)[1], "item 1"),
 }
 
@@ -179,5 +180,5 @@ def test_refusals(name):
     program, reason = WITHOUT_DERIVATIVE[name]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", si.IntegrationWarning)
-        with pytest.raises(ut.GradientError, match=rf"quad.*test_integrate\.py:\d+.*{reason}"):
+        with pytest.raises(ut.GradientError, match=rf"quad.*test_integrate\.py:\d+.*({reason})"):
             ut.grad(program)(P)

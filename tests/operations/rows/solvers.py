@@ -15,7 +15,7 @@ SAMPLE = positives(2)
 
 
 def of(name, function):
-    return row(lambda p: function(np.array(p)), SAMPLE, name=name, maps=False, order=1)
+    return row(lambda p: np.array(function(np.array(p))), SAMPLE, name=name, maps=False, order=1)
 
 
 def bracketing(solver):
@@ -43,8 +43,8 @@ ROWS = [
         of("minimize_scalar", lambda p: so.minimize_scalar(lambda x: np.exp(x) - p[0] * x).fun),
         of("golden", lambda p: so.golden(lambda x: np.exp(x) - p[0] * x, full_output=True)[1]),
         of("least_squares", lambda p: so.least_squares(lambda x: basis(p) @ x - T**3, [1, 1]).cost),
-        of("curve_fit", lambda p: so.curve_fit(lambda t, a, b: a * t + b, T, np.sin(p[0] * T), jac=slopes)),
-        of("nnls", lambda p: so.nnls(basis(p), T**3 - p[1] / 30)),
+        of("curve_fit", lambda p: np.vstack(so.curve_fit(lambda t, a, b: a * t + b, T, np.sin(p[0] * T), jac=slopes))),
+        of("nnls", lambda p: np.hstack(so.nnls(basis(p), T**3 - p[1] / 30))),
         of("lsq_linear", lambda p: so.lsq_linear(basis(p), T**3, (p[1] / 9, 9), "bvls").x),
     ),
     merged(

@@ -17,9 +17,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 from undertow.frontend import adapters, contents
-from undertow.frontend.calls import inside
-from undertow.frontend.kinds import SCALARS
+from undertow.frontend.calls import callee, inside
+from undertow.frontend.kinds import SCALARS, is_unshadowed
 from undertow.frontend.operands import exposed
 from undertow.frontend.solvers.captures import Captures
 from undertow.tracing.recorder import THREAD
@@ -37,7 +39,9 @@ def numbers_in(thing: Any) -> Any:
 
 def plain(thing: Any) -> Any:
     """`thing` as SciPy is to see it. A Jacobian may be a sparse matrix."""
-    return thing if type(thing) in SCALARS else adapters.plain(numbers_in(thing))
+    kind = type(thing)
+    is_plain = kind in SCALARS or (kind is np.ndarray and is_unshadowed(thing))
+    return thing if is_plain else adapters.plain(numbers_in(thing))
 
 
 def has_gradient(thing: Any) -> bool:
@@ -60,7 +64,11 @@ class Callback:
 
     def plain(self, *leading: Any) -> Any:
         """What SciPy calls, inside `Callbacks.solve`."""
-        return self._owner.call_plainly(self, leading)
+        if self not in self._owner.trusted:
+            return self._owner.call_plainly(self, leading)
+        function, args, kwargs = self.parts
+        result = callee(function)(*leading, *args, **kwargs)
+        return result if type(result) in SCALARS else plain(result)
 
 
 class Callbacks:
@@ -72,10 +80,12 @@ class Callbacks:
         are_watched: The next two attributes are known. Set this before the solve to have them known in any case.
         keep_state: They may store what they compute, so one call may affect the next.
         may_catch: They may handle exceptions.
+        trusted: Those that run on plain values, and have passed their trials.
     """
 
     def __init__(self) -> None:
         self.are_followed = self.may_have_gradient = self.are_watched = self.keep_state = self.may_catch = False
+        self.trusted: set[Callback] = set()
         self._all: list[Callback] = []
         self._captures: Captures | None = None  # while plain values are in place
         self._trials: dict[Callback, int] = {}
@@ -93,6 +103,7 @@ class Callbacks:
             self._give_up()
         finally:
             if self._captures is not None:
+                self.trusted.clear()
                 self._captures.restore()
                 self._captures = None
         return run()
@@ -100,9 +111,9 @@ class Callbacks:
     def call_plainly(self, callback: Callback, leading: tuple[Any, ...]) -> Any:
         if self._captures is None:
             return self._recorded(callback, leading)
-        if not self._trials.get(callback):
-            return plain(callback(*leading))
-        self._trials[callback] -= 1
+        self._trials[callback] = self._trials.get(callback, 0) + 1
+        if self._trials[callback] == _TRIALS:
+            self.trusted.add(callback)
         try:
             result = plain(callback(*leading))
             if not self._captures.has_changed():
@@ -114,6 +125,7 @@ class Callbacks:
 
     def _give_up(self) -> None:
         assert self._captures is not None
+        self.trusted.clear()
         self._captures.undo()
         self._captures, self.keep_state = None, True
 
@@ -138,5 +150,5 @@ class Callbacks:
         self.may_have_gradient |= is_unclear or has_gradient([captures.arrays, captures.matrices])
         if captures.is_complete:
             self.are_followed |= bool(captures.arrays or captures.matrices)  # a later use would go unseen
-            self._captures, self._trials = captures, dict.fromkeys(self._all, _TRIALS)
+            self._captures, self._trials = captures, {}
             captures.make_plain()
