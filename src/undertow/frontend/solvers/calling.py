@@ -148,7 +148,7 @@ class Call:
         With `wraps_one`, anything but a tuple is one argument.
         """
         args = self["args"]
-        args = (args,) if wraps_one and not isinstance(args, tuple) else args
+        args = (args,) if wraps_one and not isinstance(args, tuple) else () if args is None else args
         self.change(args=(), **({"kwargs": {}} if self["kwargs"] else {}))
         for name in filter(lambda name: callable(self[name]), others):
             self.bind(name, args, self["kwargs"])
