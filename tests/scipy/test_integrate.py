@@ -28,6 +28,10 @@ def _period(p):
     return quad(lambda x: 1 / np.sqrt(p[1] - p[0] * x**4), 0, turn)
 
 
+def _reach(b, total):
+    return quad(lambda x: 1 / np.sqrt(b - x), 0, b) - total
+
+
 def _guarded_root(x, p):
     try:
         return (p[0] - P[0]) * math.sqrt(1 - x * x)
@@ -152,8 +156,11 @@ def test_three_variables():
 def test_every_transform():
     (program, exact), direction = INTEGRALS["parameters and limits*"], np.array([0.4, -1.0])
     assert_allclose(ut.jvp(program, (P,), (direction,))[1], differences(exact, P) @ direction)
-    for program, exact in INTEGRALS["parameters and limits*"], INTEGRALS["declared jump"]:
+    for program, exact in INTEGRALS["turning point*"], INTEGRALS["declared jump"]:
         assert_allclose(ut.grad(ut.checkpoint(program))(P), differences(exact, P), atol=1e-9)
+    # The singular integral is within a root, after other runs of the checkpoint.
+    width = ut.checkpoint(lambda p: optimize.brentq(_reach, 0.1, 9, (np.exp(p[0]),)))
+    assert_allclose(ut.grad(width)(P), [np.exp(2 * P[0]) / 2, 0])
     with pytest.raises(ut.BatchingError, match="quad solves one problem at a time"):
         ut.vmap(program)(np.stack([P, P]))
 

@@ -51,6 +51,14 @@ class Excerpt:
     def pull_back(self, result: Value, cotangent: Value, sources: Iterable[Origin]) -> list[Value | None]:
         return tape.pull_back(segments.unfolded(reversed(self.entries)), [tape.seed(result, cotangent)], sources)
 
+    def extended(self) -> Excerpt:
+        """With all that the level has taped before it, or since its checkpoint began, if that can be walked."""
+        whole = segments.Segment(self.level.tape[:], {})
+        tokens = {run.token for run in whole.runs()}
+        if any(type(x) is tuple and x[0] not in tokens for run in whole.runs() for x in run.inputs):
+            return self  # only an enclosing checkpoint could make its inputs again
+        return Excerpt(self.level, [whole] if segments.Repeatable in map(type, whole.items) else whole.items)
+
     def discard(self) -> None:
         """Take the entries off the tape, whose end they still are. No gradient may come for their results."""
         THREAD.recorder.close()

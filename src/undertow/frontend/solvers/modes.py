@@ -84,7 +84,8 @@ def may_break(node: Node) -> bool:
 
 def break_of(node: Node) -> Break | None:
     """The node's modes as integers and its surfaces in double precision, each in a vector."""
-    found = (KINKS.get(node.primitive) or _JUMPS[node.primitive])(node, *node.operands) if may_break(node) else None
+    rule = KINKS.get(node.primitive) or _JUMPS.get(node.primitive)
+    found = rule(node, *node.operands) if rule and may_break(node) else None
     if found is None:
         return None
     shape = found.surface.shape

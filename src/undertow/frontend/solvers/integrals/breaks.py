@@ -138,7 +138,7 @@ def located(function: Callable[[Any], Any], lower: float, upper: float, is_decla
     """The break in a narrow interval, with its derivatives. None if a declared point is to stand as it is."""
     sides: list[_Side] = []
 
-    def motions() -> Array:
+    def motions() -> Any:
         sides.extend(_Side(function, x, 2 * (upper - lower)) for x in (lower, upper))
         return np.concatenate([np.zeros(1), *(side.motions() for side in sides)])[:, None]
 
@@ -151,7 +151,7 @@ def located(function: Callable[[Any], Any], lower: float, upper: float, is_decla
                 f"the integrand has two breaks {where} that move apart. Integrate their terms separately"
             )
         side = next(side for side in sides if len(side.near))
-        return side.root(is_moving=rates.any() or len(levels.active()) > 1)
+        return side.root(is_moving=bool(rates.any()) or len(levels.active()) > 1)
     has_read = any(side.collector.has_read for side in sides)
     if is_declared and (not has_read or np.allclose(sides[0].value, sides[1].value, 1e-5, 0)):
         return None

@@ -192,7 +192,7 @@ class Panels:
         may_jump = is_rough[:, orders < orders.max()].any(axis=1)
 
         self._tails = {}
-        for position in np.flatnonzero(is_outer & (widths[:, 0] <= 2.0 ** -(tails.SHELLS + 1))):
+        for position in np.flatnonzero(is_outer & (widths[:, 0] <= 2.0 ** -(tails.SHELLS + 1))).tolist():
             end, piece = int(upper[position] == 1), self._pieces[owners[position]]
             is_cyclic = piece.half_cycle is not None and not end
             if errors[position] > 0.1 or may_jump[position] or is_cyclic:

@@ -42,7 +42,7 @@ class _Integral:
         self._limits = [_scalar(a), _scalar(b)]
         self._sign = 1 if plain(a) <= plain(b) else -1
         self._limits = self._limits[:: self._sign]
-        self._parameter = None if self._weight is None else numeric(options("wvar"))[()]
+        self._parameter: Any = None if self._weight is None else numeric(options("wvar"))[()]
         lower, upper = plain(self._limits)
         given = () if self._weight is not None or options("points") is None else options("points")
         points = {plain(point): point for point in map(_scalar, given)}
@@ -172,10 +172,12 @@ def _nquad(call: Call) -> Any:
     call.change(opts=list(map(for_scipy, options)))
 
     def make() -> _Integral:
+        a, b = _at(ranges[-1], *args)
         call.callbacks.are_followed = True  # the limits of the inner integrals are part of the outer integrand
         return _Integral(
             lambda x: _inner(function, ranges[:-1], options[:-1], x, *args),
-            *_at(ranges[-1], *args),
+            a,
+            b,
             _at(options[-1], *args).get,
         )
 

@@ -81,9 +81,8 @@ class Channels:
     def of(self, function: Callable[[], Array], weights: Any = 1.0) -> tuple[Array, np.ndarray]:
         """What a function returns, which has a row for each weight, and its channels along a new second axis."""
         y, taped = excerpts.taken(lambda: function()._value)
-        # Within a checkpoint, the runs before the call are not there to be walked.
         if self._from_inputs:
-            taped = [Excerpt(x.level, x.level.tape[:]) if x.level.repeatable is None else x for x in taped]
+            taped = [excerpt.extended() for excerpt in taped]
         found = np.zeros((y.signature.shape[0], len(self.orders), y.signature.shape[1]))
         self._fill(found, 0, y, taped, weights)
         return wrap(y), found
