@@ -63,7 +63,7 @@ _JUMPS: dict[Primitive, Rule] = {
     **dict.fromkeys((e.floor, e.ceil, e.trunc, e.rint), lambda node, x: _of_rounding(node.result, x)),
     **dict.fromkeys((e.floor_divide, e.remainder), lambda _, x, y: _of_rounding(e.floor_divide(x, y), x / y)),
     e.fmod: lambda _, x, y: _of_rounding(e.trunc(x / y), x / y),
-    e.convert: lambda node, x: _of_rounding(node.result, x),
+    e.convert: lambda node, x: _of_rounding(node.result, x) if node.result.dtype.kind in "iu" else None,
     e.copysign: lambda _, x, y: Break(e.signbit(y), y),
     e.arctan2: lambda _, y, x: Break(e.signbit(y), y),
     ordering.searchsorted: _of_search,
@@ -77,6 +77,7 @@ _JUMPS: dict[Primitive, Rule] = {
 
 
 def may_break(node: Node) -> bool:
+    """Whether `break_of` could find anything. This builds no nodes."""
     is_smooth = node.primitive is e.convert and node.result.dtype.kind not in "iu"
     is_listed = node.primitive in KINKS or node.primitive in _JUMPS
     return is_listed and not is_smooth and all(x.dtype.kind == "f" for x in node.operands)
