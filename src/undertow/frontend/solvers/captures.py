@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.holder import HOST
-from undertow.frontend import adapters, contents, reach
+from undertow.frontend import adapters, contents, escapes, reach
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, package_of
+from undertow.frontend.items import store
 from undertow.frontend.kinds import DESCRIPTORS, SCALARS
 from undertow.tracing import borrowing, loans
 from undertow.tracing.array import Array
@@ -63,8 +64,8 @@ class _Holder:
         standing: The same, with plain values.
     """
 
-    def __init__(self, read: Callable[[], dict[Any, Any]], write: Callable[[dict[Any, Any]], None]) -> None:
-        self.read, self.write = read, write
+    def __init__(self, owner: Any, read: Callable[[], dict[Any, Any]], write: Callable[[dict[Any, Any]], None]) -> None:
+        self.owner, self.read, self.write = owner, read, write
         self.found = self.standing = read()
 
     def has_changed(self) -> bool:
@@ -85,7 +86,7 @@ def _of_sequence(items: list[Any] | deque[Any]) -> _Holder:
         items.clear()
         items.extend(new.values())
 
-    return _Holder(lambda: dict(enumerate(items)), write)
+    return _Holder(items, lambda: dict(enumerate(items)), write)
 
 
 def _of_dict(items: dict[Any, Any], keys: Iterable[Any] | None = None) -> _Holder:
@@ -97,7 +98,7 @@ def _of_dict(items: dict[Any, Any], keys: Iterable[Any] | None = None) -> _Holde
             del items[key]
         items.update(new)
 
-    return _Holder(read, write)
+    return _Holder(items, read, write)
 
 
 def _of_attributes(owner: Any, names: Iterable[str]) -> _Holder:
@@ -114,14 +115,39 @@ def _of_attributes(owner: Any, names: Iterable[str]) -> _Holder:
             if value is not get(name):
                 base.__delattr__(owner, name) if value is MISSING else base.__setattr__(owner, name, value)
 
-    return _Holder(lambda: {name: get(name) for name in names}, write)
+    return _Holder(owner, lambda: {name: get(name) for name in names}, write)
 
 
 def _of_partial(function: Any) -> _Holder:
     def write(new: dict[Any, Any]) -> None:
         function.__setstate__((function.func, new["args"], function.keywords, vars(function)))
 
-    return _Holder(lambda: {"args": function.args}, write)
+    return _Holder(function, lambda: {"args": function.args}, write)
+
+
+class Stores:
+    """What some functions have stored, which has been withdrawn.
+
+    Attributes:
+        values: Each new value of a variable, an attribute or an item, and the new contents of each array.
+    """
+
+    def __init__(self, holders: list[_Holder], arrays: list[tuple[Any, np.ndarray]]) -> None:
+        states = [(holder, holder.read()) for holder in holders]
+        self._states = [(holder, now) for holder, now in states if not _are_same(now, holder.found)]
+        self._places = [(x, now, k) for x, now in self._states for k in now if now[k] is not x.found.get(k, MISSING)]
+        self._arrays = [array for array, _ in arrays]
+        self.values = [*(now[key] for _, now, key in self._places), *(data for _, data in arrays)]
+
+    def make(self, values: list[Any]) -> None:
+        """Make them again, with these in place of `self.values`."""
+        for (holder, now, key), value in zip(self._places, values):
+            now[key] = value
+            escapes.note(holder.owner, key, value)
+        for holder, now in self._states:
+            holder.write(now)
+        for array, value in zip(self._arrays, values[len(self._places) :]):
+            store(value, array, ...)
 
 
 class Captures:
@@ -141,6 +167,7 @@ class Captures:
         self._holders: list[_Holder] = []
         self._buffers: list[np.ndarray] = []
         self._contents: list[tuple[np.ndarray, Value]] = []
+        self._originals: dict[int, Array] = {}  # by the id of the plain value that stands for each
         self._names = {"__call__", "__getattr__", "__getitem__"}
         self._namespaces: dict[Any, set[str]] = {}  # each class and module, and the names looked up in it so far
         self._waiting = [things]
@@ -202,6 +229,8 @@ class Captures:
             self._follow([thing.__func__])
         elif _is_sparse(kind):
             self.matrices += [thing] if thing.format not in ("lil", "dok") else []
+        elif hasattr(kind, "_captured"):  # a class of Undertow's names the attributes that may be made plain
+            self._watch(_of_attributes(thing, kind._captured))
         elif hasattr(kind, "cache_info"):  # what `functools.cache` holds cannot be seen
             self.is_complete = False
         else:
@@ -262,6 +291,7 @@ class Captures:
             for key, (array, value) in values.items()
             if value.run >= start and value.signature.device == HOST and not is_unknown(value)
         }
+        self._originals = {id(x): values[key][0] for key, x in plain.items()}
         buffers = self._buffers + [x for x in plain.values() if type(x) is np.ndarray]
         for matrix in self.matrices:  # a change to its structure could not be undone, so even a constant is copied
             standing = plain[id(matrix)] = adapters.stopped(matrix).copy()
@@ -295,6 +325,14 @@ class Captures:
         for holder in reversed(self._holders):
             holder.restore()
         reach.forget()
+
+    def withdraw(self) -> Stores:
+        """As `undo`, but the stores can be made again."""
+        arrays = [(self._originals.get(id(buffer), buffer), buffer.copy()) for buffer, _ in self._written()]
+        self.restore()
+        stores = Stores(self._holders, arrays)
+        self.undo()
+        return stores
 
     def undo(self) -> None:
         """Put everything back as it was found."""

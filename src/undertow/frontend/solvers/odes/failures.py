@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from undertow.tracing import borrowing, levels, refusals
 from undertow.tracing.array import Array, wrap
+from undertow.tracing.batches import every_example
 from undertow.tracing.callsites import described
+from undertow.tracing.values import Value
 
 
 class NoDerivative(Exception):
@@ -16,11 +16,15 @@ class NoDerivative(Exception):
 
 
 def refusing(name: str, reason: object, shape: tuple[int, ...]) -> Array:
-    """Zeros that raise if any transform takes a derivative through them."""
+    """Zeros that raise if any transform takes a derivative through them. To be multiplied by 0 is no harm."""
     message = f"{name}, {described()}, has no derivative: {reason}"
+    # Forward mode calls a pullback on zeros, to transpose it.
+    is_forward = any(level.transposed for level in levels.active())
 
-    def refuse(cotangents: Any) -> Any:
-        raise refusals.noted(message)
+    def refuse(cotangents: list[Value | None]) -> list[Value | None]:
+        if is_forward or any(g and every_example(g).any() for g in cotangents):
+            raise refusals.noted(message)
+        return [None] * len(operands)
 
     # What the solution depends on may not all be known, so each level gets an operand.
     operands = [level.track([borrowing.adopt(np.zeros(()))])[0] for level in levels.active()]

@@ -40,11 +40,6 @@ def _hash_weights(count: int) -> np.ndarray:
     return np.random.default_rng(0).integers(1 << 62, size=count) * 2 + 1
 
 
-def followed_cells(captures: Captures) -> list[Array]:
-    bases = {id(array._base): array._base for array in captures.arrays}
-    return [base for base in bases.values() if live_levels(base._value)]
-
-
 class Field:
     """
     Args:
@@ -71,7 +66,7 @@ class Field:
     def _call(self, t: Any, y: Array) -> Array:
         """A call that SciPy has not made must leave no mark on counters, logs and work arrays."""
         captures = Captures(self._roots)
-        held = [(base, base._value) for base in followed_cells(captures)]
+        held = [(x._base, x._base._value) for x in captures.arrays if live_levels(x._base._value)]
         try:
             with shadows.undoing():
                 return wrap(self._function(t, y)._value)
@@ -81,8 +76,9 @@ class Field:
                 base._value = value
 
     @cached_property
-    def _cells(self) -> list[Array]:
-        return followed_cells(Captures(self._roots))
+    def _cells(self) -> dict[tape.Origin, Array]:
+        """The cell behind each captured `Array`."""
+        return {tape.origin(array._value): array._base for array in Captures(self._roots).arrays}
 
     def _trace(self, t: float, y: np.ndarray) -> Trace:
         noted = refusals.THREAD.refusals or []
@@ -107,7 +103,9 @@ class Field:
         self.parameters.update((tape.origin(value), value) for value in trace.parameters.values())
         self.is_local |= trace.is_local
         if trace.is_local:
-            self._pieces.append(Called(trace, self._call, self._cells))
+            cells = [self._cells.get(tape.origin(value)) for value in trace.parameters.values()]
+            used = {id(cell): cell for cell in cells if cell is not None}
+            self._pieces.append(Called(trace, self._call, list(used.values())))
         else:
             self._pieces.append(Replayed(trace, trace.formula.result))
             self._general.append(len(self.traces) - 1)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
 from undertow.frontend.calls import replaces
-from undertow.frontend.solvers.callbacks import Callback, Callbacks, plain
+from undertow.frontend.solvers.callbacks import Callback, plain
 from undertow.frontend.solvers.odes import flows
-from undertow.frontend.solvers.odes.failures import NoDerivative, refusing
-from undertow.frontend.solvers.odes.problems import Problem, Sampled, followed, is_differentiated, plain_options
-from undertow.frontend.solvers.odes.trajectories import Trajectory, fractions, within_steps
+from undertow.frontend.solvers.odes.calls import Calls
+from undertow.frontend.solvers.odes.dense import DenseSolution
+from undertow.frontend.solvers.odes.failures import NoDerivative
+from undertow.frontend.solvers.odes.problems import Problem, Sampled, plain_options
+from undertow.frontend.solvers.odes.trajectories import Trajectory, sampled_steps
 from undertow.tracing import levels
 
 # By method, the degree of its dense output, and how many of its steps make one of the sensitivities' at first.
@@ -25,10 +28,7 @@ _MULTISTEP = "BDF", "LSODA"
 _DENSE_CALLS = 3
 
 
-def _event_for_scipy(event: Any, callback: Callback) -> Callable[[float, np.ndarray], Any]:
-    def function(t: float, y: np.ndarray) -> Any:
-        return callback.plain(t, y)
-
+def _event_for_scipy(event: Any, function: Callable[[float, np.ndarray], Any]) -> Any:
     vars(function).update(
         {name: plain(getattr(event, name)) for name in ("terminal", "direction") if hasattr(event, name)}
     )
@@ -52,47 +52,41 @@ def solve_ivp(
         return integrate.solve_ivp(fun, plain(t_span), plain(y0), args=plain(args))
     (t0, tf), extra = t_span, tuple(() if args is None else args)
     events = [events] if callable(events) else events if events is None else list(events)
-    callbacks = Callbacks()
-    slope, *tests = functions = [callbacks.add(function, extra) for function in (fun, *(events or ()))]
+    calls = Calls("solve_ivp", t0, tf, y0, t_eval)
+    slope, *tests = [calls.add(function, extra) for function in (fun, *(events or ()))]
     options = plain_options(options)
     if callable(options.get("jac")):
-        options["jac"] = callbacks.add(options["jac"], extra).plain
-    span, first, times = plain((t0, tf)), plain(y0), plain(t_eval)
-    stops = events and list(map(_event_for_scipy, events, tests))
-    is_dense = dense_output or bool(levels.active())
+        options["jac"] = calls.add(options["jac"], extra).plain
+    span, first, times, sampled = plain((t0, tf)), plain(y0), plain(t_eval), Sampled(calls.quickly(slope))
+    stops = events and list(map(_event_for_scipy, events, map(calls.quickly, tests)))
+    is_dense, name = dense_output or bool(levels.active()), getattr(method, "__name__", method)
 
-    def run() -> tuple[Any, Sampled]:
-        sampled = Sampled(slope.plain)
-        return integrate.solve_ivp(sampled, span, first, method, times, is_dense, stops, vectorized, **options), sampled
-
-    result, sampled = callbacks.solve(run)
-    solution, name = result.sol, getattr(method, "__name__", method)
-    if is_dense and not dense_output:
-        result.sol = None
-        if name == "DOP853":
-            result.nfev -= _DENSE_CALLS * _unasked_steps(result, solution.ts, times is not None)
-    if not np.size(first) or not is_differentiated(callbacks, functions, t0, tf, y0, t_eval):
-        return result
-
-    sign = -1.0 if span[1] < span[0] else 1.0
-    problem = Problem("solve_ivp", np.asarray(first), sign, options.get("rtol", 1e-3), options.get("atol", 1e-6))
-    degree, stride = _METHODS.get(name, _OTHER_METHOD)
-    if result.success:
-        problem.linearise(
-            (lambda t, y: slope(t, y[:, None])) if vectorized else slope,
-            slope,
-            sampled,
-            lambda: _trajectory(problem, solution, np.asarray(first), degree, name not in _MULTISTEP),
-            stride,
-            y0,
-            t0,
+    with calls:
+        result = calls.solve(
+            lambda: integrate.solve_ivp(sampled, span, first, method, times, is_dense, stops, vectorized, **options)
         )
-    else:
-        problem.fail(f"it failed ({result.message}) Check `success`, and try another method or other parameters.")
-    if dense_output:
-        result.sol = DenseSolution(solution, problem)
-    last_delay = _follow_events(result, problem, tests, solution.ts[-1])
-    _follow_states(result, problem, t_eval, problem.delay(t0), last_delay if result.status == 1 else problem.delay(tf))
+        solution = result.sol
+        if is_dense and not dense_output:
+            result.sol = None
+            if name == "DOP853":
+                result.nfev -= _DENSE_CALLS * _unasked_steps(result, solution.ts, times is not None)
+        if not np.size(first) or not calls.is_differentiated():
+            return result
+
+        sign, first = -1.0 if span[1] < span[0] else 1.0, np.asarray(first)
+        problem = Problem("solve_ivp", first, sign, options.get("rtol", 1e-3), options.get("atol", 1e-6))
+        if result.success:
+            degree, stride = _METHODS.get(name, _OTHER_METHOD)
+            trajectory = partial(_trajectory, problem, solution, first, degree, name not in _MULTISTEP)
+            function = (lambda t, y: slope(t, y[:, None])) if vectorized else slope
+            problem.linearise(function, slope, sampled, trajectory, stride, y0, t0)
+        else:
+            problem.fail(f"it failed ({result.message}) Check `success`, and try another method or other parameters.")
+        if dense_output:
+            result.sol = DenseSolution(solution, problem)
+        event_delay = _follow_events(result, problem, tests, solution.ts[-1])
+        last_delay = event_delay if result.status == 1 else problem.delay(tf)
+        _follow_states(result, problem, t_eval, problem.delay(t0), last_delay)
     return result
 
 
@@ -108,14 +102,14 @@ def _trajectory(problem: Problem, solution: Any, first: np.ndarray, degree: int,
     knots = problem.sign * solution.ts
     if knots[0] == knots[-1]:
         return Trajectory.at_rest(knots[0], problem.real(first))
-    times = problem.sign * within_steps(knots[:-1], knots[1:], fractions(degree))
-    samples = problem.real(np.array([step(row) for step, row in zip(solution.interpolants, times)]).mT.copy())
+    samples = problem.real(sampled_steps(solution, degree))
     leaps = np.abs(samples[1:, 0] - samples[:-1, -1]) - 1e-14 * np.abs(samples[:-1]).max(1)
     if is_continuous and (np.maximum(leaps, 0).sum(0) > 10 * problem.tolerance.of(np.abs(samples).max((0, 1)))).any():
         raise NoDerivative(
             "a function of its writes to the solver's state, so the solution does not follow the equation. Work on a "
             "copy of the state, and reset it after a terminal event."
         )
+    samples[1:, 0] = samples[:-1, -1]  # so that a surface is never crossed by a leap
     return Trajectory(knots, samples)
 
 
@@ -150,30 +144,3 @@ def _follow_states(result: Any, problem: Problem, t_eval: Any, first_delay: Any,
     result.y = result.y + problem.deviations(times, delay).T
     if delay is not None:
         result.t = times + problem.sign * delay
-
-
-class DenseSolution(integrate.OdeSolution):  # type: ignore[misc]
-    """`sol.sol`. Once the transforms that saw the solve have ended, it is SciPy's own."""
-
-    def __init__(self, solution: Any, problem: Problem) -> None:
-        self._arguments = solution.ts, solution.interpolants, (solution.side == "right") == solution.ascending
-        super().__init__(*self._arguments)
-        self._problem, self._levels = problem, levels.active()
-
-    def __call__(self, t: Any) -> Any:
-        times = np.asarray(plain(t), float)
-        states = super().__call__(times)
-        if followed(t) is None and not set(self._levels).intersection(levels.active()):
-            return states
-        problem, times = self._problem, times.ravel()
-        deviations = problem.deviations(times, problem.delay(t))
-        spare = 1e-9 * (self.t_max - self.t_min)
-        if len(beyond := np.flatnonzero((times < self.t_min - spare) | (times > self.t_max + spare))):
-            reason = f"its dense output was read at {times[beyond[0]]:g}, outside the solved interval. Solve that far."
-            deviations = (
-                deviations + refusing("solve_ivp", reason, (1, 1)) * np.isin(range(len(times)), beyond)[:, None]
-            )
-        return states + deviations.T.reshape(states.shape)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return integrate.OdeSolution, self._arguments

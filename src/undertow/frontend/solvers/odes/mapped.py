@@ -19,7 +19,7 @@ from undertow.ir.sizes import symbol
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import broadcasted, full
 from undertow.runtime import queue
-from undertow.runtime.programs import Block, program_of
+from undertow.runtime.programs import Block, Program
 from undertow.tracing.array import Array, wrap
 from undertow.tracing.recorder import THREAD, record
 from undertow.tracing.tape import whole_graph
@@ -97,8 +97,7 @@ class _Kernel:
         self._axes = {position: int(position in in_columns) for position in at_points}
         self._output_axis = int(bool(in_columns))
         graph = _batched(graph, at_points, symbol(size_name(0)))
-        with queue.LOCK:
-            self._program = program_of(_batched(graph, in_columns, columns) if in_columns else graph, 1)
+        self._program = Program(_batched(graph, in_columns, columns) if in_columns else graph)
         self._blocks: dict[int, Block] = {}
 
     def __call__(self, inputs: Sequence[np.ndarray | Value], scalars: list[Any]) -> list[np.ndarray]:

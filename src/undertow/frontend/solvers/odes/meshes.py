@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from undertow.frontend.solvers.odes import switches
 from undertow.frontend.solvers.odes.collocation import PLACES, STAGES, weights_at
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.fields import Field, Points
-from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, within_steps
+from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, tables_for, within_steps
+from undertow.tracing.array import Array
 
 # Where the state is at rest, SciPy's steps tell nothing of what the parameters would do.
 _MIN_STEPS = 16
@@ -81,10 +84,13 @@ class Mesh:
         self._edges = np.concatenate([self._edges, chosen, _between(starts[~is_long], ends[~is_long], parts[~is_long])])
         self._lay_out()
 
-    def places(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def places(self, times: Any) -> tuple[Any, Any]:
         """For each time, its step and the weights of that step's values."""
+        starts, lengths = tables_for(times, self.starts, self.lengths)
         steps = np.searchsorted(self.starts[1:], times, "right")
-        return steps, weights_at(np.clip((times - self.starts[steps]) / self.lengths[steps], 0, 1))
+        fractions = (times - starts[steps]) / lengths[steps]
+        # A time in a gap takes the end of the step before. In a trace, that would make a kink beside each switch.
+        return steps, weights_at(fractions if isinstance(times, Array) else np.clip(fractions, 0, 1))
 
     def points_near(self, times: np.ndarray) -> Points:
         """The points at these times, each on the side of a switch that `places` takes."""

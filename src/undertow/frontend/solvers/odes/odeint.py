@@ -5,16 +5,18 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
 from undertow.frontend.calls import replaces
-from undertow.frontend.solvers.callbacks import Callbacks, plain
+from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.captures import Captures
+from undertow.frontend.solvers.odes.calls import Calls, followed
 from undertow.frontend.solvers.odes.failures import NoDerivative
-from undertow.frontend.solvers.odes.problems import Problem, Sampled, followed, is_differentiated, plain_options
+from undertow.frontend.solvers.odes.problems import Problem, Sampled, plain_options
 from undertow.frontend.solvers.odes.trajectories import Trajectory, fractions, within_steps
 from undertow.tracing.array import Array
 from undertow.tracing.numbers import number
@@ -33,49 +35,48 @@ def odeint(*arguments: Any, **keywords: Any) -> Any:
     options, first, times = plain_options(options), plain(y0), plain(t)
     if not (isinstance(extra, tuple) and callable(func)):  # SciPy says what is wrong
         return integrate.odeint(func, first, times, plain(extra))
-    callbacks = Callbacks()
-    slope = callbacks.add(func, extra)
+    calls = Calls("odeint", y0, t)
+    slope = calls.add(func, extra)
     if callable(options.get("Dfun")):
-        jacobian = callbacks.add(options["Dfun"], extra).plain
+        jacobian = calls.add(options["Dfun"], extra).plain
         options["Dfun"] = jacobian if tfirst else lambda t, y: jacobian(y, t)
+    quick, called = calls.quickly(slope), []
+
+    def noting(t: float, y: np.ndarray) -> Any:
+        called.append(t)
+        return quick(t, y) if tfirst else quick(y, t)
 
     def solve(function: Any, times: Any, **changes: Any) -> Any:
         return integrate.odeint(function, first, times, full_output=True, tfirst=True, **options | changes)
 
-    def run() -> tuple[Any, Any, Sampled, _Steps | None]:
-        called: list[float] = []
-
-        def noting(t: float, y: np.ndarray) -> Any:
-            called.append(t)
-            return slope.plain(t, y) if tfirst else slope.plain(y, t)
-
-        sampled = Sampled(noting)
+    def run() -> tuple[Any, Any, _Steps | None]:
         states, report = solve(sampled, times)
-        if report["message"] not in _SUCCESSES or not is_differentiated(callbacks, [slope], y0, t):
-            return states, report, sampled, None
+        if report["message"] not in _SUCCESSES or not calls.is_differentiated():
+            return states, report, None
         captures = Captures([slope.parts])
         try:
-            return states, report, sampled, _Steps(called[:], times, lambda *x, **changes: solve(noting, *x, **changes))
+            return states, report, _Steps(called[:], times, partial(solve, noting))
         finally:
             captures.undo()
 
-    states, report, sampled, steps = callbacks.solve(run)
-    if states.size and (steps is not None or is_differentiated(callbacks, [slope], y0, t)):
-        times = np.array(times, float, ndmin=1)
-        tolerances = (_DEFAULT_TOLERANCE if options.get(name) is None else options[name] for name in ("rtol", "atol"))
-        problem = Problem("odeint", states[0], -1.0 if times[-1] < times[0] else 1.0, *tolerances)
+    def in_order(t: Any, y: Array) -> Any:
+        t = number(t._value) if isinstance(t, Array) else t  # it is a Python float
+        return slope(t, y) if tfirst else slope(y, t)
 
-        def in_order(t: Any, y: Array) -> Any:
-            t = number(t._value) if isinstance(t, Array) else t  # it is a Python float
-            return slope(t, y) if tfirst else slope(y, t)
-
-        if steps is None:
-            problem.fail(f"it failed ({report['message']}) Raise mxstep, or try other parameters.")
-        else:
-            moving: Any = followed(t)
-            t0 = None if moving is None else moving.reshape(-1)[0]
-            problem.linearise(in_order, slope, sampled, lambda: steps.trajectory(states[0]), _STRIDE, y0, t0)
-        states = states + problem.deviations(times, problem.delay(t))
+    sampled = Sampled(noting)
+    with calls:
+        states, report, steps = calls.solve(run)
+        if states.size and calls.is_differentiated():
+            times = np.array(times, float, ndmin=1)
+            rtol, atol = (_DEFAULT_TOLERANCE if options.get(x) is None else options[x] for x in ("rtol", "atol"))
+            problem = Problem("odeint", states[0], -1.0 if times[-1] < times[0] else 1.0, rtol, atol)
+            if steps is None:
+                problem.fail(f"it failed ({report['message']}) Raise mxstep, or try other parameters.")
+            else:
+                moving: Any = followed(t)
+                t0 = None if moving is None else moving.reshape(-1)[0]
+                problem.linearise(in_order, slope, sampled, partial(steps.trajectory, states[0]), _STRIDE, y0, t0)
+            states = states + problem.deviations(times, problem.delay(t))
     return (states, report) if is_full else states
 
 

@@ -10,35 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents
-from undertow.frontend.solvers.callbacks import Callback, Callbacks, numbers_in, plain
-from undertow.frontend.solvers.captures import Captures
+from undertow.frontend.solvers.callbacks import Callback, numbers_in, plain
 from undertow.frontend.solvers.odes import flows
+from undertow.frontend.solvers.odes.calls import followed
 from undertow.frontend.solvers.odes.failures import NoDerivative, refusing
-from undertow.frontend.solvers.odes.fields import Field, followed_cells
+from undertow.frontend.solvers.odes.fields import Field
 from undertow.frontend.solvers.odes.sensitivities import Sensitivity
 from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory
 from undertow.tracing import levels
 from undertow.tracing.array import Array, as_array
-from undertow.tracing.recorder import THREAD, live_levels
+from undertow.tracing.recorder import THREAD
 
 _MAX_SAMPLES = 64
 _LEAST_RTOL = 100 * np.finfo(float).eps
-
-
-def followed(thing: Any) -> Array | None:
-    """An argument as an `Array`, if it is differentiated."""
-    thing = numbers_in(thing)
-    return as_array(thing) if any(live_levels(x._value) for x in contents.arrays_in(thing)) else None
-
-
-def is_differentiated(callbacks: Callbacks, functions: list[Callback], *arguments: Any) -> bool:
-    """Whether there may be a derivative. SciPy can step over the only branch that uses a captured parameter."""
-    return bool(levels.active()) and (
-        callbacks.are_followed
-        or any(followed(argument) is not None for argument in arguments)
-        or bool(followed_cells(Captures([function.parts for function in functions])))
-    )
 
 
 class Sampled:
@@ -165,7 +149,7 @@ class Problem:
                 reason = error
         return refusing(self.name, reason, shape)
 
-    def deviations(self, times: np.ndarray, delay: Any) -> Any:
+    def deviations(self, times: Any, delay: Any) -> Any:
         """What to add to the states at some times, which come later by `delay`: a row for each."""
         shape = len(times), self.width
         return self._native(self._attempt(shape, lambda sensitivity: sensitivity.at(self.sign * times, delay)))

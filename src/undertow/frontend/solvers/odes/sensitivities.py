@@ -8,6 +8,7 @@ has its transpose for a gradient rule. Each of Newton's steps with that function
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +23,7 @@ from undertow.frontend.solvers.odes.large import Effort, LargeSystem
 from undertow.frontend.solvers.odes.meshes import Mesh
 from undertow.frontend.solvers.odes.pieces import Directions, Tangents
 from undertow.frontend.solvers.odes.switches import Jumps
-from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory
+from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, tables_for
 from undertow.tracing import borrowing, levels, tape
 from undertow.tracing.array import cell, wrap
 from undertow.tracing.batches import for_all_examples
@@ -121,12 +122,19 @@ class Sensitivity:
         self._moves: Any = None
         self._deviation: Any = None
         if columns.units is not None and field.order == 1:
-            moves = [flows.variation(wrap(value)) for value in parameters]
-            moves = moves if self._start is None else [self._start, *moves]
-            self._moves = np.concatenate([move.reshape(-1) for move in moves]) / columns.units
+            self._read_off([*([] if self._start is None else [self._start]), *map(wrap, parameters)], columns.units)
         else:
             for done in range(field.order):
                 self._deviation = self._improved(self._deviation, done + 1)
+
+    def _read_off(self, sources: list[Any], units: np.ndarray) -> None:
+        """A source with no effect is left out. It may be the old contents of a work array, which have no derivative."""
+        sizes = [source.size for source in sources]
+        has_effect = [part.any() for part in np.split(self._columns, np.cumsum(sizes[:-1], dtype=int))]
+        kept = np.repeat(has_effect, sizes)
+        moves = [source.reshape(-1) for source in itertools.compress(sources, has_effect)]
+        self._columns = self._columns[kept]
+        self._moves = flows.variation(np.concatenate(moves)) / units[kept] if moves else np.zeros(0)
 
     def _linearise(self) -> None:
         field, mesh = self._field, self._mesh
@@ -196,13 +204,14 @@ class Sensitivity:
         residual = residual if z is None else residual - z
         return flows.plus(z, wrap(_linear(self._system.forward, self._system.backward, residual._value, is_zero=True)))
 
-    def at(self, times: np.ndarray, delay: Any = None) -> Any:
+    def at(self, times: Any, delay: Any = None) -> Any:
         """The deviation at each time, which comes later by `delay`."""
         steps, weights = self._mesh.places(times)
         if self._moves is None:
             deviation = (weights[:, None] @ self._deviation[steps])[:, 0]
         else:
-            deviation = np.einsum("tp,ctps->tsc", weights, self._columns[:, steps]) @ self._moves
+            (columns,) = tables_for(steps, self._columns.transpose(1, 2, 3, 0))
+            deviation = (weights[:, :, None, None] * columns[steps]).sum(1) @ self._moves
         if delay is None:
             return deviation
         return flows.drifted(self._field, self._mesh.points_near(times), deviation, None, delay, self._field.order)

@@ -19,8 +19,9 @@ from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, w
 # A switch is found to within this part of the distance between the two points that showed it.
 _RESOLUTION = 1e-10
 _MAX_SWITCHES = 50_000
-# So many changes in so small a part of that distance come from rounding.
-_FLICKERS, _NARROW = 8, 1e-2
+# So many changes in so small a part of that distance come from rounding, if the slopes stay smooth.
+_FLICKERS, _NARROW = 3, 1e-2
+_SMOOTH = 1e-8
 _CHATTERS = (
     "its right-hand side switches back and forth without end, as with dry friction at rest. Smooth the switch, with "
     "np.tanh for instance, or end the solve there with a terminal event."
@@ -55,8 +56,8 @@ def located(
         flickers = (changes.sum(1) >= _FLICKERS) & (after - before <= _NARROW * widths)
         if flickers.any():
             slopes = field.values(points).reshape(*times.shape, -1)[flickers]
-            if (np.abs(np.diff(slopes, 3, 1)) > tolerance.of(np.abs(slopes).max(1, keepdims=True))).any():
-                raise NoDerivative(_CHATTERS)
+            allowed = tolerance.absolute + _SMOOTH * np.abs(slopes).max(1, keepdims=True)
+            flickers[flickers] = (np.abs(np.diff(slopes, 3, 1)) <= allowed).all((1, 2))
             flickering.append(times[flickers][:, [0, -1]])
             changes[flickers] = False
         rows, columns = np.nonzero(changes)

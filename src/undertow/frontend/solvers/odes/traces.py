@@ -183,7 +183,7 @@ class Trace:
         self.parameters = {position: x for position, x in enumerate(used, STATE + 1) if live_levels(x)}
         inputs = [*point, *self.given.values]
         key = (
-            *((line.block, line.inputs) for line in listener.lines),
+            *((line.block.program, line.block.sizes, line.inputs) for line in listener.lines),
             tuple((x.signature.shape, x.signature.dtype) for x in inputs),
             (result, tuple(listener.guards), tuple(check.register for check in listener.checks)),
             (frozenset(listener.moving), listener.is_local, every_kink),

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from undertow.tracing.array import Array, as_array
 
 
 class Tolerance(NamedTuple):
@@ -30,6 +32,18 @@ def within_steps(starts: np.ndarray, ends: np.ndarray, fractions: np.ndarray) ->
     return np.minimum(times, ends[:, None])
 
 
+def sampled_steps(solution: Any, degree: int) -> np.ndarray:
+    """The samples for a `Trajectory`, from SciPy's dense output."""
+    sign = 1.0 if solution.ascending else -1.0
+    times = sign * within_steps(sign * solution.ts[:-1], sign * solution.ts[1:], fractions(degree))
+    return np.array([step(row) for step, row in zip(solution.interpolants, times)]).mT.copy()
+
+
+def tables_for(index: Any, *tables: np.ndarray) -> tuple[Any, ...]:
+    """The tables, in the form that an index of this kind can be used on."""
+    return tuple(map(as_array, tables)) if isinstance(index, Array) else tables
+
+
 @cache
 def _to_coefficients(degree: int) -> np.ndarray:
     return np.linalg.inv(np.vander(2 * fractions(degree) - 1))
@@ -45,8 +59,7 @@ class Trajectory:
     def __init__(self, knots: np.ndarray, samples: np.ndarray) -> None:
         self.knots = knots
         self.size = samples.shape[2]
-        # A branch must not flicker, so the steps are made to meet, and a state at rest stays exactly where it is.
-        samples[1:, 0] = samples[:-1, -1]
+        # A state at rest stays exactly where it is, so that no branch on it flickers.
         self._starts = samples[:, 0].copy()
         samples -= self._starts[:, None]
         self._coefficients = _to_coefficients(samples.shape[1] - 1) @ samples
@@ -56,16 +69,17 @@ class Trajectory:
         """For an interval of no length. It gets one too short to matter, so that it is no special case."""
         return Trajectory(np.array([time, time + max(64 * np.spacing(abs(time)), 1e-100)]), np.tile(state, (1, 2, 1)))
 
-    def __call__(self, times: np.ndarray) -> np.ndarray:
+    def __call__(self, times: Any) -> Any:
         """A row for each time."""
+        knots, starts, coefficients = tables_for(times, self.knots, self._starts, self._coefficients)
         step = np.searchsorted(self.knots[1:-1], times)
-        start, width = self.knots[step], self.knots[step + 1] - self.knots[step]
-        x = np.divide(2 * (times - start), width, out=np.zeros(len(times)), where=width > 0)[:, None] - 1
-        total = self._coefficients[step, 0]
-        for power in range(1, self._coefficients.shape[1]):
+        start = knots[step]
+        x = (2 * (times - start) / (knots[step + 1] - start) - 1)[:, None]
+        total = coefficients[step, 0]
+        for power in range(1, coefficients.shape[1]):
             total *= x
-            total += self._coefficients[step, power]
-        return np.where(x == -1, 0, total) + self._starts[step]
+            total += coefficients[step, power]
+        return np.where(x == -1, 0, total) + starts[step]
 
     def in_steps(self, times: np.ndarray) -> np.ndarray:
         """How many of SciPy's steps, with a fraction, lie before each time."""
