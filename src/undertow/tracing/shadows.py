@@ -206,7 +206,7 @@ def undoing() -> Iterator[None]:
             shadow.array._value = before.get(shadow) or borrowing.adopt(shadow._before)
             if shadow not in before:
                 shadow.write_back()
-        if not before:
+        if not before and threading.get_ident() in READING.causes:
             relax()
 
 

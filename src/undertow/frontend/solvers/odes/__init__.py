@@ -8,10 +8,12 @@ whose derivatives are those of the solution.
 
 Reading order:
 
-    ivp, odeint    SciPy's functions, which share `problems`
+    ivp, odeint    SciPy's functions, which share `calls` and `problems`; `dense` is `sol.sol`
     trajectories   SciPy's solution, at any time
     fields         `f` at many points, from `pieces`: the graphs of its branches (`traces`, `../modes`, `mapped`)
     switches       the times at which `f` changes branch, and the jump that the deviation makes there
     collocation    the linear equation on a mesh; `large` does the same for many states
-    sensitivities  the mesh, and the deviation as an `Array`
+    sensitivities  the deviation as an `Array`, on the steps of `meshes`
+    readings       the deviation at times that move, with the help of `flows`
+    spikes         what keeps it accurate through sudden transitions
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -62,6 +62,10 @@ class Field:
         self._general: list[int] = []
         self._local: dict[bytes, tuple[int, int]] = {}
         self._follows_time = True
+
+    def extended(self, extend: Callable[[Function], Function]) -> Field:
+        """A field with one more state, whose function is made from this one's."""
+        return Field(extend(self._function), self._roots, self.width + 1, self.order)
 
     def _call(self, t: Any, y: Array) -> Array:
         """A call that SciPy has not made must leave no mark on counters, logs and work arrays."""

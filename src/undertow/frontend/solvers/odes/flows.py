@@ -44,15 +44,12 @@ def drifted(field: Field, points: Points, deviation: Any, since: Any, delay: Any
     return plus(deviation, delay[:, None] * slope)
 
 
-def delay_until(
-    surface: Callable[[Any, Any], Any], rates: np.ndarray, field: Field, points: Points, deviation: Any, order: int
-) -> Any:
+def delay_until(surface: Callable[[Any, int], Any], rates: np.ndarray, order: int) -> Any:
     """How much later the solution meets a surface, which it crosses at these rates.
 
-    Each of Newton's steps with a fixed slope makes one more derivative right.
+    `surface` takes a delay and an order. Each of Newton's steps with a fixed slope makes one more derivative right.
     """
     delay = None
     for done in range(order):
-        there = drifted(field, points, deviation, None, delay, done + 1)
-        delay = plus(delay, variation(surface(delay, there)) / -rates)
+        delay = plus(delay, variation(surface(delay, done + 1)) / -rates)
     return delay

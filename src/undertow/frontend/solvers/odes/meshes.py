@@ -22,20 +22,26 @@ class Mesh:
     """
     Args:
         stride: How many of SciPy's steps make one of these to begin with.
+        has_clock: The field is known to switch between each two of those. See `spikes`.
 
     Attributes:
         follows_gap: For each step, whether a switch or the start comes just before it.
         nodes: Those of all the steps, end to end.
     """
 
-    def __init__(self, field: Field, trajectory: Trajectory, tolerance: Tolerance, stride: int) -> None:
-        self._field, self._trajectory, self._tolerance = field, trajectory, tolerance
+    def __init__(
+        self, field: Field, trajectory: Trajectory, tolerance: Tolerance, stride: int, has_clock: bool = False
+    ) -> None:
+        self.field, self.trajectory, self.tolerance = field, trajectory, tolerance
         knots = trajectory.knots
         # A branch that changes exactly at either end is no part of the solution, so the mesh stops just short.
         spare = np.minimum(switches.margin(knots[[0, -1]], 1e-2 * np.diff(knots)[[0, -1]]), (knots[-1] - knots[0]) / 4)
         self._gaps = np.array([[-np.inf, knots[0] + spare[0]], [knots[-1] - spare[1], np.inf]])
         self._flickering = np.zeros((0, 2))
-        coarse = np.append(knots[:-1:stride], knots[-1])
+        coarse = trajectory.every(stride)
+        if has_clock:
+            spare = switches.margin(coarse[1:-1], 1e-2 * np.minimum(np.diff(coarse)[:-1], np.diff(coarse)[1:]))
+            self._gaps = switches.merged(np.vstack([self._gaps, coarse[1:-1, None] + spare[:, None] * [-1, 1]]))
         parts = np.ceil(_MIN_STEPS * np.diff(coarse) / (knots[-1] - knots[0])).astype(int)
         self._edges = np.append(coarse, _between(coarse[:-1], coarse[1:], parts))
         self._rounds = 0
@@ -45,7 +51,7 @@ class Mesh:
         """Set the steps, with a gap at each switch that their nodes show."""
         while True:
             self._rounds += 1
-            if self._rounds > _MAX_ROUNDS or len(self._edges) > len(self._trajectory.knots) + _MAX_EXTRA_STEPS:
+            if self._rounds > _MAX_ROUNDS or len(self._edges) > len(self.trajectory.knots) + _MAX_EXTRA_STEPS:
                 raise NoDerivative(
                     "its sensitivities cannot be brought within the tolerance. Loosen rtol and atol, or look for a "
                     "point at which the right-hand side is not smooth."
@@ -57,7 +63,7 @@ class Mesh:
             self.follows_gap = np.append(True, self.starts[1:] > self.ends[:-1])
             times = within_steps(self.starts, self.ends, PLACES)
             self.nodes = self._points(times[:, 1:].ravel())
-            if self._field.is_smooth:
+            if self.field.is_smooth:
                 return
             modes = np.column_stack([self._points(self.starts).mode, self.nodes.mode.reshape(-1, STAGES)])
             is_clear = ~_inside(self._flickering, self.starts, self.ends)
@@ -65,22 +71,22 @@ class Mesh:
             if not len(steps):
                 return
             before, after = times[steps, places], times[steps, places + 1]
-            gaps, flickering = switches.located(self._field, self._trajectory, self._tolerance, before, after)
+            gaps, flickering = switches.located(self.field, self.trajectory, self.tolerance, before, after)
             self._gaps = switches.merged(np.concatenate([self._gaps, gaps]))
             if len(flickering):
                 self._flickering = switches.merged(np.concatenate([self._flickering, flickering]))
 
     def _points(self, times: np.ndarray) -> Points:
-        return self._field.at(times, self._trajectory(times))
+        return self.field.at(times, self.trajectory(times))
 
     def refine(self, errors: np.ndarray) -> None:
         """Divide the steps whose errors exceed 1, at the ends of SciPy's own where there are any to choose from."""
         bad = errors > 1
         parts = np.clip(np.ceil(1.2 * errors[bad] ** (1 / STAGES)), 2, _MAX_PARTS).astype(int)
         starts, ends = self.starts[bad], self.ends[bad]
-        first, last = self._trajectory.in_steps(starts), self._trajectory.in_steps(ends)
+        first, last = self.trajectory.in_steps(starts), self.trajectory.in_steps(ends)
         is_long = last - first > 1.5
-        chosen = self._trajectory.after_steps(np.rint(_between(first[is_long], last[is_long], parts[is_long])))
+        chosen = self.trajectory.after_steps(np.rint(_between(first[is_long], last[is_long], parts[is_long])))
         self._edges = np.concatenate([self._edges, chosen, _between(starts[~is_long], ends[~is_long], parts[~is_long])])
         self._lay_out()
 

@@ -15,13 +15,18 @@ from undertow.frontend.solvers.odes import flows
 from undertow.frontend.solvers.odes.calls import followed
 from undertow.frontend.solvers.odes.failures import NoDerivative, refusing
 from undertow.frontend.solvers.odes.fields import Field
+from undertow.frontend.solvers.odes.meshes import Mesh
+from undertow.frontend.solvers.odes.readings import Readings
 from undertow.frontend.solvers.odes.sensitivities import Sensitivity
+from undertow.frontend.solvers.odes.spikes import Spikes
 from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory
 from undertow.tracing import levels
 from undertow.tracing.array import Array, as_array
 from undertow.tracing.recorder import THREAD
 
 _MAX_SAMPLES = 64
+# A clock is used once a transition would magnify errors by this much. It makes a sparse Jacobian dense.
+_MAX_GROWTH, _MAX_WITH_CLOCK = 300, 256
 _LEAST_RTOL = 100 * np.finfo(float).eps
 
 
@@ -61,7 +66,7 @@ class Problem:
             *(np.resize(np.array(x, float), self.width) for x in (np.maximum(rtol, _LEAST_RTOL), atol))
         )
         self._order = len(levels.active())
-        self._sensitivity: Sensitivity | NoDerivative
+        self._readings: Readings | NoDerivative
         if (transcript := THREAD.recorder.transcript) is not None:
             transcript.refuse(f"calls {name}, whose steps depend on the values. Keep that call outside")
 
@@ -86,7 +91,7 @@ class Problem:
         return Field(converted, [callback.parts], self.width if is_slope else 1, self._order)
 
     def fail(self, reason: str) -> None:
-        self._sensitivity = NoDerivative(reason)
+        self._readings = NoDerivative(reason)
 
     def linearise(
         self,
@@ -108,9 +113,30 @@ class Problem:
                 path = trajectory()
                 self._compare(field, sampled, path)
                 start = None if start is None else self.real(start.reshape(-1))
-                self._sensitivity = Sensitivity(field, path, self.tolerance, stride, start, self.delay(t0))
+                self._readings = self._read(field, path, stride, start, self.delay(t0))
         except NoDerivative as reason:
-            self._sensitivity = reason.with_traceback(None)
+            self._readings = reason.with_traceback(None)
+
+    def _read(self, field: Field, trajectory: Trajectory, stride: int, start: Any, start_delay: Any) -> Readings:
+        sensitivity = Sensitivity(Mesh(field, trajectory, self.tolerance, stride), start, start_delay)
+        spikes, growth = Spikes(trajectory, self.tolerance, stride), 1.0
+        if spikes.suddenness.max() ** self._order > _MAX_GROWTH:
+            growth = spikes.growth(sensitivity.mesh.ends, sensitivity.columns[:, :, -1]) ** self._order
+        has_clock = growth > _MAX_GROWTH and not field.is_local and self.width <= _MAX_WITH_CLOCK
+        if has_clock:
+            mesh = Mesh(field.extended(spikes.with_clock), trajectory.with_clock(), spikes.tolerance, stride, has_clock)
+            if start is not None or start_delay is not None:
+                start = np.append(
+                    np.zeros(self.width) if start is None else start, 0.0 if start_delay is None else start_delay
+                )
+            sensitivity = Sensitivity(mesh, start, None)
+        elif growth > _MAX_GROWTH and growth * self.tolerance.relative.max() > 0.1:
+            raise NoDerivative(
+                f"a sudden transition magnifies the errors of its sensitivities some {growth:.0e} times. Make rtol and "
+                "atol smaller by as much."
+            )
+        sensitivity.finish()
+        return Readings(sensitivity, has_clock)
 
     def _compare(self, field: Field, sampled: Sampled, trajectory: Trajectory) -> None:
         """The function is called again for its derivatives, which says nothing of the solution if it has a memory."""
@@ -139,9 +165,9 @@ class Problem:
         moving: Any = followed(times)
         return None if moving is None else flows.variation(moving.reshape(-1).astype(float)) * self.sign
 
-    def _attempt(self, shape: tuple[int, ...], compute: Callable[[Sensitivity], Any]) -> Any:
-        reason = self._sensitivity
-        if isinstance(reason, Sensitivity):
+    def _attempt(self, shape: tuple[int, ...], compute: Callable[[Readings], Any]) -> Any:
+        reason = self._readings
+        if isinstance(reason, Readings):
             try:
                 with np.errstate(all="ignore"):
                     return compute(reason)
@@ -152,12 +178,12 @@ class Problem:
     def deviations(self, times: Any, delay: Any) -> Any:
         """What to add to the states at some times, which come later by `delay`: a row for each."""
         shape = len(times), self.width
-        return self._native(self._attempt(shape, lambda sensitivity: sensitivity.at(self.sign * times, delay)))
+        return self._native(self._attempt(shape, lambda readings: readings.at(self.sign * times, delay)))
 
     def event_delay(self, event: Callback, times: np.ndarray, states: np.ndarray) -> Any:
-        def compute(sensitivity: Sensitivity) -> Any:
+        def compute(readings: Readings) -> Any:
             field = self._field(event, event, is_slope=False)
-            return sensitivity.event_delay(field, field.at(self.sign * times, self.real(states)))
+            return readings.event_delay(field, field.at(self.sign * times, self.real(states)))
 
         return self._attempt(times.shape, compute)
 

@@ -18,12 +18,11 @@ import numpy as np
 from undertow.frontend.solvers.odes import collocation, flows, jacobians
 from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation, SmallSystem, System
 from undertow.frontend.solvers.odes.failures import NoDerivative
-from undertow.frontend.solvers.odes.fields import Field, Points
 from undertow.frontend.solvers.odes.large import Effort, LargeSystem
 from undertow.frontend.solvers.odes.meshes import Mesh
 from undertow.frontend.solvers.odes.pieces import Directions, Tangents
 from undertow.frontend.solvers.odes.switches import Jumps
-from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, tables_for
+from undertow.frontend.solvers.odes.trajectories import tables_for
 from undertow.tracing import borrowing, levels, tape
 from undertow.tracing.array import cell, wrap
 from undertow.tracing.batches import for_all_examples
@@ -90,61 +89,74 @@ class Sensitivity:
     Args:
         start: The initial state as a real vector, if it is differentiated.
         start_delay: The variation of the initial time, in a vector of one, if it is differentiated.
+
+    Attributes:
+        columns: The deviations that error control looks at. They are rough until `finish`.
     """
 
-    def __init__(
-        self, field: Field, trajectory: Trajectory, tolerance: Tolerance, stride: int, start: Any, start_delay: Any
-    ) -> None:
-        self._field, self._trajectory, self._tolerance = field, trajectory, tolerance
-        self._mesh = Mesh(field, trajectory, tolerance, stride)
+    def __init__(self, mesh: Mesh, start: Any, start_delay: Any) -> None:
+        field, trajectory = self.field, self.trajectory = mesh.field, mesh.trajectory
+        self.mesh, self.tolerance = mesh, mesh.tolerance
         self._start = None if start is None else flows.variation(start)[None]
         if start_delay is not None:
-            first = self._mesh.points_near(trajectory.knots[:1])
+            first = self.mesh.points_near(trajectory.knots[:1])
             self._start = flows.drifted(field, first, self._start, start_delay, -start_delay, field.order)
         self._large = jacobians.Jacobians(field) if field.width > _SMALL else None
         self._efforts: dict[tuple[float, float], Effort] = {}
 
         # Only its size matters, which is what the initial state moves by.
-        first_state = [] if self._start is None else [borrowing.copied(trajectory(trajectory.knots[:1]))]
-        while True:
-            self._linearise()
-            limit = 0 if field.is_local else _FEW_IF_LARGE if self._large else _FEW
-            parameters = list(field.parameters.values())
-            columns = _Columns(first_state + parameters, limit)
-            self._columns = self._forward(columns.count, columns, *map(columns, first_state))
-            errors = self._errors(self._columns)
-            if field.order > 1 and errors.max() <= 1:
-                errors = self._errors(self._second_order(columns))
-            if errors.max() <= 1:
-                break
-            self._mesh.refine(errors)
-
+        self._first_state = [] if self._start is None else [borrowing.copied(trajectory(trajectory.knots[:1]))]
+        self._gaps = np.zeros((0, 2))
+        self._jumps: Jumps | None = None
         self._moves: Any = None
         self._deviation: Any = None
-        if columns.units is not None and field.order == 1:
-            self._read_off([*([] if self._start is None else [self._start]), *map(wrap, parameters)], columns.units)
+        self._solve_columns()
+
+    def _solve_columns(self) -> None:
+        self._linearise()
+        limit = 0 if self.field.is_local else _FEW_IF_LARGE if self._large else _FEW
+        self._parameters = list(self.field.parameters.values())
+        directions = self._directions = _Columns(self._first_state + self._parameters, limit)
+        self.columns = self._forward(directions.count, directions, *map(directions, self._first_state))
+
+    def finish(self) -> None:
+        """Refine the mesh until the columns meet the tolerance, and record the deviation."""
+        while True:
+            errors = self._errors(self.columns)
+            if self.field.order > 1 and errors.max() <= 1:
+                errors = self._errors(self._second_order(self._directions))
+            if errors.max() <= 1:
+                break
+            self.mesh.refine(errors)
+            self._solve_columns()
+        if self._directions.units is not None and self.field.order == 1:
+            sources = [*([] if self._start is None else [self._start]), *map(wrap, self._parameters)]
+            self._read_off(sources, self._directions.units)
         else:
-            for done in range(field.order):
+            for done in range(self.field.order):
                 self._deviation = self._improved(self._deviation, done + 1)
 
     def _read_off(self, sources: list[Any], units: np.ndarray) -> None:
         """A source with no effect is left out. It may be the old contents of a work array, which have no derivative."""
         sizes = [source.size for source in sources]
-        has_effect = [part.any() for part in np.split(self._columns, np.cumsum(sizes[:-1], dtype=int))]
+        has_effect = [part.any() for part in np.split(self.columns, np.cumsum(sizes[:-1], dtype=int))]
         kept = np.repeat(has_effect, sizes)
         moves = [source.reshape(-1) for source in itertools.compress(sources, has_effect)]
-        self._columns = self._columns[kept]
+        self.columns = self.columns[kept]
         self._moves = flows.variation(np.concatenate(moves)) / units[kept] if moves else np.zeros(0)
 
     def _linearise(self) -> None:
-        field, mesh = self._field, self._mesh
-        self._jumps, saltations = None, {}
-        if len(steps := np.flatnonzero(mesh.follows_gap)[1:]):
-            gaps = np.stack([mesh.ends[steps - 1], mesh.starts[steps]], 1)
+        field, mesh = self.field, self.mesh
+        steps = np.flatnonzero(mesh.follows_gap)[1:]
+        gaps = np.stack([mesh.ends[steps - 1], mesh.starts[steps]], 1)
+        if not np.array_equal(gaps, self._gaps):
             slopes = np.abs(field.values(mesh.nodes)).max(0)
-            jumps = Jumps(field, self._trajectory, self._tolerance, steps, gaps, slopes)
-            saltations = dict(zip(jumps.steps.tolist(), map(Saltation, jumps.change, jumps.delay)))
-            self._jumps = jumps if saltations else None
+            jumps = Jumps(field, self.trajectory, self.tolerance, gaps, slopes)
+            self._gaps, self._jumps = gaps, jumps if len(jumps.chosen) else None
+        saltations = {}
+        if self._jumps is not None:
+            self._after_jumps = steps[self._jumps.chosen]
+            saltations = dict(zip(self._after_jumps.tolist(), map(Saltation, self._jumps.change, self._jumps.delay)))
         self._system: System
         if self._large is None:
             size = field.width
@@ -153,18 +165,18 @@ class Sensitivity:
         else:
             spans = zip(mesh.starts.tolist(), mesh.ends.tolist())
             self._efforts = {span: self._efforts.get(span) or Effort() for span in spans}
-            noise = float(np.clip(1e-2 * np.min(self._tolerance.relative), 1e-13, 1e-6))
+            noise = float(np.clip(1e-2 * np.min(self.tolerance.relative), 1e-13, 1e-6))
             by_step = self._large.by_step(mesh.nodes)
             self._system = LargeSystem(mesh.lengths, by_step, saltations, list(self._efforts.values()), noise)
 
     def _integrated(self, slopes: Any) -> Any:
         """From a slope at each node, its integral from the start of the step."""
-        by_step = slopes.reshape(*slopes.shape[:-2], -1, STAGES, self._field.width)
-        return self._mesh.lengths[:, None, None] * (INTEGRATION @ by_step)
+        by_step = slopes.reshape(*slopes.shape[:-2], -1, STAGES, self.field.width)
+        return self.mesh.lengths[:, None, None] * (INTEGRATION @ by_step)
 
     def _forced(self, tangents: Tangents, order: int) -> np.ndarray:
-        r = np.zeros((tangents.columns, len(self._mesh.lengths), STAGES + 1, self._field.width))
-        r[:, :, 1:] = self._integrated(self._field.derivative(self._mesh.nodes, tangents, order))
+        r = np.zeros((tangents.columns, len(self.mesh.lengths), STAGES + 1, self.field.width))
+        r[:, :, 1:] = self._integrated(self.field.derivative(self.mesh.nodes, tangents, order))
         return r
 
     def _forward(self, count: int, directions: Directions, start: np.ndarray | None = None) -> np.ndarray:
@@ -172,26 +184,26 @@ class Sensitivity:
         if start is not None:
             r[:, 0, :1] = start
         if self._jumps is not None:
-            r[:, self._jumps.steps, 0] = self._jumps.forcing(count, directions)
+            r[:, self._after_jumps, 0] = self._jumps.forcing(count, directions)
         return self._system.forward(r)
 
     def _second_order(self, columns: _Columns) -> np.ndarray:
         """The second derivative along a mixture of the columns, but for its jumps, which are no concern of the mesh."""
         weights = np.random.default_rng(0).uniform(0.5, 1, (1, columns.count))
-        state = np.tensordot(weights, self._columns[:, :, 1:], 1).reshape(1, -1, self._field.width)
+        state = np.tensordot(weights, self.columns[:, :, 1:], 1).reshape(1, -1, self.field.width)
         tangents = Tangents(1, None, state, lambda x: np.tensordot(weights, columns(x), 1).astype(x.signature.dtype))
         return self._system.forward(np.nan_to_num(self._forced(tangents, 2), posinf=0, neginf=0))
 
     def _errors(self, z: np.ndarray) -> np.ndarray:
         if not np.isfinite(z).all():
             raise NoDerivative("its sensitivities overflow, as those of a chaotic system do. Solve for a shorter time.")
-        return collocation.errors(z, self._mesh.lengths, self._mesh.follows_gap, self._tolerance, self._system.noise)
+        return collocation.errors(z, self.mesh.lengths, self.mesh.follows_gap, self.tolerance, self._system.noise)
 
     def _improved(self, z: Any, order: int) -> Any:
         """One of Newton's steps on the collocation equations."""
-        size = self._field.width
-        slopes = self._field.recorded(self._mesh.nodes, None, None if z is None else z[:, 1:].reshape(-1, size))
-        residual: Any = cell(borrowing.adopt(np.zeros((len(self._mesh.lengths), STAGES + 1, size))))
+        size = self.field.width
+        slopes = self.field.recorded(self.mesh.nodes, None, None if z is None else z[:, 1:].reshape(-1, size))
+        residual: Any = cell(borrowing.adopt(np.zeros((len(self.mesh.lengths), STAGES + 1, size))))
         residual[:, 1:] = self._integrated(slopes)
         if self._start is not None:
             residual[:1, 0] = self._start
@@ -199,35 +211,17 @@ class Sensitivity:
             residual[1:, 0] = z[:-1, -1]
             residual[:, 1:] += z[:, :1]
         if (jumps := self._jumps) is not None:
-            residual[jumps.steps, 0] = jumps.recorded(None if z is None else z[jumps.steps - 1, -1], order)
+            residual[self._after_jumps, 0] = jumps.recorded(None if z is None else z[self._after_jumps - 1, -1], order)
         # SciPy has solved the equation, so the residual counts for its derivatives alone.
         residual = residual if z is None else residual - z
         return flows.plus(z, wrap(_linear(self._system.forward, self._system.backward, residual._value, is_zero=True)))
 
-    def at(self, times: Any, delay: Any = None) -> Any:
-        """The deviation at each time, which comes later by `delay`."""
-        steps, weights = self._mesh.places(times)
+    def at(self, times: Any) -> Any:
+        """The deviation at each time."""
+        steps, weights = self.mesh.places(times)
         if self._moves is None:
             deviation = (weights[:, None] @ self._deviation[steps])[:, 0]
         else:
-            (columns,) = tables_for(steps, self._columns.transpose(1, 2, 3, 0))
+            (columns,) = tables_for(steps, self.columns.transpose(1, 2, 3, 0))
             deviation = (weights[:, :, None, None] * columns[steps]).sum(1) @ self._moves
-        if delay is None:
-            return deviation
-        return flows.drifted(self._field, self._mesh.points_near(times), deviation, None, delay, self._field.order)
-
-    def event_delay(self, event: Field, met: Points) -> Any:
-        """How much later an event function comes to 0, at the points where it has."""
-        field, points = self._field, self._mesh.points_near(met.t)
-        along = Tangents(1, np.ones((1, len(met.t))), field.values(points)[None])
-        rates, span = event.derivative(met, along)[0, :, 0], np.ptp(self._trajectory.knots[[0, -1]])
-        if not (np.abs(event.values(met)[:, 0]) < 1e-6 * span * np.abs(rates)).all():
-            raise NoDerivative(
-                "an event function touches 0 or jumps over it, and does not pass through it. Return a smooth function "
-                "of the time and the state, such as the distance to a threshold."
-            )
-
-        def surface(delay: Any, deviation: Any) -> Any:
-            return event.recorded(met, delay, deviation)[:, 0]
-
-        return flows.delay_until(surface, rates, field, points, self.at(met.t), field.order)
+        return deviation

@@ -79,25 +79,20 @@ class _Crossing(NamedTuple):
 
 
 class Jumps:
-    """The switches whose time can move. That between steps `k - 1` and `k` belongs to step `k`.
+    """The switches whose time can move.
 
     Args:
         gaps: For each switch, the end of the step before it and the start of the step after it.
         slopes: The largest magnitude of each slope along the solution.
 
     Attributes:
-        change: For each of `steps`, the slope before the switch less that after it.
+        chosen: Which of the gaps they are.
+        change: For each, the slope before the switch less that after it.
         delay: The gradient of its time in the state.
     """
 
     def __init__(
-        self,
-        field: Field,
-        trajectory: Trajectory,
-        tolerance: Tolerance,
-        steps: np.ndarray,
-        gaps: np.ndarray,
-        slopes: np.ndarray,
+        self, field: Field, trajectory: Trajectory, tolerance: Tolerance, gaps: np.ndarray, slopes: np.ndarray
     ) -> None:
         self._field, self._trajectory = field, trajectory
         before, after = gaps.T
@@ -112,7 +107,7 @@ class Jumps:
 
         crossings = [found for n in range(len(gaps)) if (found := self._crossing(n))]
         chosen = np.array([crossing.switch for crossing in crossings], int)
-        self.steps, self.change = steps[chosen], (self._old - self._new)[chosen]
+        self.chosen, self.change = chosen, (self._old - self._new)[chosen]
         self._before, self._after = self._before.at(chosen), self._after.at(chosen)
         self._elements = np.array([crossing.element for crossing in crossings], int)
         self._rates = np.array([crossing.rate for crossing in crossings])
@@ -197,7 +192,7 @@ class Jumps:
 
     def forcing(self, columns: int, directions: Directions) -> np.ndarray:
         """By column and then by switch, the jump that comes from the parameters in the surface."""
-        moves = np.zeros((columns, len(self.steps)))
+        moves = np.zeros((columns, len(self.chosen)))
         for number, index in self._field.groups(self._before):
             points = self._before.at(index)
             found = self._surfaces(number).derivative(points.t, points.y, Tangents(columns, parameters=directions))
@@ -208,7 +203,8 @@ class Jumps:
     def recorded(self, deviation: Any, order: int) -> Any:
         """The deviation after each switch, from that before it."""
 
-        def surface(delay: Any, there: Any) -> Any:
+        def surface(delay: Any, order: int) -> Any:
+            there = flows.drifted(self._field, self._before, deviation, None, delay, order)
             t, y = moved_points(self._before, delay, there)
             parts = []
             for number, index in self._field.groups(self._before):
@@ -216,6 +212,6 @@ class Jumps:
                 parts.append((every[np.arange(len(every)), self._elements[index]], index))
             return reassembled(parts)
 
-        delay = flows.delay_until(surface, self._rates, self._field, self._before, deviation, order)
+        delay = flows.delay_until(surface, self._rates, order)
         at_switch = flows.drifted(self._field, self._before, deviation, None, delay, order)
         return flows.drifted(self._field, self._after, at_switch, delay, -delay, order)

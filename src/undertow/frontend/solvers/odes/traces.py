@@ -65,6 +65,9 @@ class _Listener(Transcript):
         super().add_run(block, inputs, scalars, results)
         self.moving.update(self.register(x) for x in inputs if live_levels(x) & ~self._time_bit)
 
+    def varies(self, value: Value) -> bool:
+        return not self.is_local and super().varies(value)
+
     def note_read(self, value: Value) -> None:
         if self.varies(value):
             if live_levels(value):

@@ -49,11 +49,21 @@ def _to_coefficients(degree: int) -> np.ndarray:
     return np.linalg.inv(np.vander(2 * fractions(degree) - 1))
 
 
+def _horner(coefficients: Any, step: Any, x: Any) -> Any:
+    total = coefficients[step, 0]
+    for power in range(1, coefficients.shape[1]):
+        total = total * x + coefficients[step, power]
+    return total
+
+
 class Trajectory:
     """
     Args:
         knots: The ends of the steps, ascending.
         samples: By step, then by each of `fractions`, the state.
+
+    Attributes:
+        sizes: The largest magnitude of each state.
     """
 
     def __init__(self, knots: np.ndarray, samples: np.ndarray) -> None:
@@ -63,6 +73,14 @@ class Trajectory:
         self._starts = samples[:, 0].copy()
         samples -= self._starts[:, None]
         self._coefficients = _to_coefficients(samples.shape[1] - 1) @ samples
+        self._roundings = _horner(self._coefficients, slice(None), -1.0)
+        self.sizes = np.abs(self._starts).max(0)
+
+    def with_clock(self) -> Trajectory:
+        """The same, with the time as one more state."""
+        times = within_steps(self.knots[:-1], self.knots[1:], fractions(self._coefficients.shape[1] - 1))
+        states = self(times.ravel()).reshape(*times.shape, -1)
+        return Trajectory(self.knots, np.concatenate([states, times[..., None]], 2))
 
     @staticmethod
     def at_rest(time: float, state: np.ndarray) -> Trajectory:
@@ -71,15 +89,26 @@ class Trajectory:
 
     def __call__(self, times: Any) -> Any:
         """A row for each time."""
-        knots, starts, coefficients = tables_for(times, self.knots, self._starts, self._coefficients)
+        starts, coefficients, roundings = tables_for(times, self._starts, self._coefficients, self._roundings)
+        step, x, _ = self._places(times)
+        return (_horner(coefficients, step, x) - roundings[step]) + starts[step]
+
+    def slopes(self, times: np.ndarray) -> np.ndarray:
+        step, x, lengths = self._places(times)
+        powers = np.arange(self._coefficients.shape[1] - 1, 0, -1)[:, None]
+        return _horner(self._coefficients[step, :-1] * powers, slice(None), x) * 2 / lengths[:, None]
+
+    def _places(self, times: Any) -> tuple[Any, Any, Any]:
+        """For each time its step, its place there from -1 to 1, and the length of the step."""
+        (knots,) = tables_for(times, self.knots)
         step = np.searchsorted(self.knots[1:-1], times)
         start = knots[step]
-        x = (2 * (times - start) / (knots[step + 1] - start) - 1)[:, None]
-        total = coefficients[step, 0]
-        for power in range(1, coefficients.shape[1]):
-            total *= x
-            total += coefficients[step, power]
-        return np.where(x == -1, 0, total) + starts[step]
+        length = knots[step + 1] - start
+        return step, (2 * (times - start) / length - 1)[:, None], length
+
+    def every(self, stride: int) -> np.ndarray:
+        """The knots that are so many steps apart, and the last."""
+        return np.append(self.knots[:-1:stride], self.knots[-1])
 
     def in_steps(self, times: np.ndarray) -> np.ndarray:
         """How many of SciPy's steps, with a fraction, lie before each time."""
