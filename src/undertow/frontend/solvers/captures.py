@@ -270,8 +270,8 @@ class Captures:
             self._watch(_of_dict(thing))
         elif isinstance(thing, list | deque):
             self._watch(_of_sequence(thing))
-        # A `LinearOperator` holds functions and matrices.
-        is_holder = kind is Namespace or kind.__module__.startswith("scipy.sparse.linalg")
+        # A `LinearOperator` holds functions and matrices, and an interpolator its data.
+        is_holder = kind is Namespace or kind.__module__.startswith(("scipy.sparse.linalg", "scipy.interpolate"))
         if not is_holder and not _is_users(kind.__module__):
             return
         self._visit_class(kind)

@@ -120,8 +120,10 @@ class _Kernel:
         block = self._blocks.get(room) or self._blocks.setdefault(room, Block(self._program, (room,)))
         results = [_held(None) for _ in self._program.graph.outputs]
         THREAD.recorder.close()
-        queue.PENDING.append([block, holders, scalars, results[:], None])
-        queue.flush()
+        runs = [[block, holders, scalars, results[:], None]]
+        with queue.LOCK:
+            queue.prepare(runs)
+            queue.run(runs)
         if any(result.data is None for result in results):
             raise queue.failure()
         return [result.data[(slice(None),) * self._output_axis + (slice(stop - start),)] for result in results]

@@ -111,4 +111,4 @@ class Called:
     def recorded(self, t: Any, y: Any) -> Array:
         is_moving = isinstance(t, Array) and live_levels(t._value)
         times = t if is_moving else np.asarray(t).tolist()
-        return np.stack([self._function(time, as_array(state).copy()) for time, state in zip(times, y)])  # type: ignore[return-value]
+        return as_array([self._function(time, as_array(state).copy()) for time, state in zip(times, y)])
