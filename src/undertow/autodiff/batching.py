@@ -17,6 +17,7 @@ from undertow.ir.rewrite import copy_node, inline
 from undertow.primitives import reductions, views
 from undertow.primitives.contraction import swapped
 from undertow.primitives.library import BROADCASTING
+from undertow.primitives.ordering import searchsorted
 from undertow.primitives.rules import Sparse
 from undertow.primitives.sources import iota
 from undertow.primitives.stacks import COLUMNWISE, STACKING
@@ -130,6 +131,8 @@ def _library(node: Node, operands: list[Var], batched: Flags, count: Dim) -> Seq
     primitive = node.primitive
     if primitive in COLUMNWISE and batched[1] and sum(batched) == 1:
         return _as_more_columns(node, operands, count)
+    if primitive is searchsorted and not batched[0]:
+        return primitive.apply(*operands, **node.params)
     if primitive in BROADCASTING:
         return primitive.apply(*_padded(operands, batched, max(x.ndim for x in node.operands)), **node.params)
     stacks = primitive in STACKING or primitive is reductions.product_of_others

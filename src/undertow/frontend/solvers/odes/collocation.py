@@ -11,7 +11,7 @@ where `r` holds what `b` contributes. Arrays such as `r` and `z` have the axes: 
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -38,10 +38,21 @@ def weights_at(fractions: np.ndarray) -> np.ndarray:
     return np.where(others, apart / np.where(others, PLACES[:, None] - PLACES, 1), 1).prod(2)
 
 
+def slack(states: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    """For each step, by how much the estimate of the error may exceed the tolerance.
+
+    The estimate is far too high for a smooth deviation, but not for one that the nodes fail to resolve, which a loose
+    tolerance could let pass. Nor can a deviation be smoother than SciPy's solution, which is given at the places.
+    """
+    allowed = tolerance.of(np.abs(states).max(1)) + np.finfo(float).tiny
+    roughness = np.sqrt(np.mean((_SERIES[-1] @ states / allowed) ** 2, 1))
+    return np.clip(5 * roughness, min(3, 1e-4 / tolerance.relative.max()), 20)
+
+
 def errors(
     z: np.ndarray, lengths: np.ndarray, follows_gap: np.ndarray, tolerance: Tolerance, noise: float
 ) -> np.ndarray:
-    """The error of each step's polynomial, in units of the tolerance.
+    """An estimate of the error of each step's polynomial, in units of the tolerance.
 
     Its highest coefficient tells what happens between the nodes, and the kink at its start what happens before them.
     """
@@ -69,27 +80,15 @@ class Saltation(NamedTuple):
         return g + np.outer(g @ self.change, self.delay)
 
 
-class System(Protocol):
-    """
-    Attributes:
-        noise: The relative error that solving leaves.
-    """
-
-    noise: float
-
-    def forward(self, r: np.ndarray) -> np.ndarray:
-        """`z`."""
-
-    def backward(self, g: np.ndarray) -> np.ndarray:
-        """The cotangent of `r`, from that of `z`: the adjoint. `forward` has been called before."""
-
-
 class SmallSystem:
     """All steps are solved at once for any start, and then joined.
 
     Args:
         jacobians: `J` by step and node.
         saltations: By the step that each comes before.
+
+    Attributes:
+        noise: The relative error that solving leaves, beyond rounding.
     """
 
     noise = 0.0
@@ -124,6 +123,7 @@ class SmallSystem:
         return np.concatenate([starts, nodes], 2).swapaxes(0, 1).reshape(r.shape)
 
     def backward(self, g: np.ndarray) -> np.ndarray:
+        """The cotangent of `r`, from that of `z`: the adjoint. `forward` has been called before."""
         columns, steps, _, size = g.shape
         nodes = g[:, :, 1:].reshape(columns, steps, -1).swapaxes(0, 1).copy()
         starts = g[:, :, 0].swapaxes(0, 1) + nodes @ self._from_start.mT

@@ -15,15 +15,19 @@ from undertow.frontend.solvers.odes import flows
 from undertow.frontend.solvers.odes.calls import Calls
 from undertow.frontend.solvers.odes.dense import DenseSolution
 from undertow.frontend.solvers.odes.failures import NoDerivative
-from undertow.frontend.solvers.odes.problems import Problem, Sampled, plain_options
+from undertow.frontend.solvers.odes.problems import Method, Problem, Sampled, plain_options
 from undertow.frontend.solvers.odes.trajectories import Trajectory, sampled_steps
 from undertow.tracing import levels
 
-# By method, the degree of its dense output, and how many of its steps make one of the sensitivities' at first.
-_METHODS = {"RK23": (3, 16), "RK45": (4, 6), "DOP853": (7, 1), "Radau": (3, 6), "BDF": (5, 8), "LSODA": (7, 8)}
-_OTHER_METHOD = 7, 4
-# The dense output of a multistep method does not begin where that of the step before has ended.
-_MULTISTEP = "BDF", "LSODA"
+_METHODS = {
+    "RK23": Method(3, 16, is_explicit=True),
+    "RK45": Method(4, 6, is_explicit=True),
+    "DOP853": Method(7, 1, is_explicit=True),
+    "Radau": Method(3, 6),
+    "BDF": Method(5, 8, is_multistep=True),
+    "LSODA": Method(7, 8, is_multistep=True),
+}
+_USERS_METHOD = Method(7, 4)
 # What the dense output of one of its steps costs DOP853, in calls.
 _DENSE_CALLS = 3
 
@@ -74,12 +78,11 @@ def solve_ivp(
             return result
 
         sign, first = -1.0 if span[1] < span[0] else 1.0, np.asarray(first)
-        problem = Problem("solve_ivp", first, sign, options.get("rtol", 1e-3), options.get("atol", 1e-6))
+        tolerances = options.get("rtol", 1e-3), options.get("atol", 1e-6)
+        problem = Problem("solve_ivp", _METHODS.get(name, _USERS_METHOD), first, sign, *tolerances)
         if result.success:
-            degree, stride = _METHODS.get(name, _OTHER_METHOD)
-            trajectory = partial(_trajectory, problem, solution, first, degree, name not in _MULTISTEP)
             function = (lambda t, y: slope(t, y[:, None])) if vectorized else slope
-            problem.linearise(function, slope, sampled, trajectory, stride, y0, t0)
+            problem.linearise(function, slope, sampled, partial(_trajectory, problem, solution, first), y0, t0)
         else:
             problem.fail(f"it failed ({result.message}) Check `success`, and try another method or other parameters.")
         if dense_output:
@@ -98,13 +101,14 @@ def _unasked_steps(result: Any, knots: np.ndarray, has_times: bool) -> int:
     return steps - len(np.unique(np.searchsorted(sign * knots[1:-1], sign * asked))) if sign else 0
 
 
-def _trajectory(problem: Problem, solution: Any, first: np.ndarray, degree: int, is_continuous: bool) -> Trajectory:
+def _trajectory(problem: Problem, solution: Any, first: np.ndarray) -> Trajectory:
     knots = problem.sign * solution.ts
     if knots[0] == knots[-1]:
         return Trajectory.at_rest(knots[0], problem.real(first))
-    samples = problem.real(sampled_steps(solution, degree))
+    samples = problem.real(sampled_steps(solution, problem.method.degree))
     leaps = np.abs(samples[1:, 0] - samples[:-1, -1]) - 1e-14 * np.abs(samples[:-1]).max(1)
-    if is_continuous and (np.maximum(leaps, 0).sum(0) > 10 * problem.tolerance.of(np.abs(samples).max((0, 1)))).any():
+    allowed = 10 * problem.tolerance.of(np.abs(samples).max((0, 1)))
+    if not problem.method.is_multistep and (np.maximum(leaps, 0).sum(0) > allowed).any():
         raise NoDerivative(
             "a function of its writes to the solver's state, so the solution does not follow the equation. Work on a "
             "copy of the state, and reset it after a terminal event."

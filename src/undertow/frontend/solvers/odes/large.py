@@ -19,7 +19,7 @@ from undertow.frontend.solvers.odes.jacobians import StepJacobians, finite
 # From a residual to a correction, each with the axes column, node and state. The flag asks for the transpose.
 Preconditioner: TypeAlias = Callable[[np.ndarray, bool], np.ndarray]
 
-_MAX_ITERATIONS = 40
+_MAX_ITERATIONS = 30
 _DENSE = 0.2
 
 _eigenvalues, _vectors = np.linalg.eig(INTEGRATION)
@@ -77,6 +77,8 @@ class Effort:
 
 
 class LargeSystem:
+    """As `SmallSystem`."""
+
     def __init__(
         self,
         lengths: np.ndarray,
@@ -88,44 +90,44 @@ class LargeSystem:
         self.noise = noise
         self._lengths, self._jacobians, self._saltations, self._efforts = lengths, jacobians, saltations, efforts
 
-    def _solve(self, k: int, side: np.ndarray, turned: bool) -> np.ndarray:
+    def _solve(self, k: int, side: np.ndarray, turned: bool, guess: np.ndarray | None = None) -> np.ndarray:
         jacobians, effort, weights = self._jacobians(k), self._efforts[k], self._lengths[k] * INTEGRATION
 
         def applied(z: np.ndarray) -> np.ndarray:
             return z - (jacobians.transposed_times(weights.T @ z) if turned else weights @ jacobians.times(z))
 
         while True:
-            z, has_converged = self._iterate(applied, effort.precondition, side, turned)
+            first = effort.precondition(side, turned) if guess is None else guess
+            z, has_converged = self._iterate(lambda z: effort.precondition(side - applied(z), turned), first)
             if has_converged or not effort.stronger:
                 return z
             effort.precondition = effort.stronger.pop(0)(self._lengths[k], jacobians)
 
-    def _iterate(
-        self, applied: Callable[[np.ndarray], np.ndarray], precondition: Preconditioner, side: np.ndarray, turned: bool
-    ) -> tuple[np.ndarray, bool]:
-        z, least = precondition(side, turned), np.inf
-        scale = np.abs(z).max((1, 2)) + np.finfo(float).tiny
-        if not np.isfinite(scale).all():  # a cotangent may hold NaN, which spreads as it would anywhere
+    def _iterate(self, correct: Callable[[np.ndarray], np.ndarray], z: np.ndarray) -> tuple[np.ndarray, bool]:
+        if not np.isfinite(z).all():  # a cotangent may hold NaN, which spreads as it would anywhere
             return np.full(z.shape, np.nan), True
+        scale, least = None, np.inf
         for _ in range(_MAX_ITERATIONS):
-            correction = precondition(side - applied(z), turned)
+            correction = correct(z)
             z = z + correction
+            scale = np.abs(z).max((1, 2)) + np.finfo(float).tiny if scale is None else scale
             change = float(finite(np.abs(correction).max((1, 2)) / scale).max())
             # A stiff product loses digits, so the corrections may stop falling before they reach the goal.
-            if change <= self.noise / 10 or least <= change <= 1e-9:
+            if change <= self.noise or least <= change <= 1e-9:
                 return z, True
-            if change > 10 * min(least, 1):
+            if change > 4 * least:
                 break
             least = min(least, change)
         return z, False
 
-    def forward(self, r: np.ndarray) -> np.ndarray:
+    def forward(self, r: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
         z = r.copy()
         for k in range(len(self._lengths)):
             if k:
                 end = z[:, k - 1, -1]
                 z[:, k, 0] += self._saltations[k].forward(end) if k in self._saltations else end
-            z[:, k, 1:] = self._solve(k, z[:, k, 1:] + z[:, k, :1], turned=False)
+            first = None if guess is None else guess[:, k, 1:] + (z[:, k, :1] - guess[:, k, :1])
+            z[:, k, 1:] = self._solve(k, z[:, k, 1:] + z[:, k, :1], False, first)
         return z
 
     def backward(self, g: np.ndarray) -> np.ndarray:

@@ -14,8 +14,8 @@ from undertow.autodiff.zeros import hardened
 from undertow.backends.holder import Holder
 from undertow.bounded import remember
 from undertow.ir import Dim, Graph, Var
-from undertow.ir.generalise import size_name
-from undertow.ir.sizes import symbol
+from undertow.ir.generalise import named_sizes, size_name
+from undertow.ir.sizes import evaluate_shape, symbol, symbols_of
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import broadcasted, full
 from undertow.runtime import queue
@@ -92,12 +92,13 @@ class _Kernel:
     def __init__(
         self, graph: Graph, at_points: Sequence[int], in_columns: Sequence[int] = (), columns: int = 1
     ) -> None:
-        sizes: list[Any] = [math.prod(var.shape) for var in graph.variables()]
-        self._limit = _room(_MAX_ELEMENTS // (2 * columns * max(1, *sizes)) or 1)
         self._axes = {position: int(position in in_columns) for position in at_points}
         self._output_axis = int(bool(in_columns))
         graph = _batched(graph, at_points, symbol(size_name(0)))
         self._program = Program(_batched(graph, in_columns, columns) if in_columns else graph)
+        shapes = {var.shape for var in self._program.graph.variables() if any(map(symbols_of, var.shape))}
+        largest = max(math.prod(evaluate_shape(shape, named_sizes([1]))) for shape in shapes)
+        self._limit = _room(_MAX_ELEMENTS // (2 * largest or 1) or 1)
         self._blocks: dict[int, Block] = {}
 
     def __call__(self, inputs: Sequence[np.ndarray | Value], scalars: list[Any]) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend.solvers.odes import switches
+from undertow.frontend.solvers.odes import collocation, switches
 from undertow.frontend.solvers.odes.collocation import PLACES, STAGES, weights_at
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.fields import Field, Points
@@ -26,6 +26,7 @@ class Mesh:
 
     Attributes:
         follows_gap: For each step, whether a switch or the start comes just before it.
+        times: Those of the places, by step.
         nodes: Those of all the steps, end to end.
     """
 
@@ -61,7 +62,7 @@ class Mesh:
             self.starts, self.ends = edges[:-1][is_step], edges[1:][is_step]
             self.lengths = self.ends - self.starts
             self.follows_gap = np.append(True, self.starts[1:] > self.ends[:-1])
-            times = within_steps(self.starts, self.ends, PLACES)
+            times = self.times = within_steps(self.starts, self.ends, PLACES)
             self.nodes = self._points(times[:, 1:].ravel())
             if self.field.is_smooth:
                 return
@@ -78,6 +79,13 @@ class Mesh:
 
     def _points(self, times: np.ndarray) -> Points:
         return self.field.at(times, self.trajectory(times))
+
+    def errors(self, z: np.ndarray, noise: float) -> np.ndarray:
+        """A step whose error is above 1 is too long for these columns of deviations."""
+        nodes = self.nodes.y.reshape(len(self.starts), STAGES, -1)
+        states = np.concatenate([self.trajectory(self.starts)[:, None], nodes], 1)
+        errors = collocation.errors(z, self.lengths, self.follows_gap, self.tolerance, noise)
+        return errors / collocation.slack(states, self.tolerance)
 
     def refine(self, errors: np.ndarray) -> None:
         """Divide the steps whose errors exceed 1, at the ends of SciPy's own where there are any to choose from."""

@@ -16,14 +16,15 @@ from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.captures import Captures
 from undertow.frontend.solvers.odes.calls import Calls, followed
 from undertow.frontend.solvers.odes.failures import NoDerivative
-from undertow.frontend.solvers.odes.problems import Problem, Sampled, plain_options
+from undertow.frontend.solvers.odes.problems import Method, Problem, Sampled, plain_options
 from undertow.frontend.solvers.odes.trajectories import Trajectory, fractions, within_steps
 from undertow.tracing.array import Array
 from undertow.tracing.numbers import number
 
 _SIGNATURE = inspect.signature(integrate.odeint)
 _DEFAULT_TOLERANCE = 1.49012e-8
-_DEGREE, _STRIDE = 5, 8
+_DEGREE = 5
+_LSODA = Method(_DEGREE, 8, is_multistep=True)
 _SUCCESSES = "Integration successful.", "Nothing was done; the integration time was 0."
 
 
@@ -69,13 +70,13 @@ def odeint(*arguments: Any, **keywords: Any) -> Any:
         if states.size and calls.is_differentiated():
             times = np.array(times, float, ndmin=1)
             rtol, atol = (_DEFAULT_TOLERANCE if options.get(x) is None else options[x] for x in ("rtol", "atol"))
-            problem = Problem("odeint", states[0], -1.0 if times[-1] < times[0] else 1.0, rtol, atol)
+            problem = Problem("odeint", _LSODA, states[0], -1.0 if times[-1] < times[0] else 1.0, rtol, atol)
             if steps is None:
                 problem.fail(f"it failed ({report['message']}) Raise mxstep, or try other parameters.")
             else:
                 moving: Any = followed(t)
                 t0 = None if moving is None else moving.reshape(-1)[0]
-                problem.linearise(in_order, slope, sampled, partial(steps.trajectory, states[0]), _STRIDE, y0, t0)
+                problem.linearise(in_order, slope, sampled, partial(steps.trajectory, states[0]), y0, t0)
             states = states + problem.deviations(times, problem.delay(t))
     return (states, report) if is_full else states
 

@@ -6,7 +6,7 @@ There the state is a real vector, with any imaginary parts after the real ones, 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,21 @@ _MAX_SAMPLES = 64
 # A clock is used once a transition would magnify errors by this much. It makes a sparse Jacobian dense.
 _MAX_GROWTH, _MAX_WITH_CLOCK = 300, 256
 _LEAST_RTOL = 100 * np.finfo(float).eps
+
+
+class Method(NamedTuple):
+    """
+    Attributes:
+        degree: That of the polynomial which describes one of its steps.
+        stride: How many of its steps make one of the sensitivities' to begin with.
+        is_explicit: Its steps are short beside the time scales of the equation, so none is stiff.
+        is_multistep: The dense output of a step need not begin where that of the step before has ended.
+    """
+
+    degree: int
+    stride: int
+    is_explicit: bool = False
+    is_multistep: bool = False
 
 
 class Sampled:
@@ -58,8 +73,8 @@ class Problem:
         sign: -1 if time runs backwards.
     """
 
-    def __init__(self, name: str, first: np.ndarray, sign: float, rtol: Any, atol: Any) -> None:
-        self.name, self.sign = name, sign
+    def __init__(self, name: str, method: Method, first: np.ndarray, sign: float, rtol: Any, atol: Any) -> None:
+        self.name, self.method, self.sign = name, method, sign
         self._size, self._is_complex = first.size, first.dtype.kind == "c"
         self.width = first.size * (1 + self._is_complex)
         self.tolerance = Tolerance(
@@ -99,7 +114,6 @@ class Problem:
         callback: Callback,
         sampled: Sampled,
         trajectory: Callable[[], Trajectory],
-        stride: int,
         y0: Any,
         t0: Any,
     ) -> None:
@@ -113,11 +127,12 @@ class Problem:
                 path = trajectory()
                 self._compare(field, sampled, path)
                 start = None if start is None else self.real(start.reshape(-1))
-                self._readings = self._read(field, path, stride, start, self.delay(t0))
+                self._readings = self._read(field, path, start, self.delay(t0))
         except NoDerivative as reason:
             self._readings = reason.with_traceback(None)
 
-    def _read(self, field: Field, trajectory: Trajectory, stride: int, start: Any, start_delay: Any) -> Readings:
+    def _read(self, field: Field, trajectory: Trajectory, start: Any, start_delay: Any) -> Readings:
+        stride = self.method.stride
         sensitivity = Sensitivity(Mesh(field, trajectory, self.tolerance, stride), start, start_delay)
         spikes, growth = Spikes(trajectory, self.tolerance, stride), 1.0
         if spikes.suddenness.max() ** self._order > _MAX_GROWTH:
@@ -136,7 +151,7 @@ class Problem:
                 "atol smaller by as much."
             )
         sensitivity.finish()
-        return Readings(sensitivity, has_clock)
+        return Readings(sensitivity, has_clock, not self.method.is_explicit)
 
     def _compare(self, field: Field, sampled: Sampled, trajectory: Trajectory) -> None:
         """The function is called again for its derivatives, which says nothing of the solution if it has a memory."""

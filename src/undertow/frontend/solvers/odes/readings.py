@@ -24,8 +24,8 @@ class Readings:
         has_clock: The last state is the time, which then has a deviation of its own. See `spikes`.
     """
 
-    def __init__(self, sensitivity: Sensitivity, has_clock: bool) -> None:
-        self._sensitivity, self._has_clock = sensitivity, has_clock
+    def __init__(self, sensitivity: Sensitivity, has_clock: bool, may_be_stiff: bool) -> None:
+        self._sensitivity, self._has_clock, self._may_be_stiff = sensitivity, has_clock, may_be_stiff
         self._field, self._trajectory = sensitivity.field, sensitivity.trajectory
 
     def at(self, times: Any, delay: Any) -> Any:
@@ -41,7 +41,7 @@ class Readings:
         """
         if not self._has_clock:
             points = self._sensitivity.mesh.points_near(times)
-            if not self._is_stiff(points):
+            if not (self._may_be_stiff and self._is_stiff(points)):
                 drift = partial(flows.drifted, self._field, points, self._sensitivity.at(times), None)
                 return partial(self._field.values, points), drift
         return lambda: self._trajectory.slopes(times)[:, : self._field.width - self._has_clock], partial(

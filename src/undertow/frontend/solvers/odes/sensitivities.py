@@ -8,6 +8,7 @@ has its transpose for a gradient rule. Each of Newton's steps with that function
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Callable
@@ -15,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend.solvers.odes import collocation, flows, jacobians
-from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation, SmallSystem, System
+from undertow.frontend.solvers.odes import flows, jacobians
+from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation, SmallSystem, weights_at
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.large import Effort, LargeSystem
 from undertow.frontend.solvers.odes.meshes import Mesh
-from undertow.frontend.solvers.odes.pieces import Directions, Tangents
+from undertow.frontend.solvers.odes.pieces import Tangents
 from undertow.frontend.solvers.odes.switches import Jumps
 from undertow.frontend.solvers.odes.trajectories import tables_for
 from undertow.tracing import borrowing, levels, tape
@@ -110,14 +111,32 @@ class Sensitivity:
         self._jumps: Jumps | None = None
         self._moves: Any = None
         self._deviation: Any = None
-        self._solve_columns()
+        self._solve_columns(None)
 
-    def _solve_columns(self) -> None:
+    def _solve_columns(self, guess: np.ndarray | None) -> None:
         self._linearise()
         limit = 0 if self.field.is_local else _FEW_IF_LARGE if self._large else _FEW
         self._parameters = list(self.field.parameters.values())
         directions = self._directions = _Columns(self._first_state + self._parameters, limit)
-        self.columns = self._forward(directions.count, directions, *map(directions, self._first_state))
+        r = jacobians.finite(self._forced(Tangents(directions.count, parameters=directions), 1))
+        for state in self._first_state:
+            r[:, 0, :1] = directions(state)
+        if self._jumps is not None:
+            r[:, self._after_jumps, 0] = self._jumps.forcing(directions.count, directions)
+        if isinstance(self._system, LargeSystem) and guess is not None and guess.shape == r.shape:
+            self.columns = self._system.forward(r, guess)
+        else:
+            self.columns = self._system.forward(r)
+
+    def _refine(self, errors: np.ndarray) -> None:
+        coarse, guess = copy.copy(self.mesh), None
+        self.mesh.refine(errors)
+        if self._large:
+            times = self.mesh.times
+            steps = coarse.places(times.mean(1))[0]
+            fractions = np.clip((times - coarse.starts[steps, None]) / coarse.lengths[steps, None], 0, 1)
+            guess = weights_at(fractions.ravel()).reshape(*times.shape, -1) @ self.columns[:, steps]
+        self._solve_columns(guess)
 
     def finish(self) -> None:
         """Refine the mesh until the columns meet the tolerance, and record the deviation."""
@@ -127,8 +146,7 @@ class Sensitivity:
                 errors = self._errors(self._second_order(self._directions))
             if errors.max() <= 1:
                 break
-            self.mesh.refine(errors)
-            self._solve_columns()
+            self._refine(errors)
         if self._directions.units is not None and self.field.order == 1:
             sources = [*([] if self._start is None else [self._start]), *map(wrap, self._parameters)]
             self._read_off(sources, self._directions.units)
@@ -157,7 +175,7 @@ class Sensitivity:
         if self._jumps is not None:
             self._after_jumps = steps[self._jumps.chosen]
             saltations = dict(zip(self._after_jumps.tolist(), map(Saltation, self._jumps.change, self._jumps.delay)))
-        self._system: System
+        self._system: SmallSystem | LargeSystem
         if self._large is None:
             size = field.width
             by_node = jacobians.along(field, mesh.nodes, np.eye(size)).transpose(1, 2, 0)
@@ -179,14 +197,6 @@ class Sensitivity:
         r[:, :, 1:] = self._integrated(self.field.derivative(self.mesh.nodes, tangents, order))
         return r
 
-    def _forward(self, count: int, directions: Directions, start: np.ndarray | None = None) -> np.ndarray:
-        r = jacobians.finite(self._forced(Tangents(count, parameters=directions), 1))
-        if start is not None:
-            r[:, 0, :1] = start
-        if self._jumps is not None:
-            r[:, self._after_jumps, 0] = self._jumps.forcing(count, directions)
-        return self._system.forward(r)
-
     def _second_order(self, columns: _Columns) -> np.ndarray:
         """The second derivative along a mixture of the columns, but for its jumps, which are no concern of the mesh."""
         weights = np.random.default_rng(0).uniform(0.5, 1, (1, columns.count))
@@ -197,7 +207,7 @@ class Sensitivity:
     def _errors(self, z: np.ndarray) -> np.ndarray:
         if not np.isfinite(z).all():
             raise NoDerivative("its sensitivities overflow, as those of a chaotic system do. Solve for a shorter time.")
-        return collocation.errors(z, self.mesh.lengths, self.mesh.follows_gap, self.tolerance, self._system.noise)
+        return self.mesh.errors(z, self._system.noise)
 
     def _improved(self, z: Any, order: int) -> Any:
         """One of Newton's steps on the collocation equations."""
