@@ -6,12 +6,12 @@ import warnings
 
 import numpy as np
 import pytest
-from differences import numeric_gradient
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import ODEintWarning, odeint, solve_ivp
 from scipy.linalg import expm
 
 import undertow as ut
+from differences import numeric_gradient
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 TIMES = np.array([0.5, 1.0, 2.0])
