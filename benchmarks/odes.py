@@ -51,10 +51,8 @@ def main():
     best = np.min(rounds, axis=0)
 
     print("parameters   function   gradient   in calls   first gradient")
-    for count, (plain, gradient), (_, first) in zip(COUNTS, best, rounds[0]):
-        print(
-            f"{count:10,} {1e3 * plain:7.1f} ms {1e3 * gradient:7.1f} ms {gradient / plain:10.2f} {1e3 * first:13.0f} ms"
-        )
+    for count, (plain, gradient), (_, first) in zip(COUNTS, 1e3 * best, 1e3 * np.array(rounds[0])):
+        print(f"{count:10,} {plain:7.1f} ms {gradient:7.1f} ms {gradient / plain:10.2f} {first:13.0f} ms")
     ratio = best[1, 1] / best[0, 1]
     print(f"The gradient for {COUNTS[1]:,} parameters costs {ratio:.2f} times that for {COUNTS[0]}.")
 

@@ -305,7 +305,17 @@ def _stepping_event(p):
     return solve_ivp(lambda t, y: [p], (0, 2), [0.0], events=lambda t, y: np.sign(y[0] - 1.1)).t_events[0][0]
 
 
+def _hidden_switch(p):
+    return last(lambda t, y: [1.0 if math.isclose(t, p, abs_tol=0.5) else 0.0] - y, [1.0], rtol=1e-3)[0]
+
+
+def _hidden_bin(p):
+    return last(lambda t, y: np.digitize(t, [p]) - y, [1.0], rtol=1e-3)[0]
+
+
 REFUSALS = {
+    _hidden_bin: "compiled code",
+    _hidden_switch: "compiled code",
     _failed: "it failed",
     _failed_odeint: "it failed",
     _sliding: "slides|back and forth",

@@ -88,6 +88,15 @@ class Calls(Callbacks):
             is_marked = stores.values and error is None and self.is_differentiated()
             stores.make(_without_derivative(self._name, stores.values) if is_marked else stores.values)
 
+    def looks_differentiated(self) -> bool:
+        """A guess at `is_differentiated`, before any call."""
+        if not levels.active():
+            return False
+        if any(followed(argument) is not None for argument in self._arguments):
+            return True
+        captures = Captures([each.parts for each in self._all])
+        return bool(captures.arrays or captures.matrices or not captures.is_complete)
+
     def is_differentiated(self) -> bool:
         """Whether there may be a derivative. SciPy can step over the only branch that uses a captured parameter."""
         captured = self._watched.arrays if self._watched else []
@@ -95,6 +104,7 @@ class Calls(Callbacks):
         return bool(levels.active()) and (self.are_followed or any(followed(x) is not None for x in things))
 
     def solve(self, run: Callable[[], T]) -> T:
+        self._watched = None
         try:
             return run()
         finally:

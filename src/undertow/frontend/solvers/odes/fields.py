@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,6 +149,16 @@ class Field:
     def is_smooth(self) -> bool:
         """Whether the traces so far show no branch, jump or kink."""
         return all(trace.formula.tests is None for trace in self.traces)
+
+    def check_choices(self, points: Points) -> None:
+        """Refuse a switch between neighbouring points that no mode shows, since nothing tells how it moves."""
+        choices = [self.traces[number].choices for number in points.piece] if self.is_local else []
+        for index, (old, new) in enumerate(pairwise(choices)):
+            if None not in (old, new) and old != new and points.mode[index] == points.mode[index + 1]:
+                raise NoDerivative(
+                    f"its right-hand side switches near time {abs(points.t[index]):.3g}, on a test that compiled code "
+                    "makes. Write that test with comparisons or with np.searchsorted."
+                )
 
     def groups(self, points: Points) -> Iterator[tuple[int, Any]]:
         """The number of each trace, with the index of its points."""

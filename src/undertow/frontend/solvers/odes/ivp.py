@@ -17,7 +17,6 @@ from undertow.frontend.solvers.odes.dense import DenseSolution
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.problems import Method, Problem, Sampled, plain_options
 from undertow.frontend.solvers.odes.trajectories import Trajectory, sampled_steps
-from undertow.tracing import levels
 
 _METHODS = {
     "RK23": Method(3, 16, is_explicit=True),
@@ -61,16 +60,19 @@ def solve_ivp(
     options = plain_options(options)
     if callable(options.get("jac")):
         options["jac"] = calls.add(options["jac"], extra).plain
-    span, first, times, sampled = plain((t0, tf)), plain(y0), plain(t_eval), Sampled(calls.quickly(slope))
-    stops = events and list(map(_event_for_scipy, events, map(calls.quickly, tests)))
-    is_dense, name = dense_output or bool(levels.active()), getattr(method, "__name__", method)
+    span, first, times, name = plain((t0, tf)), plain(y0), plain(t_eval), getattr(method, "__name__", method)
+
+    def run(is_dense: bool) -> tuple[Any, Sampled]:
+        sampled = Sampled(calls.quickly(slope))
+        stops = events and list(map(_event_for_scipy, events, map(calls.quickly, tests)))
+        return integrate.solve_ivp(sampled, span, first, method, times, is_dense, stops, vectorized, **options), sampled
 
     with calls:
-        result = calls.solve(
-            lambda: integrate.solve_ivp(sampled, span, first, method, times, is_dense, stops, vectorized, **options)
-        )
+        result, sampled = calls.solve(partial(run, dense_output or calls.looks_differentiated()))
+        if result.sol is None and calls.is_differentiated():
+            result, sampled = calls.solve(partial(run, True))
         solution = result.sol
-        if is_dense and not dense_output:
+        if solution is not None and not dense_output:
             result.sol = None
             if name == "DOP853":
                 result.nfev -= _DENSE_CALLS * _unasked_steps(result, solution.ts, times is not None)

@@ -64,6 +64,7 @@ class Mesh:
             self.follows_gap = np.append(True, self.starts[1:] > self.ends[:-1])
             times = self.times = within_steps(self.starts, self.ends, PLACES)
             self.nodes = self._points(times[:, 1:].ravel())
+            self.field.check_choices(self.nodes)
             if self.field.is_smooth:
                 return
             modes = np.column_stack([self._points(self.starts).mode, self.nodes.mode.reshape(-1, STAGES)])

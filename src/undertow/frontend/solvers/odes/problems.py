@@ -24,7 +24,7 @@ from undertow.tracing import levels
 from undertow.tracing.array import Array, as_array
 from undertow.tracing.recorder import THREAD
 
-_MAX_SAMPLES = 64
+_MAX_SAMPLES = 48
 # A clock is used once a transition would magnify errors by this much. It makes a sparse Jacobian dense.
 _MAX_GROWTH, _MAX_WITH_CLOCK = 300, 256
 _LEAST_RTOL = 100 * np.finfo(float).eps
@@ -94,13 +94,16 @@ class Problem:
     def _native(self, states: Any) -> Any:
         return states[..., : self._size] + 1j * states[..., self._size :] if self._is_complex else states
 
+    def _widened(self, slope: Any) -> Any:
+        return slope if len(slope) == self._size else np.broadcast_to(slope, self._size)
+
     def _field(self, function: Callable[[Any, Any], Any], callback: Callback, is_slope: bool) -> Field:
         def converted(t: Any, y: Array) -> Array:
             result: Any = as_array(numbers_in(function(t if self.sign > 0 else -t, self._native(y))))
             result = result if result.ndim == 1 else result.reshape(-1)
             if not is_slope:
                 return result.real.astype(float)
-            result = self.real(result if len(result) == self._size else np.broadcast_to(result, self._size))
+            result = self.real(self._widened(result))
             return result if self.sign > 0 else -result
 
         return Field(converted, [callback.parts], self.width if is_slope else 1, self._order)
@@ -137,9 +140,8 @@ class Problem:
         spikes, growth = Spikes(trajectory, self.tolerance, stride), 1.0
         if spikes.suddenness.max() ** self._order > _MAX_GROWTH:
             growth = spikes.growth(sensitivity.mesh.ends, sensitivity.columns[:, :, -1]) ** self._order
-        has_clock = growth > _MAX_GROWTH and not field.is_local and self.width <= _MAX_WITH_CLOCK
-        if has_clock:
-            mesh = Mesh(field.extended(spikes.with_clock), trajectory.with_clock(), spikes.tolerance, stride, has_clock)
+        if growth > _MAX_GROWTH and not field.is_local and self.width <= _MAX_WITH_CLOCK:
+            mesh = Mesh(field.extended(spikes.with_clock), trajectory.with_clock(), spikes.tolerance, stride, True)
             if start is not None or start_delay is not None:
                 start = np.append(
                     np.zeros(self.width) if start is None else start, 0.0 if start_delay is None else start_delay
@@ -151,7 +153,7 @@ class Problem:
                 "atol smaller by as much."
             )
         sensitivity.finish()
-        return Readings(sensitivity, has_clock, not self.method.is_explicit)
+        return Readings(field, sensitivity, not self.method.is_explicit)
 
     def _compare(self, field: Field, sampled: Sampled, trajectory: Trajectory) -> None:
         """The function is called again for its derivatives, which says nothing of the solution if it has a memory."""
@@ -160,9 +162,9 @@ class Problem:
             return
         t = self.sign * np.array([x[0] for x in samples], float)
         y = self.real(np.array([x[1].ravel() for x in samples]))
-        slopes = self.sign * self.real(np.array([np.resize(x[2], self._size) for x in samples]))
+        slopes = self.sign * self.real(np.array([self._widened(x[2].ravel()) for x in samples]))
         found = field.values(field.at(t, y))
-        typical = np.median(np.nan_to_num(np.abs(slopes)), 0)
+        typical = np.sort(np.abs(slopes), 0)[len(slopes) // 2]
         excess = np.abs(found - slopes) - 1e-5 * (np.abs(slopes) + typical)
         excess -= 1e-3 * self.tolerance.of(np.abs(y)) / np.ptp(trajectory.knots[[0, -1]])
         if len(doubtful := np.flatnonzero((excess > 0).any(1))):

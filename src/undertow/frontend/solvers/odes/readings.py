@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,47 +17,51 @@ _STIFF = 20
 
 
 class Readings:
-    """
+    """The right-hand side knows best how the solution moves, except where it is stiff.
+
+    There it magnifies the error of the state, so the polynomials of SciPy's steps are followed instead.
+
     Args:
-        has_clock: The last state is the time, which then has a deviation of its own. See `spikes`.
+        sensitivity: It may have a clock for one more state than `field`. See `spikes`.
     """
 
-    def __init__(self, sensitivity: Sensitivity, has_clock: bool, may_be_stiff: bool) -> None:
-        self._sensitivity, self._has_clock, self._may_be_stiff = sensitivity, has_clock, may_be_stiff
-        self._field, self._trajectory = sensitivity.field, sensitivity.trajectory
+    def __init__(self, field: Field, sensitivity: Sensitivity, may_be_stiff: bool) -> None:
+        self._field, self._sensitivity, self._may_be_stiff = field, sensitivity, may_be_stiff
+        self._trajectory, self._size = sensitivity.trajectory, field.width
+        self._has_clock = sensitivity.field is not field
 
     def at(self, times: Any, delay: Any) -> Any:
         """The deviation at each time, which comes later by `delay`."""
         if delay is None and not self._has_clock:
             return self._sensitivity.at(times)
-        return self._motion(times)[1](delay, self._field.order)
+        if not isinstance(times, np.ndarray):
+            return self._by_polynomials(times, delay, self._field.order)
+        return self._delayed(times, *self._points(times), delay, self._field.order)
 
-    def _motion(self, times: Any) -> tuple[Callable[[], np.ndarray], Callable[[Any, int], Any]]:
-        """What gives the slopes at some times, and what gives the deviations after a delay, up to an order.
+    def _points(self, times: np.ndarray) -> tuple[Points, np.ndarray]:
+        """The solution at some times, and a column that tells which are stiff."""
+        near = self._sensitivity.mesh.points_near(times)
+        points = self._field.at(near.t, near.y[:, : self._size]) if self._has_clock else near
+        if not self._may_be_stiff:
+            return points, np.zeros((len(times), 1), bool)
+        tolerance, knots = self._sensitivity.tolerance, self._trajectory.knots
+        error = tolerance.of(np.abs(near.y)) * np.random.default_rng(0).uniform(-1, 1, near.y.shape)
+        change = self._field.derivative(points, Tangents(1, state=error[None, :, : self._size]))[0]
+        lengths = np.diff(knots)[np.searchsorted(knots[1:-1], points.t), None]
+        allowed = _STIFF * tolerance.of(np.abs(near.y))[:, : self._size]
+        return points, (np.abs(change) * lengths > allowed).any(1, keepdims=True)
 
-        The right-hand side knows the slope best, unless it is stiff: then it magnifies the error of the state.
-        """
-        if not self._has_clock:
-            points = self._sensitivity.mesh.points_near(times)
-            if not (self._may_be_stiff and self._is_stiff(points)):
-                drift = partial(flows.drifted, self._field, points, self._sensitivity.at(times), None)
-                return partial(self._field.values, points), drift
-        return lambda: self._trajectory.slopes(times)[:, : self._field.width - self._has_clock], partial(
-            self._slid, times
-        )
+    def _delayed(self, times: np.ndarray, points: Points, is_stiff: np.ndarray, delay: Any, order: int) -> Any:
+        if is_stiff.all():
+            return self._by_polynomials(times, delay, order)
+        deviation, since, remaining = self._sensitivity.at(times), None, delay
+        if self._has_clock:
+            deviation, since = deviation[:, :-1], deviation[:, -1]
+            remaining = flows.plus(delay, -since)
+        drifted = flows.drifted(self._field, points, deviation, since, remaining, order)
+        return np.where(is_stiff, self._by_polynomials(times, delay, order), drifted) if is_stiff.any() else drifted
 
-    def _is_stiff(self, points: Points) -> bool:
-        error = self._sensitivity.tolerance.of(np.abs(points.y)) * np.random.default_rng(0).uniform(
-            -1, 1, points.y.shape
-        )
-        change = self._field.derivative(points, Tangents(1, state=error[None]))[0]
-        knots = self._trajectory.knots
-        lengths = np.diff(knots)[np.searchsorted(knots[1:-1], points.t)]
-        allowed = _STIFF * self._sensitivity.tolerance.of(self._trajectory.sizes)
-        return bool((np.abs(change) * lengths[:, None] > allowed).any())
-
-    def _slid(self, times: Any, delay: Any, order: int) -> Any:
-        """The deviation after a delay, from the polynomials of the solution and of the deviation."""
+    def _by_polynomials(self, times: Any, delay: Any, order: int) -> Any:
         shift = delay
         for _ in range(order if self._has_clock else 0):
             shift = flows.plus(delay, -self._sensitivity.at(flows.plus(times, shift))[:, -1])
@@ -67,12 +69,13 @@ class Readings:
             return self._sensitivity.at(times)
         moved = self._trajectory(times + shift)
         moved = flows.variation(moved) if isinstance(times, np.ndarray) else moved - self._trajectory(times)
-        return (moved + self._sensitivity.at(times + shift))[:, : self._field.width - self._has_clock]
+        return (moved + self._sensitivity.at(times + shift))[:, : self._size]
 
     def event_delay(self, event: Field, met: Points) -> Any:
         """How much later an event function comes to 0, at the points where it has."""
-        slopes, drift = self._motion(met.t)
-        rates = event.derivative(met, Tangents(1, np.ones((1, len(met.t))), slopes()[None]))[0, :, 0]
+        points, is_stiff = self._points(met.t)
+        slopes = np.where(is_stiff, self._trajectory.slopes(met.t)[:, : self._size], self._field.values(points))
+        rates = event.derivative(met, Tangents(1, np.ones((1, len(met.t))), slopes[None]))[0, :, 0]
         if not (np.abs(event.values(met)[:, 0]) < 1e-6 * np.ptp(self._trajectory.knots[[0, -1]]) * np.abs(rates)).all():
             raise NoDerivative(
                 "an event function touches 0 or jumps over it, and does not pass through it. Return a smooth function "
@@ -80,6 +83,6 @@ class Readings:
             )
 
         def surface(delay: Any, order: int) -> Any:
-            return event.recorded(met, delay, drift(delay, order))[:, 0]
+            return event.recorded(met, delay, self._delayed(met.t, points, is_stiff, delay, order))[:, 0]
 
         return flows.delay_until(surface, rates, self._field.order)

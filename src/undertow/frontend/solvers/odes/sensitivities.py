@@ -61,7 +61,6 @@ class _Columns:
 
     def __init__(self, values: list[Value], limit: int) -> None:
         self._directions: dict[tape.Origin, np.ndarray] = {}
-        self._random = np.random.default_rng(0)
         self.count, self.units = 2, None
         sizes = [math.prod(value.signature.shape) for value in values]
         if 0 < sum(sizes) <= limit and all(value.signature.dtype.kind != "c" for value in values):
@@ -76,12 +75,12 @@ class _Columns:
 
     def __call__(self, value: Value) -> np.ndarray:
         if tape.origin(value) not in self._directions:
-            data = read(value)
-            signs = self._random.choice([-1.0, 1.0], (2, *data.shape)) * self._random.uniform(0.5, 1, (2, *data.shape))
-            signs[0] *= np.where(np.isfinite(data), np.abs(data), 0)
-            self._directions[tape.origin(value)] = (signs * (1 + 1j if data.dtype.kind == "c" else 1)).astype(
-                data.dtype
-            )
+            data, random = read(value), np.random.default_rng(len(self._directions))
+            moves = random.uniform(-0.5, 0.5, (2, *data.shape))
+            moves += np.copysign(0.5, moves)
+            moves[0] *= np.where(np.isfinite(data), np.abs(data), 0)
+            factor = 1 + 1j if data.dtype.kind == "c" else 1
+            self._directions[tape.origin(value)] = (factor * moves).astype(data.dtype)
         return self._directions[tape.origin(value)]
 
 

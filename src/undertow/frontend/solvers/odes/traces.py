@@ -26,7 +26,7 @@ from undertow.tracing.array import Array, cell, wrap
 from undertow.tracing.levels import Level
 from undertow.tracing.recorder import THREAD, computed, live_levels, moved, peek
 from undertow.tracing.segments import Segment
-from undertow.tracing.tape import Opaque
+from undertow.tracing.tape import Opaque, origin
 from undertow.tracing.transcripts import Transcript
 from undertow.tracing.values import Value, concrete
 
@@ -43,6 +43,7 @@ class _Listener(Transcript):
         guards: By register, what was read from it.
         moving: The registers that depend on the state or on a parameter.
         is_local: The call did what a graph cannot repeat at another point.
+        has_read_moving: It has read a number that depends on the state or on a parameter.
     """
 
     keeps_branches = True
@@ -51,7 +52,7 @@ class _Listener(Transcript):
         super().__init__([t, y])
         self.guards: dict[int, Value] = {}
         self.moving: set[int] = set()
-        self.is_local = False
+        self.is_local = self.has_read_moving = False
         self._time_bit = time_bit
 
     def refuse(self, reason: str) -> None:
@@ -69,11 +70,14 @@ class _Listener(Transcript):
         return not self.is_local and super().varies(value)
 
     def note_read(self, value: Value) -> None:
-        if self.varies(value):
-            if live_levels(value):
-                self.is_local = True
-            else:
-                self.guards[self.register(value)] = value
+        self.has_read_moving |= bool(live_levels(value) & ~self._time_bit)
+        if not super().varies(value):
+            return
+        data = peek(value)
+        if live_levels(value) or (data.dtype.kind in "fc" and (data != np.round(data)).any()):
+            self.is_local = True
+        else:
+            self.guards[self.register(value)] = value
 
 
 def _has_python_rule(tape: list[Any]) -> bool:
@@ -155,6 +159,7 @@ class Trace:
         is_local: The graphs have the values at this point alone, and perhaps not the derivatives: the call has read a
             number, or has used a function whose rule is written in Python.
         parameters: By the position of the input, each differentiated value that the call has used.
+        choices: If it has read a number that can move, a hash of all that it may have decided by that.
     """
 
     def __init__(self, function: Function, t: float, y: np.ndarray, every_kink: bool, follows_time: bool) -> None:
@@ -174,7 +179,8 @@ class Trace:
         finally:
             recorder.transcript = transcript
         taped = [clock.tape, state.tape, *(level.tape[mark:] for level, mark in zip(outer, marks))]
-        listener.is_local |= not follows_time or any(map(_has_python_rule, taped))
+        is_opaque = not follows_time or any(map(_has_python_rule, taped))
+        listener.is_local |= is_opaque
 
         result = listener.register(output)
         used = [moved(value, HOST) for value in listener.given[STATE + 1 :] if value is not None]
@@ -184,6 +190,12 @@ class Trace:
         self.is_local, self.checks, self.value = listener.is_local, listener.checks, output
         self.given = Given(used + expected, [number for line in listener.lines for number in line.scalars])
         self.parameters = {position: x for position, x in enumerate(used, STATE + 1) if live_levels(x)}
+        self.choices = None
+        if listener.is_local and listener.has_read_moving and not is_opaque:
+            constants = [origin(x) if live_levels(x) else peek(x).tobytes() for x in used]
+            self.choices = hash(
+                (repr(self.given.scalars), *constants, sum(len(line.results) for line in listener.lines))
+            )
         inputs = [*point, *self.given.values]
         key = (
             *((line.block.program, line.block.sizes, line.inputs) for line in listener.lines),
