@@ -1,5 +1,6 @@
 """Derivatives through `solve_ivp` and `odeint`, against solutions in closed form and against differences."""
 
+import copy
 import math
 import pickle
 import warnings
@@ -171,7 +172,14 @@ def test_events_and_dense_output():
         cooled.terminal = True
         events = [lambda t, y: t - p[0], cooled]
         result = solve_ivp(lambda t, y: -p[0] * y, (0, np.inf), [p[1]], events=events, dense_output=True, **TIGHT)
-        return np.array([result.t[-1], result.y[0, -1], result.y_events[0][0, 0], result.sol(result.t[-1] / 2)[0]])
+        return np.array(
+            [
+                result.t[-1],
+                result.y[0, -1],
+                result.y_events[0][0, 0],
+                copy.deepcopy(result).sol(result.sol.t_max / 2)[0],
+            ]
+        )
 
     def exact(p):
         return np.array([np.log(p[1] / p[2]) / p[0], p[2], p[1] * np.exp(-(p[0] ** 2)), np.sqrt(p[1] * p[2])])

@@ -20,7 +20,7 @@ from undertow.frontend.solvers.odes.trajectories import Trajectory, sampled_step
 
 _METHODS = {
     "RK23": Method(3, 16, is_explicit=True),
-    "RK45": Method(4, 6, is_explicit=True),
+    "RK45": Method(4, 4, is_explicit=True),
     "DOP853": Method(7, 1, is_explicit=True),
     "Radau": Method(3, 6),
     "BDF": Method(5, 8, is_multistep=True),
@@ -87,11 +87,16 @@ def solve_ivp(
             problem.linearise(function, slope, sampled, partial(_trajectory, problem, solution, first), y0, t0)
         else:
             problem.fail(f"it failed ({result.message}) Check `success`, and try another method or other parameters.")
-        if dense_output:
-            result.sol = DenseSolution(solution, problem)
         event_delay = _follow_events(result, problem, tests, solution.ts[-1])
-        last_delay = event_delay if result.status == 1 else problem.delay(tf)
-        _follow_states(result, problem, t_eval, problem.delay(t0), last_delay)
+        ends = problem.delay(t0), event_delay if result.status == 1 else problem.delay(tf)
+        if dense_output:
+            result.sol = DenseSolution(
+                solution, problem, problem.delayed(solution.ts, _at_ends(len(solution.ts), *ends))
+            )
+        if count := len(result.t):
+            delay = _at_ends(count, *ends) if t_eval is None else problem.delay(t_eval)
+            delay = None if delay is None else delay[:count]
+            result.t, result.y = problem.delayed(result.t, delay), result.y + problem.deviations(result.t, delay).T
     return result
 
 
@@ -126,27 +131,14 @@ def _follow_events(result: Any, problem: Problem, tests: list[Callback], end: fl
         times, states = result.t_events[number], result.y_events[number]
         if len(times):
             delay = problem.event_delay(test, times, states)
-            result.t_events[number] = times + problem.sign * delay
+            result.t_events[number] = problem.delayed(times, delay)
             result.y_events[number] = states + problem.deviations(times, delay)
             if times[-1] == end:
                 ending.append((not getattr(test.parts[0], "terminal", False), number, delay[-1:]))
     return min(ending)[-1] if ending else None
 
 
-def _follow_states(result: Any, problem: Problem, t_eval: Any, first_delay: Any, last_delay: Any) -> None:
-    """The solver's own times between the ends are constants: any others would do as well."""
-    times, count = result.t, len(result.t)
-    if not count:
-        return
-    if t_eval is not None:
-        delay = problem.delay(t_eval)
-        delay = None if delay is None else delay[:count]
-    else:
-        ends = (
-            None if end is None else np.eye(1, count, at)[0] * end
-            for end, at in ((first_delay, 0), (last_delay, count - 1))
-        )
-        delay = flows.plus(*ends)
-    result.y = result.y + problem.deviations(times, delay).T
-    if delay is not None:
-        result.t = times + problem.sign * delay
+def _at_ends(count: int, first: Any, last: Any) -> Any:
+    """The delays of the solver's own times. Those between the ends are constants: any others would do as well."""
+    ends = (first, 0), (last, count - 1)
+    return flows.plus(*(None if delay is None else np.eye(1, count, place)[0] * delay for delay, place in ends))

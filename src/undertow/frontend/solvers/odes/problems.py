@@ -182,6 +182,9 @@ class Problem:
         moving: Any = followed(times)
         return None if moving is None else flows.variation(moving.reshape(-1).astype(float)) * self.sign
 
+    def delayed(self, times: np.ndarray, delay: Any) -> Any:
+        return times if delay is None else times + self.sign * delay
+
     def _attempt(self, shape: tuple[int, ...], compute: Callable[[Readings], Any]) -> Any:
         reason = self._readings
         if isinstance(reason, Readings):

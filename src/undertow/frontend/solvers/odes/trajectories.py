@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.integrate._ivp.rk import RkDenseOutput
 
 from undertow.tracing.array import Array, as_array
 
@@ -36,7 +37,15 @@ def sampled_steps(solution: Any, degree: int) -> np.ndarray:
     """The samples for a `Trajectory`, from SciPy's dense output."""
     sign = 1.0 if solution.ascending else -1.0
     times = sign * within_steps(sign * solution.ts[:-1], sign * solution.ts[1:], fractions(degree))
-    return np.array([step(row) for step, row in zip(solution.interpolants, times)]).mT.copy()
+    steps = solution.interpolants
+    if type(steps[0]) is not RkDenseOutput:
+        return np.array([step(row) for step, row in zip(steps, times)]).mT.copy()
+    # These are the default, and calling each would add a third to the time of the solve.
+    starts, lengths, states, series = (
+        np.array([vars(x)[name] for x in steps]) for name in ("t_old", "h", "y_old", "Q")
+    )
+    powers = ((times - starts[:, None]) / lengths[:, None])[..., None] ** np.arange(1, series.shape[2] + 1)
+    return states[:, None] + lengths[:, None, None] * (powers @ series.mT)
 
 
 def tables_for(index: Any, *tables: np.ndarray) -> tuple[Any, ...]:
