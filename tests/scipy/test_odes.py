@@ -17,11 +17,7 @@ from differences import numeric_gradient
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 TIMES = np.array([0.5, 1.0, 2.0])
 
-
-@pytest.fixture(autouse=True)
-def _interpreted():
-    with ut.config(compile="off"):
-        yield
+pytestmark = pytest.mark.usefixtures("interpreted")
 
 
 def assert_as(exact, function, point, rtol=1e-6, order=2):
@@ -203,6 +199,7 @@ SWITCHES = {
     "if": lambda t, p: p[1] if t < p[0] else 0,
     "where": lambda t, p: np.where(t < p[0], p[1], 0),
     "sign": lambda t, p: p[1] * (1 + np.sign(p[0] - t)) / 2,
+    "plateau": lambda t, p: p[1] if np.maximum(t - p[0], 0) == 0 else 0,
     "floor": lambda t, p: [p[1], 0][math.floor(t / p[0])],
     "remainder": lambda t, p: p[1] * (1 - (t - t % p[0]) / p[0]),
     "searchsorted": lambda t, p: p[1] * (1 - np.searchsorted(p[:1], t)),

@@ -87,8 +87,18 @@ def break_of(node: Node) -> Break | None:
     """The node's modes as integers and its surfaces in double precision, each in a vector."""
     rule = KINKS.get(node.primitive) or _JUMPS.get(node.primitive)
     found = rule(node, *node.operands) if rule and may_break(node) else None
-    if found is None:
+    return found and _flat(found)
+
+
+def plateau_of(node: Node) -> Break | None:
+    """As `break_of`, for a test of one special value, which a function may keep for a while. It is never crossed."""
+    is_test = node.primitive in (e.equal, e.not_equal, e.isnan, e.isinf, e.isfinite, e.convert)
+    if not is_test or node.result.dtype.kind != "b" or node.operands[0].dtype.kind != "f":
         return None
+    return _flat(Break(node.result, full(node.result.shape, 1, np.dtype(float))))
+
+
+def _flat(found: Break) -> Break:
     shape = found.surface.shape
     mode, surface = e.cast(broadcasted(found.mode, shape), INDEX), e.cast(found.surface, np.dtype(float))
     return Break(*(reshaped(x, (math.prod(shape),)) for x in (mode, surface)))

@@ -20,7 +20,7 @@ from undertow.frontend.solvers.odes.trajectories import Tolerance
 
 STAGES = 7
 
-_roots = np.sort(legendre.legroots([0] * (STAGES - 1) + [-1, 1]))
+_roots = np.sort(legendre.legroots([0] * (STAGES - 1) + [-1, 1]).real)
 PLACES = np.concatenate([[0], (_roots[:-1] + 1) / 2, [1]])
 # From the values at the places to the coefficients of Legendre's polynomials, and to the slopes at both ends.
 _SERIES = np.linalg.inv(legendre.legvander(2 * PLACES - 1, STAGES))

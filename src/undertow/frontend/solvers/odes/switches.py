@@ -14,6 +14,7 @@ from undertow.frontend.solvers.odes import flows
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.fields import Field, moved_points, reassembled
 from undertow.frontend.solvers.odes.pieces import Directions, Replayed, Tangents
+from undertow.frontend.solvers.odes.traces import Trace
 from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, within_steps
 
 # A switch is found to within this part of the distance between the two points that showed it.
@@ -78,6 +79,13 @@ class _Crossing(NamedTuple):
     rate: float
 
 
+def _has_moved(before: Trace, after: Trace, t: np.ndarray, y: np.ndarray) -> bool:
+    """Whether two local traces, one for each point, differ in a mode whose surface can move."""
+    old, new = (trace.test(t[[side]], y[[side]])[1][0] for side, trace in enumerate((before, after)))
+    common = min(len(old), len(new))
+    return bool((before.formula.moves[:common] & (old[:common] != new[:common])).any())
+
+
 class Jumps:
     """The switches whose time can move.
 
@@ -132,10 +140,7 @@ class Jumps:
         t, y = (np.stack([old[n], new[n]]) for old, new in zip(self._before[:2], self._after[:2]))
         when = f"{abs(t[0]):.6g}"
         if trace.is_local or other.is_local:
-            old, new = (each.test(t[[side]], y[[side]])[1][0] for side, each in enumerate((trace, other)))
-            common = min(len(old), len(new))
-            has_moved = (trace.formula.moves[:common] & (old[:common] != new[:common])).any()
-            if has_moved and (not self._is_slight[n] or self._field.order > 1):
+            if _has_moved(trace, other, t, y) and (not self._is_slight[n] or self._field.order > 1):
                 raise NoDerivative(
                     f"its right-hand side switches at time {when}, which can move, and also reads a number or calls "
                     "a function that has a rule of its own. End the solve there with a terminal event, and go on."
@@ -147,9 +152,7 @@ class Jumps:
         old, new = surfaces.values(t, y)[:, changed]
         # Only a surface that is near 0 on both sides has been crossed. Others have followed from that one.
         along = Tangents(2, np.ones((2, 1)), np.stack([self._old[[n]], self._new[[n]]]))
-        rates, onward = np.broadcast_to(surfaces.derivative(t[:1], y[:1], along), (2, 1, len(trace.formula.moves)))[
-            :, 0, changed
-        ]
+        rates, onward = np.asarray(surfaces.derivative(t[:1], y[:1], along))[:, 0, changed]
         seen = (new - old) / (t[1] - t[0])
         is_crossed = (rates != 0) & (np.abs(old) + np.abs(new) <= 1e4 * np.abs(rates) * (t[1] - t[0]))
         if not len(changed) or not trace.formula.moves[changed[is_crossed] if is_crossed.any() else changed].any():

@@ -128,17 +128,21 @@ class Formula:
         expected = inputs[len(listener.given) :]
         holds = reduce(e.logical_and, map(_all_equal, guarded, expected), literal(True, np.dtype(bool)))
 
-        nodes, in_result = (Graph.of(inputs, scalars, outputs).nodes for outputs in ([output, holds], [output]))
+        nodes, in_result = (Graph.of(inputs, scalars, outputs).nodes for outputs in ([output, *guarded], [output]))
         moving = _downstream(nodes, (variables[n] for n in listener.moving))
         varying = _downstream(nodes, [inputs[TIME], inputs[STATE], *(moving if listener.is_local else ())])
         felt = set(in_result)
 
         def counts(node: Node) -> bool:
             size: Any = math.prod(node.result.shape)
-            is_minor = node.primitive in modes.KINKS and (node not in felt or (size > _FEW_KINKS and not every_kink))
-            return node.result in varying and not is_minor
+            # The size of a residual, which a loop tests, has kinks wherever rounding puts them.
+            is_unfelt = node.primitive in (e.absolute, e.fabs) and node not in felt
+            is_minor = node.primitive in modes.KINKS and size > _FEW_KINKS and not every_kink
+            return node.result in varying and not (is_unfelt or is_minor)
 
-        breaks = {node: found for node in filter(counts, nodes) if (found := modes.break_of(node))}
+        breaks = {
+            node: found for node in filter(counts, nodes) if (found := modes.break_of(node) or modes.plateau_of(node))
+        }
         sizes: list[Any] = [found.mode.shape[0] for found in breaks.values()]
         self.moves = np.repeat([*(node.result in moving for node in breaks), False], [*sizes, 1])
         whole = modes.together(list(breaks.values()))
