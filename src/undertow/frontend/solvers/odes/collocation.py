@@ -19,6 +19,8 @@ from numpy.polynomial import legendre
 from undertow.frontend.solvers.odes.trajectories import Tolerance
 
 STAGES = 7
+# Up to this many states, the equations of a step are solved as one dense system.
+MAX_SMALL = 20
 
 _roots = np.sort(legendre.legroots([0] * (STAGES - 1) + [-1, 1]).real)
 PLACES = np.concatenate([[0], (_roots[:-1] + 1) / 2, [1]])

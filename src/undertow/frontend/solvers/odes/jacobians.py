@@ -17,6 +17,8 @@ from undertow.frontend.solvers.odes.pieces import Tangents
 # Storing the matrices takes a product for each colour, and solving without them takes some dozens.
 _MAX_COLOURS = 48
 _COLUMNS_AT_ONCE = 64
+# Up to this order, the overhead of a sparse matrix outweighs its savings.
+_MAX_DENSE = 80
 
 
 class StepJacobians(NamedTuple):
@@ -71,7 +73,7 @@ class Jacobians:
     def by_step(self, points: Points) -> Callable[[int], StepJacobians]:
         while self._colours is not None:
             if (entries := self._entries(points, self._colours)) is not None:
-                return self._stored(entries)
+                return (self._dense if self._field.width <= _MAX_DENSE else self._sparse)(entries)
         return lambda k: self._unstored(points.at(slice(k * STAGES, (k + 1) * STAGES)))
 
     def _entries(self, points: Points, colours: np.ndarray) -> np.ndarray | None:
@@ -93,7 +95,21 @@ class Jacobians:
         self._pattern, self._colours = larger, _colours(larger, np.inf if self._field.is_local else _MAX_COLOURS)
         return None
 
-    def _stored(self, entries: np.ndarray) -> Callable[[int], StepJacobians]:
+    def _dense(self, entries: np.ndarray) -> Callable[[int], StepJacobians]:
+        size, (rows, columns) = self._field.width, self._pattern.nonzero()
+
+        def of_step(k: int) -> StepJacobians:
+            matrices = np.zeros((STAGES, size, size))
+            matrices[:, rows, columns] = entries[k * STAGES : (k + 1) * STAGES]
+            return StepJacobians(
+                lambda z: (z.swapaxes(0, 1) @ matrices.mT).swapaxes(0, 1),
+                lambda g: (g.swapaxes(0, 1) @ matrices).swapaxes(0, 1),
+                matrices.__getitem__,
+            )
+
+        return of_step
+
+    def _sparse(self, entries: np.ndarray) -> Callable[[int], StepJacobians]:
         pattern = self._pattern
         layout = sparse.block_diag([pattern] * STAGES, "csr")
 

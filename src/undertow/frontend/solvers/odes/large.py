@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation
@@ -30,12 +30,15 @@ _INTO = np.linalg.inv(_vectors)[_kept]
 _OUT_OF = (_vectors * np.where(_eigenvalues.imag > 0, 2, 1))[:, _kept]
 
 
-def _factorised(matrix: Any) -> Callable[[np.ndarray, bool], np.ndarray]:
-    """What solves with a matrix or its transpose, for a right-hand side in each row."""
-    if matrix.nnz > _DENSE * matrix.shape[0] ** 2:
-        dense = linalg.lu_factor(matrix.toarray(), check_finite=False)
-        return lambda rows, turned: linalg.lu_solve(dense, rows.T, int(turned), check_finite=False).T
-    factors = splu(matrix.tocsc())
+def _factorised(part: Any) -> Callable[[np.ndarray, bool], np.ndarray]:
+    """What solves with the identity less a matrix, or with its transpose, for a right-hand side in each row."""
+    order = part.shape[0]
+    if sparse.issparse(part) and part.nnz > _DENSE * order**2:
+        part = part.toarray()
+    if not sparse.issparse(part):
+        inverse = np.linalg.inv(np.eye(order) - part)
+        return lambda rows, turned: rows @ (inverse if turned else inverse.T)
+    factors = splu((sparse.eye_array(order, format="csr") - part).tocsc())
     return lambda rows, turned: factors.solve(rows.T, "T" if turned else "N").T
 
 
@@ -44,9 +47,8 @@ def _unchanged(residual: np.ndarray, turned: bool) -> np.ndarray:
 
 
 def _by_one_jacobian(length: float, jacobians: StepJacobians) -> Preconditioner:
-    matrix = jacobians.matrix(STAGES // 2).tocsc()
-    identity = sparse.eye_array(matrix.shape[0], format="csc")
-    solvers = [_factorised(identity - length * shift * matrix) for shift in _SHIFTS]
+    matrix = jacobians.matrix(STAGES // 2)
+    solvers = [_factorised(length * shift * matrix) for shift in _SHIFTS]
 
     def precondition(residual: np.ndarray, turned: bool) -> np.ndarray:
         into, out_of = (_OUT_OF.T, _INTO.T) if turned else (_INTO, _OUT_OF)
@@ -59,9 +61,9 @@ def _by_one_jacobian(length: float, jacobians: StepJacobians) -> Preconditioner:
 
 
 def _by_all_jacobians(length: float, jacobians: StepJacobians) -> Preconditioner:
-    matrices = list(map(jacobians.matrix, range(STAGES)))
+    matrices = [sparse.csr_array(jacobians.matrix(node)) for node in range(STAGES)]
     whole = sparse.block_array([[weight * x for weight, x in zip(row, matrices)] for row in length * INTEGRATION])
-    solve = _factorised(sparse.eye_array(whole.shape[0]) - whole)
+    solve = _factorised(whole)
     return lambda residual, turned: solve(residual.reshape(len(residual), -1), turned).reshape(residual.shape)
 
 

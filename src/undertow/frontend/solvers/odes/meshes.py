@@ -43,6 +43,8 @@ class Mesh:
         if has_clock:
             spare = switches.margin(coarse[1:-1], 1e-2 * np.minimum(np.diff(coarse)[:-1], np.diff(coarse)[1:]))
             self._gaps = switches.merged(np.vstack([self._gaps, coarse[1:-1, None] + spare[:, None] * [-1, 1]]))
+        elif field.width > collocation.MAX_SMALL:
+            coarse = _thinned(coarse, trajectory, tolerance)
         parts = np.ceil(_MIN_STEPS * np.diff(coarse) / (knots[-1] - knots[0])).astype(int)
         self._edges = np.append(coarse, _between(coarse[:-1], coarse[1:], parts))
         self._rounds = 0
@@ -111,6 +113,17 @@ class Mesh:
         """The points at these times, each on the side of a switch that `places` takes."""
         steps = np.searchsorted(self.starts[1:], times, "right")
         return self._points(np.clip(times, self.starts[steps], self.ends[steps]))
+
+
+def _thinned(edges: np.ndarray, trajectory: Trajectory, tolerance: Tolerance) -> np.ndarray:
+    """Fewer edges, wherever a longer step still follows the solution. SciPy's may be short only to be stable."""
+    few = np.append(edges[:-1:_MAX_PARTS], edges[-1])
+    states = trajectory(within_steps(few[:-1], few[1:], PLACES).ravel()).reshape(len(few) - 1, STAGES + 1, -1)
+    steps, follows = np.searchsorted(few[1:-1], trajectory.knots), []
+    for step, times in enumerate(np.split(trajectory.knots, np.flatnonzero(np.diff(steps)) + 1)):
+        misses = weights_at((times - few[step]) / (few[step + 1] - few[step])) @ states[step] - trajectory(times)
+        follows.append((np.abs(misses) <= 10 * tolerance.of(np.abs(states[step]).max(0))).all())
+    return np.union1d(few, edges[~np.array(follows)[np.searchsorted(few[1:-1], edges)]])
 
 
 def _inside(intervals: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

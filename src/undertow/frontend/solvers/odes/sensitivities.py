@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend.solvers.odes import flows, jacobians
+from undertow.frontend.solvers.odes import collocation, flows, jacobians
 from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation, SmallSystem, weights_at
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.large import Effort, LargeSystem
@@ -30,10 +30,10 @@ from undertow.tracing.batches import for_all_examples
 from undertow.tracing.recorder import read
 from undertow.tracing.values import Value
 
-# Up to this many states, the equations of a step are solved as one dense system.
-_SMALL = 20
 # How many parameters are few, for a small system and for a large one.
 _FEW, _FEW_IF_LARGE = 16, 4
+# Steps are divided at an error of 1, but one that is slightly above is not worth another round.
+_ENOUGH = 2
 
 Linear = Callable[[np.ndarray], np.ndarray]
 
@@ -101,7 +101,7 @@ class Sensitivity:
         if start_delay is not None:
             first = self.mesh.points_near(trajectory.knots[:1])
             self._start = flows.drifted(field, first, self._start, start_delay, -start_delay, field.order)
-        self._large = jacobians.Jacobians(field) if field.width > _SMALL else None
+        self._large = jacobians.Jacobians(field) if field.width > collocation.MAX_SMALL else None
         self._efforts: dict[tuple[float, float], Effort] = {}
 
         # Only its size matters, which is what the initial state moves by.
@@ -141,9 +141,9 @@ class Sensitivity:
         """Refine the mesh until the columns meet the tolerance, and record the deviation."""
         while True:
             errors = self._errors(self.columns)
-            if self.field.order > 1 and errors.max() <= 1:
+            if self.field.order > 1 and errors.max() <= _ENOUGH:
                 errors = self._errors(self._second_order(self._directions))
-            if errors.max() <= 1:
+            if errors.max() <= _ENOUGH:
                 break
             self._refine(errors)
         if self._directions.units is not None and self.field.order == 1:
