@@ -160,6 +160,17 @@ def test_a_sudden_transition_does_not_magnify_the_errors():
     assert_allclose(ut.grad(oscillator)(point), numeric_gradient(lambda p: oscillator(p, 1e-12), point, 1e-4), 2e-5)
 
 
+def test_a_solution_that_strays_at_the_default_tolerance_does_not_spoil_the_derivative():
+    def prey(p, **options):
+        def slope(t, y):
+            return [(p[0] - y[1]) * y[0], (y[0] - p[1]) * y[1]]
+
+        return solve_ivp(slope, (0, 15), [1, 1], **options).y[0, -1]
+
+    point = np.array([1.5, 3.0])
+    assert_allclose(ut.grad(prey)(point), numeric_gradient(lambda p: prey(p, **TIGHT), point, 1e-4), rtol=5e-3)
+
+
 def test_events_and_dense_output():
     def solved(p):
         def cooled(t, y):

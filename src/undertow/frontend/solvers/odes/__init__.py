@@ -15,5 +15,5 @@ Reading order:
     collocation    the linear equation on a mesh; `large` does the same for many states
     sensitivities  the deviation as an `Array`, on the steps of `meshes`
     readings       the deviation at times that move, with the help of `flows`
-    spikes         what keeps it accurate through sudden transitions
+    accuracy       what is done where errors would be magnified, as by `spikes`
 """

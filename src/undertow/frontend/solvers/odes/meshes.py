@@ -10,7 +10,7 @@ from undertow.frontend.solvers.odes import collocation, switches
 from undertow.frontend.solvers.odes.collocation import PLACES, STAGES, weights_at
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.fields import Field, Points
-from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, tables_for, within_steps
+from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, fractions, tables_for, within_steps
 from undertow.tracing.array import Array
 
 # Where the state is at rest, SciPy's steps tell nothing of what the parameters would do.
@@ -83,12 +83,19 @@ class Mesh:
     def _points(self, times: np.ndarray) -> Points:
         return self.field.at(times, self.trajectory(times))
 
+    def states(self) -> np.ndarray:
+        """Those at the places, by step."""
+        nodes = self.nodes.y.reshape(len(self.starts), STAGES, -1)
+        return np.concatenate([self.trajectory(self.starts)[:, None], nodes], 1)
+
+    def trajectory_through(self, states: np.ndarray) -> Trajectory:
+        knots = np.concatenate([self.trajectory.knots[:1], self.starts[1:], self.trajectory.knots[-1:]])
+        return Trajectory(knots, weights_at(fractions(STAGES)) @ states)
+
     def errors(self, z: np.ndarray, noise: float) -> np.ndarray:
         """A step whose error is above 1 is too long for these columns of deviations."""
-        nodes = self.nodes.y.reshape(len(self.starts), STAGES, -1)
-        states = np.concatenate([self.trajectory(self.starts)[:, None], nodes], 1)
         errors = collocation.errors(z, self.lengths, self.follows_gap, self.tolerance, noise)
-        return errors / collocation.slack(states, self.tolerance)
+        return errors / collocation.slack(self.states(), self.tolerance)
 
     def refine(self, errors: np.ndarray) -> None:
         """Divide the steps whose errors exceed 1, at the ends of SciPy's own where there are any to choose from."""
@@ -105,9 +112,9 @@ class Mesh:
         """For each time, its step and the weights of that step's values."""
         starts, lengths = tables_for(times, self.starts, self.lengths)
         steps = np.searchsorted(self.starts[1:], times, "right")
-        fractions = (times - starts[steps]) / lengths[steps]
+        parts = (times - starts[steps]) / lengths[steps]
         # A time in a gap takes the end of the step before. In a trace, that would make a kink beside each switch.
-        return steps, weights_at(fractions if isinstance(times, Array) else np.clip(fractions, 0, 1))
+        return steps, weights_at(parts if isinstance(times, Array) else np.clip(parts, 0, 1))
 
     def points_near(self, times: np.ndarray) -> Points:
         """The points at these times, each on the side of a switch that `places` takes."""

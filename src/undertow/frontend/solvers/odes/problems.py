@@ -12,21 +12,18 @@ import numpy as np
 
 from undertow.frontend.solvers.callbacks import Callback, numbers_in, plain
 from undertow.frontend.solvers.odes import flows
+from undertow.frontend.solvers.odes.accuracy import accurate
 from undertow.frontend.solvers.odes.calls import followed
 from undertow.frontend.solvers.odes.failures import NoDerivative, refusing
 from undertow.frontend.solvers.odes.fields import Field
 from undertow.frontend.solvers.odes.meshes import Mesh
 from undertow.frontend.solvers.odes.readings import Readings
-from undertow.frontend.solvers.odes.sensitivities import Sensitivity
-from undertow.frontend.solvers.odes.spikes import Spikes
 from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory
 from undertow.tracing import levels
 from undertow.tracing.array import Array, as_array
 from undertow.tracing.recorder import THREAD
 
 _MAX_SAMPLES = 48
-# A clock is used once a transition would magnify errors by this much. It makes a sparse Jacobian dense.
-_MAX_GROWTH, _MAX_WITH_CLOCK = 300, 256
 _LEAST_RTOL = 100 * np.finfo(float).eps
 
 
@@ -130,30 +127,11 @@ class Problem:
                 path = trajectory()
                 self._compare(field, sampled, path)
                 start = None if start is None else self.real(start.reshape(-1))
-                self._readings = self._read(field, path, start, self.delay(t0))
+                stride = self.method.stride
+                sensitivity = accurate(Mesh(field, path, self.tolerance, stride), stride, start, self.delay(t0))
+                self._readings = Readings(field, sensitivity, not self.method.is_explicit)
         except NoDerivative as reason:
             self._readings = reason.with_traceback(None)
-
-    def _read(self, field: Field, trajectory: Trajectory, start: Any, start_delay: Any) -> Readings:
-        stride = self.method.stride
-        sensitivity = Sensitivity(Mesh(field, trajectory, self.tolerance, stride), start, start_delay)
-        spikes, growth = Spikes(trajectory, self.tolerance, stride), 1.0
-        if spikes.suddenness.max() ** self._order > _MAX_GROWTH:
-            growth = spikes.growth(sensitivity.mesh.ends, sensitivity.columns[:, :, -1]) ** self._order
-        if growth > _MAX_GROWTH and not field.is_local and self.width <= _MAX_WITH_CLOCK:
-            mesh = Mesh(field.extended(spikes.with_clock), trajectory.with_clock(), spikes.tolerance, stride, True)
-            if start is not None or start_delay is not None:
-                start = np.append(
-                    np.zeros(self.width) if start is None else start, 0.0 if start_delay is None else start_delay
-                )
-            sensitivity = Sensitivity(mesh, start, None)
-        elif growth > _MAX_GROWTH and growth * self.tolerance.relative.max() > 0.1:
-            raise NoDerivative(
-                f"a sudden transition magnifies the errors of its sensitivities some {growth:.0e} times. Make rtol and "
-                "atol smaller by as much."
-            )
-        sensitivity.finish()
-        return Readings(field, sensitivity, not self.method.is_explicit)
 
     def _compare(self, field: Field, sampled: Sampled, trajectory: Trajectory) -> None:
         """The function is called again for its derivatives, which says nothing of the solution if it has a memory."""

@@ -91,7 +91,7 @@ class Sensitivity:
         start_delay: The variation of the initial time, in a vector of one, if it is differentiated.
 
     Attributes:
-        columns: The deviations that error control looks at. They are rough until `finish`.
+        columns: The deviations that error control looks at. They are rough until `refine`.
     """
 
     def __init__(self, mesh: Mesh, start: Any, start_delay: Any) -> None:
@@ -108,6 +108,7 @@ class Sensitivity:
         self._first_state = [] if self._start is None else [borrowing.copied(trajectory(trajectory.knots[:1]))]
         self._gaps = np.zeros((0, 2))
         self._jumps: Jumps | None = None
+        self._is_refined = False
         self._moves: Any = None
         self._deviation: Any = None
         self._solve_columns(None)
@@ -127,7 +128,7 @@ class Sensitivity:
         else:
             self.columns = self._system.forward(r)
 
-    def _refine(self, errors: np.ndarray) -> None:
+    def _divide(self, errors: np.ndarray) -> None:
         coarse, guess = copy.copy(self.mesh), None
         self.mesh.refine(errors)
         if self._large:
@@ -137,15 +138,26 @@ class Sensitivity:
             guess = weights_at(fractions.ravel()).reshape(*times.shape, -1) @ self.columns[:, steps]
         self._solve_columns(guess)
 
-    def finish(self) -> None:
-        """Refine the mesh until the columns meet the tolerance, and record the deviation."""
-        while True:
+    def refine(self) -> None:
+        """Divide the steps until the columns meet the tolerance."""
+        while not self._is_refined:
             errors = self._errors(self.columns)
             if self.field.order > 1 and errors.max() <= _ENOUGH:
                 errors = self._errors(self._second_order(self._directions))
-            if errors.max() <= _ENOUGH:
-                break
-            self._refine(errors)
+            self._is_refined = errors.max() <= _ENOUGH
+            if not self._is_refined:
+                self._divide(errors)
+
+    def correction(self) -> np.ndarray:
+        """What one of Newton's steps would add to the states at the places: an estimate of their global error."""
+        states = self.mesh.states()
+        r = states[:, :1] - states
+        r[:, 1:] += self._integrated(self.field.values(self.mesh.nodes))
+        return self._system.forward(r[None])[0]
+
+    def finish(self) -> None:
+        """Record the deviation."""
+        self.refine()
         if self._directions.units is not None and self.field.order == 1:
             sources = [*([] if self._start is None else [self._start]), *map(wrap, self._parameters)]
             self._read_off(sources, self._directions.units)
