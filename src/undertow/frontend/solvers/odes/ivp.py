@@ -32,9 +32,9 @@ _DENSE_CALLS = 3
 
 
 def _event_for_scipy(event: Any, function: Callable[[float, np.ndarray], Any]) -> Any:
-    vars(function).update(
-        {name: plain(getattr(event, name)) for name in ("terminal", "direction") if hasattr(event, name)}
-    )
+    for name in "terminal", "direction":
+        if hasattr(event, name):
+            setattr(function, name, plain(getattr(event, name)))
     return function
 
 
@@ -87,16 +87,7 @@ def solve_ivp(
             problem.linearise(function, slope, sampled, partial(_trajectory, problem, solution, first), y0, t0)
         else:
             problem.fail(f"it failed ({result.message}) Check `success`, and try another method or other parameters.")
-        event_delay = _follow_events(result, problem, tests, solution.ts[-1])
-        ends = problem.delay(t0), event_delay if result.status == 1 else problem.delay(tf)
-        if dense_output:
-            result.sol = DenseSolution(
-                solution, problem, problem.delayed(solution.ts, _at_ends(len(solution.ts), *ends))
-            )
-        if count := len(result.t):
-            delay = _at_ends(count, *ends) if t_eval is None else problem.delay(t_eval)
-            delay = None if delay is None else delay[:count]
-            result.t, result.y = problem.delayed(result.t, delay), result.y + problem.deviations(result.t, delay).T
+        _follow_result(result, problem, tests, solution.ts[-1], (t0, tf), t_eval)
     return result
 
 
@@ -117,11 +108,23 @@ def _trajectory(problem: Problem, solution: Any, first: np.ndarray) -> Trajector
     allowed = 10 * problem.tolerance.of(np.abs(samples).max((0, 1)))
     if not problem.method.is_multistep and (np.maximum(leaps, 0).sum(0) > allowed).any():
         raise NoDerivative(
-            "a function of its writes to the solver's state, so the solution does not follow the equation. Work on a "
-            "copy of the state, and reset it after a terminal event."
+            "one of its functions writes to the solver's state, so the solution does not follow the equation. Work on "
+            "a copy of the state, and reset it after a terminal event."
         )
     samples[1:, 0] = samples[:-1, -1]  # so that a surface is never crossed by a leap
     return Trajectory(knots, samples)
+
+
+def _follow_result(result: Any, problem: Problem, tests: list[Callback], end: float, t_span: Any, t_eval: Any) -> None:
+    """Give each part of the result its derivatives. `end` is the time at which the solve stopped."""
+    event_delay = _follow_events(result, problem, tests, end)
+    ends = problem.delay(t_span[0]), event_delay if result.status == 1 else problem.delay(t_span[1])
+    if (solution := result.sol) is not None:
+        result.sol = DenseSolution(solution, problem, problem.delayed(solution.ts, _at_ends(len(solution.ts), *ends)))
+    if count := len(result.t):
+        delay = _at_ends(count, *ends) if t_eval is None else problem.delay(t_eval)
+        delay = None if delay is None else delay[:count]
+        result.t, result.y = problem.delayed(result.t, delay), result.y + problem.deviations(result.t, delay).T
 
 
 def _follow_events(result: Any, problem: Problem, tests: list[Callback], end: float) -> Any:

@@ -76,7 +76,8 @@ class Readings:
         points, is_stiff = self._points(met.t)
         slopes = np.where(is_stiff, self._trajectory.slopes(met.t)[:, : self._size], self._field.values(points))
         rates = event.derivative(met, Tangents(1, np.ones((1, len(met.t))), slopes[None]))[0, :, 0]
-        if not (np.abs(event.values(met)[:, 0]) < 1e-6 * np.ptp(self._trajectory.knots[[0, -1]]) * np.abs(rates)).all():
+        resolution = 1e-6 * np.ptp(self._trajectory.knots[[0, -1]]) + 64 * np.spacing(np.abs(met.t))
+        if not (np.abs(event.values(met)[:, 0]) < resolution * np.abs(rates)).all():
             raise NoDerivative(
                 "an event function touches 0 or jumps over it, and does not pass through it. Return a smooth function "
                 "of the time and the state, such as the distance to a threshold."
