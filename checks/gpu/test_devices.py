@@ -126,6 +126,16 @@ def test_errors_come_from_the_line_that_caused_them():
     assert_array_equal(gpu()[gpu() > 1], [2, 3])
 
 
+def test_a_constant_gives_writable_memory_under_a_transform():
+    def loss(w):
+        np.asarray(constant)[0] = 10
+        return np.sum(w * constant)
+
+    constant = gpu()
+    assert_array_equal([ut.grad(loss)(gpu()), constant], [[[10] * 3, X[1]]] * 2)
+    assert constant.device == "cuda"
+
+
 def test_dlpack_with_cupy():
     x = gpu() * 2
     copied, shared, again = (driver.cupy.from_dlpack(x, copy=copy) for copy in (None, False, False))

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.backends.holder import HOST
 from undertow.tracing import borrowing, loans, placing, shadows
 from undertow.tracing.array import Array, wrap
 from undertow.tracing.buffers import shadowed
 from undertow.tracing.numbers import is_followed
-from undertow.tracing.recorder import read
+from undertow.tracing.recorder import moved, read
 from undertow.tracing.values import Value
 
 _SLOT = vars(Array)["_value"]
@@ -37,8 +36,8 @@ class Pinned(Array):
 
     @property
     def _value(self) -> Value:
-        pin = _PINS.get(id(self))
-        return _SLOT.__get__(self) if pin is None else borrowing.borrow(pin.memory)
+        pin, before = _PINS.get(id(self)), _SLOT.__get__(self)
+        return before if pin is None else moved(borrowing.borrow(pin.memory), before.signature.device)
 
     @_value.setter
     def _value(self, new: Value) -> None:
@@ -64,7 +63,7 @@ def ndarray_for(array: Array) -> np.ndarray:
         view := placing.in_ndarray(memory, array._lenses)
     ) is not None:
         return view
-    if id(base) not in _PINS and base.device == HOST and not base._is_scalar and not is_followed(base._value):
+    if id(base) not in _PINS and not base._is_scalar and not is_followed(base._value):
         _PINS[id(base)] = _Pin(base, type(base), _copy_of(base), threading.get_ident())
         base.__class__ = Pinned
     view = placing.in_ndarray(_PINS[id(base)].memory, array._lenses) if id(base) in _PINS else None
@@ -79,6 +78,6 @@ def release() -> None:
     for key, (array, kind, memory, thread) in list(_PINS.items()):
         if thread == threading.get_ident():
             if memory.tobytes() != read(_SLOT.__get__(array)).tobytes():
-                _SLOT.__set__(array, borrowing.copied(memory))
+                _SLOT.__set__(array, moved(borrowing.copied(memory), _SLOT.__get__(array).signature.device))
             array.__class__ = kind
             del _PINS[key]
