@@ -18,7 +18,7 @@ BLAS_CALLERS = 64
 
 _MIN_BLAS_SIDE = 384  # below this on any side, what BLAS spends on packing is not paid back
 # The rows, columns and inner length of what is done between two polls. BLAS cuts the inner length shorter itself.
-_PIECE = 2048, 4096, 768
+_PIECE = 2048, 2048, 768
 _SCANNED = 32  # elements at a time
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
 
