@@ -17,8 +17,9 @@ BLAS_SET_THREADS = "scipy_openblas_set_num_threads"
 BLAS_CALLERS = 64
 
 _MIN_BLAS_SIDE = 384  # below this on any side, what BLAS spends on packing is not paid back
-# The rows, columns and inner length of what is done between two polls. BLAS cuts the inner length shorter itself.
-_PIECE = 2048, 2048, 768
+# The rows, columns and inner length of what is done between two polls. BLAS cuts the inner length as short itself.
+# A piece with fewer rows or columns is deeper, up to so many times.
+_PIECE, _MAX_DEEPENING = (4096, 4096, 256), 64
 _SCANNED = 32  # elements at a time
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112  # CBLAS's constants
 
@@ -50,12 +51,13 @@ def call_product(
         lengths = f.matched(*map(dim, step.shape[-3:]))
         (a_row, _, a_inner), (_, b_column, b_inner), (c_row, _, _) = (x.strides[-3:] for x in (step.a, step.b, step.c))
         strides = f.matched(*map(dim, (a_row, a_inner, b_inner, b_column, c_row)))
-        onto = f.constant("i64", step.onto)
+        onto, whole = f.constant("i64", step.onto), tuple(lengths)
         if meter:
             starts = [f.constant("i64", 0)] * 3
-            for axis, (side, limit) in enumerate(zip(tuple(lengths), _PIECE)):
+            for axis, (side, limit) in enumerate(zip(whole, _PIECE)):
                 if may_reach(step.shape[axis - 3], limit + 1):
-                    share = even_share(side, limit)
+                    room = f.constant("i64", _PIECE[0] * _PIECE[1]) // (lengths[0] * lengths[1]) if axis == 2 else 1
+                    share = even_share(side, f.intrinsic("smin", room, _MAX_DEEPENING) * limit)
                     starts[axis] = scopes.enter_context(f.loop(0, side, share))
                     lengths[axis] = f.intrinsic("smin", share, side - starts[axis])
             row, column, inner = starts
@@ -70,7 +72,7 @@ def call_product(
             needs |= {BLAS_NAMES[kind], BLAS_SET_THREADS}
             turned = a_inner != 1, b_column != 1
             leading = strides[turned[0]], strides[2 + turned[1]], strides[4]
-            suits = _suits_blas(lengths, leading, turned)
+            suits = _suits_blas(whole, lengths, leading, turned)
             goes_to_blas = Variable(suits if part is None else suits & (part < BLAS_CALLERS))
             if step.sparing:  # BLAS spares no term, which makes a difference only if a factor is not finite
                 with f.when(goes_to_blas.get()):
@@ -95,14 +97,14 @@ def _is_finite(kind: str, matrix: Val, stride: Val, lines: Val, length: Val) -> 
     return f.call(f"llvm.vector.reduce.and.v{_SCANNED}i1", "i1", probe.get().eq(0))
 
 
-def _suits_blas(lengths: list[Val], leading: tuple[Val, ...], turned: tuple[bool, bool]) -> Val:
-    """Whether the product is large, and BLAS can take it: 32-bit lengths, and rows that do not overlap."""
+def _suits_blas(whole: tuple[Val, ...], lengths: list[Val], leading: tuple[Val, ...], turned: tuple[bool, bool]) -> Val:
+    """Whether the `whole` product is large, and BLAS can take this piece: 32-bit lengths, no overlapping rows."""
     rows, columns, inner = lengths
     suits = rows.function.constant("i1", True)
     for stride, row in zip(leading, (rows if turned[0] else inner, inner if turned[1] else columns, columns)):
         suits &= stride >= row
-    for length in lengths:
-        suits &= length >= _MIN_BLAS_SIDE
+    for side, length in zip(whole, lengths):
+        suits &= (side >= _MIN_BLAS_SIDE) & (length >= _SCANNED)
     for number in *lengths, *leading:
         suits &= number < 1 << 31
     return suits
