@@ -21,7 +21,8 @@ from undertow.tracing.order_rules import as_ufunc, order_rule
 from undertow.tracing.recorder import live_levels, record
 from undertow.tracing.values import Value
 
-_SERIES_TERMS = 18  # of exprel below 1/2, and of log1p below 1/8
+_SERIES_TERMS = 18  # of exprel, below 1/2
+_ODD_TERMS = 8  # of arctanh, below 1/15
 
 
 def _composed(ufunc: np.ufunc) -> Callable[[Callable[..., Var]], Callable[..., Var]]:
@@ -93,10 +94,12 @@ def _expm1_over(rate: Var, time: Var) -> Var:
 def log1p_over(rate: Var, x: Var) -> Var:
     """`log1p(rate * x) / rate`, the inverse of `_expm1_over`."""
     u = e.scale(rate, x)
-    series = 1 / (_SERIES_TERMS - 1) - u / _SERIES_TERMS
-    for k in range(_SERIES_TERMS - 2, 0, -1):
-        series = 1 / k - series * u
-    return _nan_with(rate, x, e.where(e.absolute(u) < 0.125, series * x, e.log1p(u) / rate))
+    # log1p(u) is 2 * arctanh(u / (2 + u)), whose series is the shorter.
+    squared = e.square(u / (u + 2))
+    series = squared / (2 * _ODD_TERMS - 1)
+    for k in range(_ODD_TERMS - 2, 0, -1):
+        series = (series + 1 / (2 * k + 1)) * squared
+    return _nan_with(rate, x, e.where(e.absolute(u) < 0.125, (series + 1) * x / (u * 0.5 + 1), e.log1p(u) / rate))
 
 
 @_composed(sp.exprel)
