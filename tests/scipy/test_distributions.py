@@ -19,8 +19,7 @@ X = np.array([0.0, 0.25, 0.6])
         ("kappa4", "logpdf cdf ppf", [0, 0]),
         ("skewnorm", "pdf cdf ppf", [0]),
         ("pearson3", "logpdf", [0]),
-        ("genlogistic", "logpdf", [2.5]),
-        ("gennorm", "logpdf cdf", [2]),
+        ("gennorm", "cdf", [2]),
         ("tukeylambda", "pdf", [0]),
     ],
 )
@@ -55,7 +54,7 @@ def test_power_transforms_at_the_logarithm(likelihood):
 
 
 def test_what_cannot_be_made_smooth_is_refused():
-    with pytest.raises(ut.GradientError, match=r"pearson3, where skew is within 0\.01 of 0"):
+    with pytest.raises(ut.GradientError, match=r"pearson3\._cdf, where skew is within 0\.01 of 0"):
         ut.grad(lambda skew: stats.pearson3.cdf(0.3, skew))(0.0)
 
 
@@ -67,3 +66,30 @@ def test_points_outside_the_support_and_vmap():
     expected = np.log(1.5) * 1.5**-c
     assert_allclose(ut.grad(total)(c[0], x), expected[0])
     assert_allclose(ut.vmap(lambda c: ut.grad(total)(c, x[1:]))(c), expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: stats.multivariate_t(X[1:], np.diag(p), 4).logpdf([0.3, 1.0]),
+        lambda p: stats.gaussian_kde(X * p[0], p[1]).logpdf(X).sum() + stats.gaussian_kde(X, p[1])(p[0])[0],
+        lambda p: stats.beta(*p + 1).entropy(),
+    ],
+    ids=["identity_scale", "kernel_estimate", "buffer_from_vectorize"],
+)
+def test_other_methods(function):
+    assert_two_derivatives(function, np.ones(2))
+
+
+class Tilted(stats.rv_continuous):
+    def _pdf(self, x, k):
+        return k * np.exp(k * x) / np.expm1(k)
+
+
+def test_a_distribution_of_the_users_with_only_a_density():
+    tilted, k, q = Tilted(a=0, b=1), 1.5, 0.3
+    with ut.config(compile="off"):
+        found = ut.grad(lambda k: tilted(k).ppf(q) + tilted.nnlf((k, 0, 1), X))(k)
+    # The quantile is log1p(q expm1(k)) / k.
+    quantile = q * np.exp(k) / (1 + q * np.expm1(k)) / k - np.log1p(q * np.expm1(k)) / k**2
+    assert_allclose(found, quantile - np.sum(1 / k + X - np.exp(k) / np.expm1(k)))

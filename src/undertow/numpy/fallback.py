@@ -15,7 +15,7 @@ from undertow.tracing.batches import for_each_example, is_batched
 from undertow.tracing.callsites import described
 from undertow.tracing.dispatch import TABLE
 from undertow.tracing.recorder import live_levels, read
-from undertow.tracing.transcripts import fails
+from undertow.tracing.transcripts import fails, happens
 from undertow.tracing.values import Value
 
 # What a function may return beside `Array`s without taking a differentiable number out of sight.
@@ -97,6 +97,11 @@ def _as_array(original: Any, value: Value) -> Array:
 def anywhere(condition: Any) -> bool:
     """Whether a condition holds for any element, of any example. For checks that raise."""
     return fails(value_of(condition), np.any)
+
+
+def ever(condition: Any) -> bool:
+    """As `anywhere`, for a choice between two ways to the same result."""
+    return happens(value_of(condition), np.any)
 
 
 def name_of(function: Any) -> str:

@@ -11,8 +11,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.dtypes import is_number
-from undertow.tracing.array import as_array, asarray, holds_array
+from undertow.numpy.fallback import map_leaves
+from undertow.tracing.array import Array, as_array, asarray, holds_array
+from undertow.tracing.buffers import shadowed
 from undertow.tracing.dispatch import TABLE, implements
+
+
+def _as_it_is_now(thing: Any) -> Any:
+    thing = shadowed(thing) if type(thing) is np.ndarray else thing
+    return thing.copy("K") if isinstance(thing, Array) and not thing._is_scalar else thing
+
+
+def called(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a function from a rule, as rewritten code would.
+
+    A rule has no hooks, so it needs the `Array` for a shadowed ndarray. That is copied, since a buffer may be reused.
+    """
+    return map_leaves(_as_it_is_now, TABLE.callee(function)(*arguments, **keywords))
 
 
 def _assembled(results: list[Any], shape: tuple[int, ...], dtype: Any = None) -> Any:
@@ -26,8 +41,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     x: Any = as_array(arr)
     axis = normalize_axis_index(axis, x.ndim)
     lanes = np.moveaxis(x, axis, -1)
-    func1d = TABLE.callee(func1d)
-    results = [func1d(lanes[(*lane, ...)], *args, **kwargs) for lane in np.ndindex(lanes.shape[:-1])]
+    results = [called(func1d, lanes[(*lane, ...)], *args, **kwargs) for lane in np.ndindex(lanes.shape[:-1])]
     if not results:
         raise ValueError(f"apply_along_axis: shape {x.shape} has no lanes along axis {axis} to apply the function to.")
     result = _assembled(results, lanes.shape[:-1])
@@ -39,7 +53,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
 def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
     x: Any = as_array(a)
     for axis in np.ravel(axes).tolist():
-        result = as_array(TABLE.callee(func)(x, axis))
+        result = as_array(called(func, x, axis))
         if x.ndim - result.ndim not in (0, 1):
             raise ValueError(f"apply_over_axes: from shape {x.shape} the function made {result.shape}.")
         x = result if result.ndim == x.ndim else np.expand_dims(result, axis)
@@ -62,7 +76,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         if not callable(piece):
             result[mask] = piece
         elif (chosen := x[mask]).size:
-            result[mask] = TABLE.callee(piece)(chosen, *args, **kw)
+            result[mask] = called(piece, chosen, *args, **kw)
     return result
 
 
@@ -137,7 +151,7 @@ def _vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
         values = given | dict(zip(mapped, replacements))
         return function(*(values[key] for key in range(len(args))), **{key: values[key] for key in kwargs})
 
-    function = partial(call, TABLE.callee(self.pyfunc))
+    function = partial(call, partial(called, self.pyfunc))
     if not mapped and self.signature is None:
         return function()
     operands = [as_array(x) if holds_array(x) else np.asanyarray(x) for x in map(given.__getitem__, mapped)]

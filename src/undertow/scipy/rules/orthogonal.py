@@ -11,7 +11,7 @@ import numpy as np
 import scipy.special as sp
 
 from undertow.ir import DType, Var
-from undertow.numpy.fallback import anywhere
+from undertow.numpy.fallback import ever
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
 from undertow.primitives import orthogonal
@@ -69,7 +69,7 @@ def _nodes(function: Any, is_special: Callable[..., Any], *arguments: Any, **key
     """For special parameters SciPy gives another family's nodes, which do not move as this one's do."""
     given = inspect.signature(function).bind(*arguments, **keywords).arguments
     parameters = [as_array(given[name]) for name in ("alpha", "beta") if name in given]
-    if any(map(is_differentiated, parameters)) and anywhere(is_special(*parameters)):
+    if any(map(is_differentiated, parameters)) and ever(is_special(*parameters)):
         return TABLE.without_rule(function, arguments, keywords)
     return NotImplemented
 

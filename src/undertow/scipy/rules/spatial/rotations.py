@@ -17,11 +17,11 @@ import numpy as np
 from scipy.spatial.transform import _rigid_transform_cy, _rigid_transform_xp, _rotation_cy, _rotation_xp
 
 from undertow.ir import Var
-from undertow.numpy.fallback import anywhere, values_of
+from undertow.numpy.fallback import anywhere, ever, values_of
 from undertow.numpy.linalg.operands import is_differentiated
+from undertow.numpy.mapping import called
 from undertow.primitives import elementwise as e
 from undertow.primitives.markers import valued
-from undertow.scipy.rules.rewritten import called
 from undertow.tracing.array import apply, as_array, wrap
 from undertow.tracing.dispatch import TABLE, implements
 from undertow.tracing.recorder import record
@@ -73,7 +73,7 @@ def from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
     units = np.eye(4)
     turns = np.sin(halves) * units[["xyz".index(axis) for axis in seq.lower()]] + np.cos(halves) * units[3]
     steps = [turns[..., position, :] for position in range(len(seq))]
-    return reduce(partial(_bilinear, _PRODUCT), steps if seq.isupper() else steps[::-1]).copy()
+    return reduce(partial(_bilinear, _PRODUCT), steps if seq.isupper() else steps[::-1])
 
 
 def _series(coefficients: Sequence[float], x: Var) -> Var:
@@ -132,7 +132,7 @@ def from_matrix(matrix: Any, assume_valid: bool = False) -> Any:
         return NotImplemented
     if matrix.shape[-2:] != (3, 3) or anywhere(np.linalg.det(matrix) <= 0):
         raise ValueError(f"from_matrix: expected 3 by 3 matrices with positive determinants, got shape {matrix.shape}.")
-    while anywhere(abs(matrix @ matrix.mT - np.eye(3)) > 1e-6):
+    while ever(abs(matrix @ matrix.mT - np.eye(3)) > 1e-6):
         matrix = _newton_step(matrix)
     for _ in range(_FURTHER_STEPS):
         matrix = _newton_step(matrix)
@@ -162,9 +162,4 @@ def _angles(name: str, *arguments: Any, **keywords: Any) -> Any:
     return apply(valued, values, angles)
 
 
-def _as_quat(*arguments: Any, **keywords: Any) -> Any:
-    return called(_rotation_xp.as_quat, *arguments, **keywords).copy()  # or a write to it would turn the rotation
-
-
 TABLE.functions.update({getattr(_rotation_cy, name): partial(_angles, name) for name in ("as_euler", "as_davenport")})
-TABLE.functions[_rotation_cy.as_quat] = _as_quat

@@ -16,7 +16,7 @@ from typing import Any
 import scipy.stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
-from undertow.scipy.rules.stats import continuous, direct, discrete, multivariate, special_cases  # noqa: F401
+from undertow.scipy.rules.stats import continuous, direct, discrete, kernels, multivariate, special_cases  # noqa: F401
 from undertow.tracing.dispatch import TABLE, Rule
 
 UNIVARIATE = continuous.METHODS | discrete.METHODS

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import rv_continuous
 
-from undertow.numpy.fallback import anywhere
-from undertow.scipy.rules.rewritten import called
+from undertow.numpy.fallback import ever
+from undertow.numpy.mapping import called
 from undertow.tracing.array import Array, as_array, holds_array, unboxed
 from undertow.tracing.dispatch import Rule
 
@@ -28,7 +28,7 @@ def _array(thing: Any) -> Any:
 
 
 def _all(*conditions: Any) -> bool:
-    return not any(anywhere(np.logical_not(x)) if isinstance(x, Array) else not np.all(x) for x in conditions)
+    return not any(ever(np.logical_not(x)) if isinstance(x, Array) else not np.all(x) for x in conditions)
 
 
 def _evaluate(method: str, distribution: Any, *arguments: Any, **keywords: Any) -> Any:

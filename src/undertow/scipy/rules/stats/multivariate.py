@@ -10,17 +10,20 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats
 from scipy.stats._covariance import CovViaPSD
-from scipy.stats._multivariate import dirichlet_frozen, multivariate_normal_frozen
+from scipy.stats._multivariate import _PSD, dirichlet_frozen, multivariate_normal_frozen
 
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg import decompositions, systems
 from undertow.numpy.linalg.operands import call, symmetric
+from undertow.numpy.mapping import called
 from undertow.primitives import solvers
 from undertow.primitives.library import mirrored
+from undertow.primitives.markers import valued
 from undertow.scipy.rules.stats.distributions import Methods, real
 from undertow.tracing.array import apply, as_array
 from undertow.tracing.batches import every_example
-from undertow.tracing.dispatch import TABLE, Rule
+from undertow.tracing.dispatch import TABLE, Rule, implements
+from undertow.tracing.recorder import read
 from undertow.tracing.transcripts import fails, happens
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -110,6 +113,24 @@ def _normal_entropy(mean: Any = None, cov: Any = 1) -> Any:
     _, cov = _mean_and_covariance(mean, cov)
     _check_covariance(cov, allow_singular=True)
     return _entropy(cov)
+
+
+@implements(_PSD.__init__)
+def _decompose(self: Any, M: Any, *options: Any, **named: Any) -> Any:
+    """How SciPy's other distributions take a scale matrix apart. Its eigenvectors have no derivative at the identity.
+
+    They use only a root `U` of the inverse, which a Cholesky factor gives too, turned to have the same value.
+    """
+    matrix = as_array(real(M))
+    plain = _PSD(read(matrix._value).copy(), *options, **named)
+    if plain.rank < len(matrix) or len(options) > 2 or not named.get("lower", True):
+        return NotImplemented
+    factor = decompositions.cholesky(matrix)
+    root = systems.inv(factor).T @ (read(factor._value).T @ plain.U)
+    differentiated = {"_M": matrix, "U": apply(valued, plain.U, root), "log_pdet": 2 * np.log(factor.diagonal()).sum()}
+    for name, value in (vars(plain) | differentiated).items():
+        called(setattr, self, name, value)
+    return None
 
 
 def _concentrations(alpha: Any) -> Any:

@@ -1,14 +1,16 @@
 """The formulas of `scipy.stats` whose derivative is not that of the function that they compute.
 
 SciPy often takes another formula where a parameter is exactly 0, as it is when a fit begins, and that one does not
-mention the parameter. Beside such a point, the terms of the general formula's derivative cancel. Elsewhere a smooth
-function is written with `abs` or `sign`. Each such method gets a smooth formula here, or refuses near that point.
+mention the parameter. Beside such a point, the terms of the general formula's derivative cancel. Each such method
+gets a smooth formula here, or refuses near that point.
 """
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,10 @@ import scipy.special as sp
 from scipy import stats
 from scipy.stats import _morestats
 
-from undertow.numpy.fallback import anywhere
+from undertow.numpy.fallback import anywhere, ever
 from undertow.numpy.linalg.operands import is_differentiated
+from undertow.numpy.mapping import called
 from undertow.scipy.rules import ufuncs
-from undertow.scipy.rules.rewritten import called
 from undertow.tracing import refusals
 from undertow.tracing.array import apply, as_array, boxed
 from undertow.tracing.dispatch import TABLE, implements
@@ -33,32 +35,34 @@ def _own_methods(distribution: Any, names: Any) -> dict[str, Any]:
     return {name: method for name in names if (method := vars(type(distribution)).get(f"_{name}"))}
 
 
+def _operands(method: Any, *arguments: Any, **keywords: Any) -> list[Any]:
+    """The point or the order, and then the shapes. `make_distribution` passes those by name."""
+    return list(inspect.signature(method).bind(*arguments, **keywords).args[1:] if keywords else arguments[1:])
+
+
 def _replace(distribution: Any, **formulas: Callable[..., Any]) -> None:
-    def rule(formula: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda _, *operands: formula(*(as_array(x).astype(float, copy=False) for x in operands))
+    def rule(method: Any, formula: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        return formula(*(as_array(x).astype(float, copy=False) for x in _operands(method, *arguments, **keywords)))
 
     for name, method in _own_methods(distribution, formulas).items():
-        TABLE.functions[method] = rule(formulas[name])
+        TABLE.functions[method] = partial(rule, method, formulas[name])
 
 
 def _refuse(distribution: Any, names: str, position: int, is_near: Callable[..., Any], where: str) -> None:
     """Refuse a gradient in the operand at `position`, if `is_near` holds for the operands."""
 
-    def rule(_: Any, *operands: Any, **options: Any) -> Any:
+    def rule(name: str, method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        operands = _operands(method, *arguments, **keywords)
         if is_differentiated(operands[position]) and anywhere(is_near(*operands)):
-            raise refusals.no_rule(f"This method of {distribution.name}, where {where}")
+            raise refusals.no_rule(f"{distribution.name}._{name}, where {where}")
         return NotImplemented
 
-    TABLE.functions.update(dict.fromkeys(_own_methods(distribution, names.split()).values(), rule))
+    for name, method in _own_methods(distribution, names.split()).items():
+        TABLE.functions[method] = partial(rule, name, method)
 
 
 def _log1p_over(rate: Any, x: Any) -> Any:
     return apply(ufuncs.log1p_over, rate, x)
-
-
-def _size(x: Any) -> Any:
-    """`abs`, with the slope of the right side at 0."""
-    return np.where(x < 0, -x, x)
 
 
 def _times(factor: Any, logarithm: Any) -> Any:
@@ -131,20 +135,7 @@ def _generalised_normal_ppf(q: Any, beta: Any) -> Any:
     return np.where(q == 0.5, (2 * q - 1) * sp.gamma(1 + 1 / beta), np.where(q > 0.5, size, -size))
 
 
-def _double_weibull_cdf(x: Any, c: Any) -> Any:
-    tail = np.exp(-(_size(x) ** c)) / 2
-    return np.where(x < 0, tail, 1 - tail)
-
-
-_replace(stats.logistic, logpdf=lambda x: sp.log_expit(x) + sp.log_expit(-x))
-_replace(stats.genlogistic, logpdf=lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.log_expit(-x))
-_replace(
-    stats.gennorm,
-    logpdf=lambda x, beta: np.log(beta / 2) - sp.gammaln(1 / beta) - _size(x) ** beta,
-    cdf=_generalised_normal_cdf,
-    ppf=_generalised_normal_ppf,
-)
-_replace(stats.dweibull, cdf=_double_weibull_cdf, sf=lambda x, c: _double_weibull_cdf(-x, c))
+_replace(stats.gennorm, cdf=_generalised_normal_cdf, ppf=_generalised_normal_ppf)
 
 
 # These parameters are special at the end of their range, where a bounded fit may come to rest.
@@ -202,7 +193,7 @@ def _yeojohnson(x: Any, lmbda: Any, xp: Any = None) -> Any:
 
 @implements(stats.boxcox_llf)
 def boxcox_llf(lmb: Any, data: Any, **options: Any) -> Any:
-    if not is_differentiated(lmb) or not anywhere(abs(lmb) < _NEAR):
+    if not is_differentiated(lmb) or not ever(abs(lmb) < _NEAR):
         return NotImplemented
     if options.pop("nan_policy", "propagate") != "propagate":
         raise refusals.no_rule(f"boxcox_llf with a nan_policy, where lmb is within {_NEAR} of 0")
