@@ -120,12 +120,13 @@ def test_any_callable_can_be_looked_up_and_none_of_its_code_runs():
         assert TABLE.find(function) is None
 
 
-def test_a_subclass_of_a_distribution_has_no_rule():
+def test_another_distribution_than_scipys_own_keeps_its_formulas_and_its_support():
     class Mine(type(stats.norm)):
-        pass
+        def _logpdf(self, x):
+            return -(x**4)
 
-    for distribution in Mine(), Mine()():
-        assert TABLE.find(distribution.logpdf) is None
+    assert ut.grad(Mine().logpdf)(2.0) == ut.grad(Mine()().logpdf)(2.0) == -32
+    assert ut.value_and_grad(type(stats.norm)(a=0).pdf)(-1.0) == (0, 0)
     assert TABLE.find(stats.norm.mean) is None
 
 

@@ -78,13 +78,12 @@ def test_a_tree_selects_neighbours_and_keeps_its_points(kind):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_sparse_matrix_of_distances_is_refused_whichever_tree_is_differentiated(order):
+def test_a_sparse_matrix_of_distances_whichever_tree_is_differentiated(order):
     def total(x):
         first, second = [spatial.KDTree(x), spatial.KDTree(POINTS + 0.1)][::order]
-        return first.sparse_distance_matrix(second, 1.0).sum()
+        return np.sum(first.sparse_distance_matrix(second, 0.9).tocsr() @ np.arange(4.0))
 
-    with pytest.raises(ut.GradientError, match="sparse_distance_matrix"):
-        ut.grad(total)(POINTS)
+    assert_two_derivatives(total, POINTS)
 
 
 TURN = Rotation.from_rotvec([[0.3, -1.0, 0.5], [1.0, 0.2, 0.1]])

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.dtypes import is_number
-from undertow.numpy.fallback import map_leaves
 from undertow.tracing.array import Array, as_array, asarray, holds_array
 from undertow.tracing.buffers import shadowed
 from undertow.tracing.dispatch import TABLE, implements
 
 
 def _as_it_is_now(thing: Any) -> Any:
+    if type(thing) is tuple or type(thing) is list:
+        return type(thing)(map(_as_it_is_now, thing))
     thing = shadowed(thing) if type(thing) is np.ndarray else thing
     return thing.copy("K") if isinstance(thing, Array) and not thing._is_scalar else thing
 
@@ -27,7 +28,7 @@ def called(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
     A rule has no hooks, so it needs the `Array` for a shadowed ndarray. That is copied, since a buffer may be reused.
     """
-    return map_leaves(_as_it_is_now, TABLE.callee(function)(*arguments, **keywords))
+    return _as_it_is_now(TABLE.callee(function)(*arguments, **keywords))
 
 
 def _assembled(results: list[Any], shape: tuple[int, ...], dtype: Any = None) -> Any:

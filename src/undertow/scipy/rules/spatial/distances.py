@@ -54,7 +54,11 @@ class Pairs:
             return fold.reduce(terms if weights is None else terms * weights[taken, None, None], 0)
 
         total = in_order(reduce(fold, map(part, range(0, max(1, len(a)), step))), orders.C)
-        return total if self.b is not None else squareform(total, checks=False)
+        return total if self.b is not None else _above_diagonal(total)
+
+
+def _above_diagonal(matrix: Any) -> Any:
+    return matrix.ravel()[np.flatnonzero(~np.tri(len(matrix), dtype=bool))]
 
 
 def _sqeuclidean(pairs: Pairs, w: Any = None) -> Any:
@@ -184,7 +188,7 @@ def _is_invalid(stack: np.ndarray) -> bool:
 @implements(distance.squareform)
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     x = np.atleast_1d(as_array(X))
-    # SciPy rearranges the positions, counted from 1, and leaves 0 on the diagonal.
+    # SciPy checks the shape, and rearranges the positions, counted from 1, with 0 on the diagonal.
     positions = distance.squareform(np.arange(1, x.size + 1).reshape(x.shape), force, checks=False)
     if x.ndim == 1:
         return np.pad(x, (1, 0))[positions]
@@ -193,4 +197,4 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
             "squareform: expected a symmetric distance matrix with zeros on its diagonal. Pass checks=False to take "
             "the upper triangle of another."
         )
-    return x.ravel()[positions - 1]
+    return _above_diagonal(x)

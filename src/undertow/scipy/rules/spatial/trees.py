@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from scipy.spatial import KDTree, cKDTree
 
 from undertow.numpy.fallback import map_leaves, values_of
 from undertow.numpy.linalg.operands import is_differentiated
+from undertow.numpy.mapping import called
 from undertow.tracing import refusals
 from undertow.tracing.array import Array, as_array, holds_array, unboxed
 from undertow.tracing.dispatch import TABLE, implements, implements_method
@@ -69,10 +71,15 @@ def count_neighbors(self: Any, other: Any, r: Any, p: Any = 2.0, weights: Any = 
 
 
 @implements_method(cKDTree.sparse_distance_matrix)
-def sparse_distance_matrix(self: Any, other: Any, *options: Any, **named: Any) -> Any:
-    if any(isinstance(tree, _OfArrays) and tree.is_differentiated for tree in (self, other)):
-        raise refusals.no_rule("sparse_distance_matrix")
-    return _selection(cKDTree.sparse_distance_matrix, self, other, *options, **named)
+def sparse_distance_matrix(self: Any, other: Any, max_distance: Any, p: Any = 2.0, *options: Any, **named: Any) -> Any:
+    found = _selection(cKDTree.sparse_distance_matrix, self, other, max_distance, p, *options, **named)
+    if not holds_array([self.data, other.data, self.boxsize, p]):
+        return found
+    if not scipy.sparse.issparse(found):
+        raise refusals.no_rule("sparse_distance_matrix with an output_type that is not sparse")
+    pairs = found.tocoo()
+    lengths = _lengths(as_array(self.data)[pairs.row] - as_array(other.data)[pairs.col], self.boxsize, p)
+    return called(called(type(pairs), (lengths, (pairs.row, pairs.col)), found.shape).asformat, found.format)
 
 
 class _OfArrays(cKDTree):  # type: ignore[misc]

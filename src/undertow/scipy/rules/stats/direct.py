@@ -1,7 +1,8 @@
 """The way from a method such as `logpdf` to the distribution's own `_logpdf`, when every point is inside the support.
 
 SciPy's way picks out the valid points and places the results, and repeats each parameter for every point, so that a
-normalising constant and its derivative are computed as often. It still serves any call with a point to leave out.
+normalising constant and its derivative are computed as often. It also reads values, so `vmap` refuses it. It still
+serves any call with a point to leave out.
 """
 
 from __future__ import annotations
@@ -19,43 +20,54 @@ from undertow.tracing.array import Array, as_array, holds_array, unboxed
 from undertow.tracing.dispatch import Rule
 
 # Any other formulas may rely on getting parameters as long as the points.
-_MODULES = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")
-_METHODS = ("pdf", "logpdf", "cdf", "sf", "logcdf", "logsf"), ("pmf", "logpmf")
+_SCIPYS_OWN = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")
+_QUANTILES = ("ppf", "isf")
 
 
 def _array(thing: Any) -> Any:
     return as_array(thing) if holds_array(thing) else np.asarray(thing)
 
 
-def _all(*conditions: Any) -> bool:
-    return not any(ever(np.logical_not(x)) if isinstance(x, Array) else not np.all(x) for x in conditions)
+def _always(condition: Any) -> bool:
+    return not ever(np.logical_not(condition)) if isinstance(condition, Array) else bool(np.all(condition))
+
+
+def _standard(method: str, distribution: Any, point: Any, loc: Any, scale: Any, shapes: list[Any]) -> tuple[Any, Any]:
+    """The point as the distribution's own method takes it, and whether it is inside the support."""
+    if method in _QUANTILES:
+        return point, (point > 0) & (point < 1) & ~np.isnan(loc)
+    low, high = called(distribution._get_support, *shapes)
+    if isinstance(distribution, rv_continuous):
+        x = ((point - loc) / scale).astype(float, copy=False)
+        return x, (x > low) & (x < high)
+    k = point - loc
+    return k, (k >= low) & (k <= high) & (k % 1 == 0)
 
 
 def _evaluate(method: str, distribution: Any, *arguments: Any, **keywords: Any) -> Any:
     if not arguments:
         return NotImplemented
     given, loc, scale = called(distribution._parse_args, *arguments[1:], **keywords)
-    point, loc, scale, *shapes = map(_array, (arguments[0], loc, scale, *given))
-    shape = np.broadcast_shapes(*(x.shape for x in (point, loc, scale, *shapes)))
-    if not math.prod(shape) or any(x.dtype.kind not in "fi" for x in (point, loc, scale, *shapes)):
+    point, loc, scale, *shapes = operands = list(map(_array, (arguments[0], loc, scale, *given)))
+    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    if not math.prod(shape) or any(x.dtype.kind not in "fi" for x in operands):
         return NotImplemented
-    is_continuous = isinstance(distribution, rv_continuous)
-    x = ((point - loc) / scale).astype(float, copy=False) if is_continuous else point - loc
-    low, high = called(distribution._get_support, *shapes)
-    is_inside = (x > low) & (x < high) & (scale > 0) if is_continuous else (x >= low) & (x <= high) & (x % 1 == 0)
-    if not _all(called(distribution._argcheck, *shapes) & is_inside):
+    x, is_inside = _standard(method, distribution, point, loc, scale, shapes)
+    if not _always(np.logical_and(called(distribution._argcheck, *shapes), is_inside & (scale > 0))):
         return NotImplemented
-    flat = (each.reshape(1) if each.size == 1 else np.broadcast_to(each, shape).ravel() for each in shapes)
+    may_share = type(distribution).__module__ in _SCIPYS_OWN
+    flat = (p.reshape(1) if p.size == 1 and may_share else np.broadcast_to(p, shape).ravel() for p in shapes)
     found = as_array(called(getattr(distribution, f"_{method}"), np.broadcast_to(x, shape).flatten(), *flat))
     if found.size != math.prod(shape):
         return NotImplemented
     found = found.reshape(shape)
-    found = found / scale if method == "pdf" else found - np.log(scale) if method == "logpdf" else found
+    if method in _QUANTILES:
+        found = found * scale + loc
+    elif method in ("pdf", "logpdf"):
+        found = found / scale if method == "pdf" else found - np.log(scale)
     return unboxed(found.astype(float, "C"))
 
 
 def rule(method: str, distribution: Any) -> Rule | None:
-    is_covered = (
-        type(distribution).__module__ in _MODULES and method in _METHODS[not isinstance(distribution, rv_continuous)]
-    )
+    is_covered = isinstance(distribution, rv_continuous) or method in ("pmf", "logpmf")
     return partial(_evaluate, method, distribution) if is_covered else None

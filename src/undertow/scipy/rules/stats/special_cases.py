@@ -22,6 +22,7 @@ from undertow.numpy.fallback import anywhere, ever
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.numpy.mapping import called
 from undertow.scipy.rules import ufuncs
+from undertow.scipy.rules.stats import continuous, discrete
 from undertow.tracing import refusals
 from undertow.tracing.array import apply, as_array, boxed
 from undertow.tracing.dispatch import TABLE, implements
@@ -113,10 +114,10 @@ def _pearson_logpdf(x: Any, skew: Any) -> Any:
     u, s = skew * x / 2, skew**2 / 4
     series = s * (1 / 12 - s**2 * (1 / 360 - s**2 * (1 / 1260 - s**2 / 1680)))
     remainder = np.where(s < 0.02, series, sp.gammaln(1 / s) + (1 / s - 0.5) * np.log(s) + 1 / s - _LOG_ROOT_2PI)
-    near = np.where(abs(u) < 0.1, u, 0)
-    power = np.where(
-        abs(u) < 0.1, -(x**2) / 2 * sp.hyp2f1(1, 2, 3, -near) - np.log1p(near), sp.xlog1py(1 / s - 1, u) - u / s
-    )
+    is_near = u * u < 0.01
+    near = np.where(is_near, u, 0)
+    central = -(x**2) / 2 * sp.hyp2f1(1, 2, 3, -near) - np.log1p(near)
+    power = np.where(is_near, central, sp.xlog1py(1 / s - 1, u) - u / s)
     return np.where((u < -1) | np.isinf(x), -math.inf, power - remainder - _LOG_ROOT_2PI)
 
 
@@ -171,6 +172,12 @@ _replace(
 )
 _refuse(stats.trapezoid, "munp", 2, lambda _, c, d: (d == 0) | (d > 1 - 1e-4), "d is 0 or near 1")
 _refuse(stats.truncpareto, "munp", 1, lambda n, b, _: abs(n - b) < 1e-4, "b is near the order of the moment")
+
+
+# These are compiled. Subclasses inherit them, and SciPy's sums for moments and entropies call them.
+_replace(stats.beta, pdf=continuous.METHODS["beta"]["pdf"])
+for _name in "binom", "nbinom":
+    _replace(getattr(stats, _name), **{method: discrete.METHODS[_name][method] for method in ("pmf", "cdf", "sf")})
 
 
 @implements(stats.rv_continuous.moment)
