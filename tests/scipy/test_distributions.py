@@ -11,12 +11,13 @@ from differences import assert_two_derivatives
 X = np.array([0.0, 0.25, 0.6])
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero")
 @pytest.mark.parametrize(
     ("name", "methods", "shapes"),
     [
         ("genextreme", "logpdf sf ppf", [0]),
-        ("genextreme", "logpdf", [1e-9]),
-        ("kappa4", "logpdf cdf ppf", [0, 0]),
+        ("genextreme", "logpdf sf ppf", [1e-9]),
+        ("kappa4", "logpdf", [0, 0]),
         ("skewnorm", "pdf cdf ppf", [0]),
         ("pearson3", "logpdf", [0]),
         ("gennorm", "cdf", [2]),

@@ -23,10 +23,10 @@ in_python = pytest.mark.skipif(not hasattr(transform, "_rotation_xp"), reason="R
     [
         lambda scales: distance.cdist(REPEATED / scales, REPEATED / scales),
         lambda scales: distance.squareform(distance.pdist(REPEATED, "seuclidean", V=scales)),
-        lambda scales: spatial.distance_matrix(REPEATED * scales, REPEATED * scales, 1.5),
+        lambda scales: distance.cdist(REPEATED * scales, REPEATED * scales, "minkowski", p=1.5),
         lambda scales: spatial.KDTree(REPEATED / scales).query(REPEATED / scales, 4)[0],
     ],
-    ids=["cdist", "pdist", "distance_matrix", "tree"],
+    ids=["cdist", "pdist", "minkowski", "tree"],
 )
 def test_a_points_distance_from_itself_leaves_a_kernels_derivatives_alone(distances):
     def matern(scales):

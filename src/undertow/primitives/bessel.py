@@ -117,6 +117,12 @@ def _airye_slopes(_: int, results: tuple[Var, ...], x: Var) -> list[Var]:
 
 airy = jointly(sp.airy, lambda _, results, x: [results[1], x * results[0], results[3], x * results[2]], True)
 airye = jointly(sp.airye, _airye_slopes)
-# The spherical functions of order 0 are sin(x) / x and sinh(x) / x, with all their derivatives at 0.
-sici = jointly(sp.sici, lambda _, __, x: [SPHERICAL[sp.spherical_jn](0, x, derivative=False), e.cos(x) / x], True)
-shichi = jointly(sp.shichi, lambda _, __, x: [SPHERICAL[sp.spherical_in](0, x, derivative=False), e.cosh(x) / x], True)
+
+
+def _over_x(function: Callable[..., Any], x: Var) -> Var:
+    """`sin(x) / x` or `sinh(x) / x`, with all its derivatives at 0. Older versions of SciPy take no negative point."""
+    return SPHERICAL[function](0, e.where(e.real(x) < 0, -x, x), derivative=False)
+
+
+sici = jointly(sp.sici, lambda _, __, x: [_over_x(sp.spherical_jn, x), e.cos(x) / x], holomorphic=True)
+shichi = jointly(sp.shichi, lambda _, __, x: [_over_x(sp.spherical_in, x), e.cosh(x) / x], holomorphic=True)

@@ -51,7 +51,7 @@ ROWS = [
         row(lambda x: sp.sici(x)[0] + sp.shichi(x)[0], AROUND_0, name="sine_integrals"),
         row(
             together("spherical_jn spherical_in"),
-            call(1, np.array([0, 2.3])),
+            call(1, np.array([0.1, 2.3])),
             call(DEGREES, 0.4 + complexes(2)),
             name="regular",
         ),

@@ -52,7 +52,7 @@ ROWS = [
         row(
             linalg.eigh_tridiagonal,
             call(reals(5), reals(4), select="i", select_range=(1, 2)),
-            call(reals(3), reals(2)),
+            call(reals(3), reals(2), lapack_driver="stev"),
             call(reals(3), reals(3)),
         ),
         row(linalg.eigvalsh_tridiagonal, call(reals(4), reals(3), "v", (0.0, 9.0))),

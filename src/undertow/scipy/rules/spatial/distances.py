@@ -170,7 +170,6 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any)
     return _distances(distance.pdist, [X], metric, out, options)
 
 
-@implements(scipy.spatial.distance_matrix)
 def distance_matrix(x: Any, y: Any, p: Any = 2.0, threshold: int = 1000000) -> Any:
     result = cdist(x, y, "minkowski", p=p)
     if result.size * as_array(x).shape[1] > threshold:
@@ -179,6 +178,10 @@ def distance_matrix(x: Any, y: Any, p: Any = 2.0, threshold: int = 1000000) -> A
     first, second = (value_of(each).signature.miniature() for each in (x, y))
     strides = (first[:, None, :] - second[None, :, :]).sum(-1).strides
     return in_order(result, orders.from_strides(result.shape, strides))
+
+
+if hasattr(scipy.spatial, "distance_matrix"):  # SciPy 1.18 announces its removal
+    implements(scipy.spatial.distance_matrix)(distance_matrix)
 
 
 def _is_invalid(stack: np.ndarray) -> bool:

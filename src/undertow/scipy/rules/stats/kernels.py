@@ -19,10 +19,12 @@ from undertow.tracing.dispatch import implements
 def _log_kernels(centres: Any, points: Any, factor: Any) -> Any:
     """A row for each point. `factor` is the lower Cholesky factor of the kernel's covariance."""
     factor = as_array(factor)
-    whitened = (
-        call(solvers.solve_triangular, factor, as_array(x).astype(float).T, lower=True)[0].T for x in (points, centres)
-    )
-    return cdist(*whitened, "sqeuclidean") / -2 - np.log(factor.diagonal() * math.sqrt(2 * math.pi)).sum()
+
+    def whitened(x: Any) -> Any:
+        return call(solvers.solve_triangular, factor, as_array(x).astype(float).T, lower=True)[0].T
+
+    squares = cdist(whitened(points), whitened(centres), "sqeuclidean")
+    return squares / -2 - np.log(factor.diagonal() * math.sqrt(2 * math.pi)).sum()
 
 
 @implements(_stats.gaussian_kernel_estimate["double"])

@@ -198,12 +198,16 @@ def _yeojohnson(x: Any, lmbda: Any, xp: Any = None) -> Any:
     return boxed(np.where(x >= 0, sp.boxcox1p(x, lmbda), -sp.boxcox1p(-x, 2 - lmbda)))
 
 
-@implements(stats.boxcox_llf)
-def boxcox_llf(lmb: Any, data: Any, **options: Any) -> Any:
-    if not is_differentiated(lmb) or not ever(abs(lmb) < _NEAR):
+def _power_likelihood(transform: Any, log_size: Any, lmb: Any, data: Any, **options: Any) -> Any:
+    """The log likelihood of a power transform, near the powers at which that turns into a logarithm."""
+    if not is_differentiated(lmb) or not ever(abs(abs(lmb - 1) - 1) < _NEAR):
         return NotImplemented
     if options.pop("nan_policy", "propagate") != "propagate":
-        raise refusals.no_rule(f"boxcox_llf with a nan_policy, where lmb is within {_NEAR} of 0")
+        raise refusals.no_rule(f"A power transform's likelihood with a nan_policy, within {_NEAR} of a power of 0 or 2")
     data, options = as_array(data), {"axis": 0} | options
-    logarithms, count = np.log(data).sum(**options), np.size(data, options["axis"])
-    return (lmb - 1) * logarithms - count / 2 * np.log(sp.boxcox(data, lmb).var(**options))
+    variance = transform(data, lmb).var(**options)
+    return (lmb - 1) * log_size(data).sum(**options) - np.size(data, options["axis"]) / 2 * np.log(variance)
+
+
+TABLE.functions[stats.boxcox_llf] = partial(_power_likelihood, sp.boxcox, np.log)
+TABLE.functions[stats.yeojohnson_llf] = partial(_power_likelihood, _yeojohnson, partial(_yeojohnson, lmbda=0.0))
