@@ -17,7 +17,7 @@ import undertow as ut
 DENSITIES = "pdf", "logpdf"
 METHODS = *DENSITIES, "cdf", "sf", "logcdf", "logsf", "ppf", "isf", "nnlf", "stats", "moment", "entropy"
 CHANCES = np.array([0.13, 0.42, 0.87])
-STEPS = 1e-4, 2e-3, 1e-6  # a method that SciPy integrates is noisy, and one near the end of a range is steep
+STEPS = 1e-4, 2e-3, 1e-6, 2e-2  # a method that SciPy integrates is noisy, and one near the end of a range is steep
 # Plain calls of anything but their densities take seconds or minutes.
 SLOW = "studentized_range", "levy_stable", "kstwo", "ksone", "kstwobign", "irwinhall", "vonmises", "vonmises_line"
 
@@ -88,6 +88,8 @@ def main(names):
             for method in DENSITIES if name in SLOW else METHODS:
                 if method in ("ppf", "isf") and isinstance(distribution, stats.rv_discrete):
                     continue
+                if (name, method, shapes[-1:]) == ("kappa4", "entropy", (0,)):
+                    continue  # beside that shape the support is so wide that SciPy's own integral misses the peak
                 loss, start = loss_of(distribution, shapes, method)
                 if len(start):
                     found[verdict(loss, start, method in DENSITIES)][name].append(method)
