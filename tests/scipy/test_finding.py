@@ -126,7 +126,7 @@ def test_another_distribution_than_scipys_own_keeps_its_formulas_and_its_support
             return -(x**4)
 
     assert ut.grad(Mine().logpdf)(2.0) == ut.grad(Mine()().logpdf)(2.0) == -32
-    assert ut.value_and_grad(type(stats.norm)(a=0).pdf)(-1.0) == (0, 0)
+    assert_allclose(ut.jacobian(type(stats.norm)(a=0).logpdf)(np.array([-1.0, 2.0])), np.diag([0, -2]))
     assert TABLE.find(stats.norm.mean) is None
 
 
