@@ -8,7 +8,19 @@ import numpy as np
 
 _SAME_IN_TORCH = (
     *("exp", "log", "tanh", "sqrt", "abs", "sin", "cos", "logaddexp", "minimum", "where"),
-    *("sum", "mean", "cumsum", "searchsorted", "reshape", "swapaxes", "concatenate", "diag", "zeros_like", "linalg"),
+    *(
+        "sum",
+        "mean",
+        "cumsum",
+        "searchsorted",
+        "reshape",
+        "swapaxes",
+        "concatenate",
+        "stack",
+        "diag",
+        "zeros_like",
+        "linalg",
+    ),
 )
 
 

@@ -20,12 +20,17 @@ import time
 import numpy as np
 
 from engines import ENGINES, library
+from irregular import IRREGULAR
 from more_workloads import MORE_WORKLOADS
 from processes import mapped_mb, peak_mb
 from workloads import WORKLOADS
 
 ALL_WORKLOADS = WORKLOADS | MORE_WORKLOADS
 WARM_UP_ROUNDS, WARM_UP_SECONDS, TIMED_ROUNDS = 3, 3.0, 5
+
+
+def scaled(make, factor):
+    return make if factor == 1 else lambda rng: make(rng, factor * make.__defaults__[0])
 
 
 def converted(batches, to_array):
@@ -85,8 +90,10 @@ def measure(engine, make, seed=0, quick=False):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("engine", choices=ENGINES)
-    parser.add_argument("workload", choices=ALL_WORKLOADS)
+    parser.add_argument("workload", choices=ALL_WORKLOADS | IRREGULAR)
     parser.add_argument("seed", type=int, nargs="?", default=0)
     parser.add_argument("--quick", action="store_true", help="one round of warm-up and one timed round")
+    parser.add_argument("--scale", type=int, default=1, help="a factor for the size of an irregular workload")
     given = parser.parse_args()
-    print(json.dumps(measure(given.engine, ALL_WORKLOADS[given.workload], given.seed, given.quick)))
+    make = (ALL_WORKLOADS | IRREGULAR)[given.workload]
+    print(json.dumps(measure(given.engine, scaled(make, given.scale), given.seed, given.quick)))

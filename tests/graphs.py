@@ -6,8 +6,8 @@ import undertow as ut
 from undertow.backends.cpu.arithmetic import is_native
 from undertow.compiler.loops import Parallel
 from undertow.compiler.pipeline import schedule_of
+from undertow.recording import recorder
 from undertow.runtime import launches
-from undertow.tracing import recorder
 
 
 def graphs_of(function, *arrays):

@@ -41,3 +41,19 @@ jobs:
       - run: make test
         env:
           REQUIRE_CHROMIUM: "1"
+
+  wheels:
+    name: Wheels for ${{ matrix.system }}
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-latest, ubuntu-24.04-arm, macos-latest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: pypa/cibuildwheel@v3.2.1
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels-${{ matrix.system }}
+          path: wheelhouse/*.whl

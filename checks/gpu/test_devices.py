@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
 import undertow.numpy as xp
+from undertow.arrays import devices
 from undertow.backends.cuda import driver
-from undertow.tracing import devices
 
 X = np.array([[0.5, -1.0, 2.0], [3.0, 0.25, -2.0]])
 

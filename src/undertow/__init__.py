@@ -1,6 +1,7 @@
 """Differentiate ordinary NumPy programs and run them at compiled speed, with no annotation."""
 
-from undertow import numpy
+from undertow import numpy, scipy  # noqa: F401
+from undertow.arrays.array import Array, asarray
 from undertow.configuration import config
 from undertow.counters import Stats, stats
 from undertow.errors import (
@@ -15,7 +16,6 @@ from undertow.errors import (
 from undertow.inspect.dumping import dump
 from undertow.inspect.explaining import explain
 from undertow.inspect.nans import find_nans
-from undertow.tracing.array import Array, asarray
 from undertow.transforms.checking import check_grads
 from undertow.transforms.custom import checkpoint, custom_vjp
 from undertow.transforms.forward import hvp, jvp

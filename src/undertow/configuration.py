@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from undertow import settings
+from undertow.arrays import devices
 from undertow.primitives.names import primitive_named
+from undertow.recording import borrowing, recorder, trie
 from undertow.runtime import launches, queue
-from undertow.tracing import borrowing, devices, recorder, trie
 
 
 def _check_names(names: Iterable[str]) -> None:
@@ -33,7 +34,7 @@ def _switch_to(new: settings.Settings) -> None:
             if new.interpret != settings.current.interpret:
                 trie.forget()  # with the backward programs that hang from it
             settings.current = new
-            launches.LAUNCHES.clear()
+            launches.forget()
             borrowing.forget()
 
 

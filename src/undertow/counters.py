@@ -13,16 +13,18 @@ class Stats:
         disk_hits: Blocks whose machine code came from the disk cache instead.
         native_ops: Operations that ran as machine code.
         interpreted_ops: Operations that ran through NumPy.
+        misses: How often the recorder met something new, and took a fraction of a millisecond to learn it.
     """
 
     compiles: int
     disk_hits: int
     native_ops: int
     interpreted_ops: int
+    misses: int
 
 
 class _Counters(ctypes.Structure):
-    """Machine code adds to these too."""
+    """Native code adds to these too."""
 
     _fields_ = tuple((field.name, ctypes.c_int64) for field in fields(Stats))
 

@@ -24,8 +24,8 @@ import numpy as np
 import optree
 
 import undertow as ut
+from undertow.arrays import devices
 from undertow.dtypes import is_inexact, is_number
-from undertow.tracing import devices
 
 __all__ = ["World", "init"]
 

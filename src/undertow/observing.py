@@ -1,6 +1,6 @@
 """The one place where a tool can watch the engine. While `current` is None, it costs a comparison for each block.
 
-A *run* is the list that `runtime.queue` describes. An observer must not keep a run or its values: their reference
+A *run* is a `runtime.runs.Run`. An observer must not keep a run or its values: their reference
 counts decide what is computed and what may be overwritten.
 """
 
@@ -20,13 +20,13 @@ _UNWATCHED = nullcontext()
 class Observer:
     """Each method is called on the thread where the event happens."""
 
-    def closed(self, run: list[Any], reason: Reason) -> None:
+    def closed(self, run: Any, reason: Reason) -> None:
         """A forward block has ended, and `run` is about to be queued."""
 
     def taped(self, token: int, saved: Sequence[Any]) -> None:
         """The run with this token, which is about to be `closed`, saves these values for its backward run."""
 
-    def pulled(self, run: list[Any], token: int) -> None:
+    def pulled(self, run: Any, token: int) -> None:
         """`run`, about to be queued, is the backward run of the one with this token."""
 
     def reading(self) -> AbstractContextManager[None]:
@@ -40,10 +40,10 @@ class Observer:
     def compiled(self, launch: Any, reason: str, seconds: float) -> None:
         """A compilation has begun, and has taken this long on the caller's thread."""
 
-    def merged(self, runs: Sequence[list[Any]], run: list[Any]) -> None:
+    def merged(self, runs: Sequence[Any], run: Any) -> None:
         """`run` takes the place of `runs`."""
 
-    def starting(self, run: list[Any], is_native: bool) -> None:
+    def starting(self, run: Any, is_native: bool) -> None:
         """`run` has its launch and its inputs, and is about to be computed."""
 
     def finished(self) -> None:

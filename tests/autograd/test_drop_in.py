@@ -11,9 +11,9 @@ import optree
 import pytest
 
 import undertow as ut
+from undertow.arrays import bases
 from undertow.autograd import extend, grad, jacobian, make_jvp, test_util, tracer
 from undertow.autograd import numpy as anp
-from undertow.tracing import bases
 
 X = np.array([0.5, -1.0, 2.0])
 V = np.array([1.0, 2.0, -0.5])

@@ -16,10 +16,11 @@ import pytest
 
 import undertow as ut
 from faults.harness import finished, in_a_thread, in_new_process, started
+from undertow.arrays import lenses
 from undertow.backends.cpu import linker, target
 from undertow.numpy import shapes
-from undertow.runtime import launches, programs
-from undertow.tracing import lenses, orders, recorder, trie, values
+from undertow.recording import recorder, rules, trie
+from undertow.runtime import launches, orders, programs, values, variants
 
 OPERATIONS = [
     np.sin,
@@ -109,6 +110,7 @@ def python_objects():
 
 def stay_flat_within_small_limits(name):
     trie.MAX_WEIGHT, programs.MAX_NODES, launches.MAX_LAUNCHES, values.MAX_SIGNATURES = 500, 300, 50, 100
+    rules.MAX_PLANS = 16
     gc.collect()
     gc.freeze()
     print(*peaks(globals()[name], 600, 60, python_objects))
@@ -122,8 +124,8 @@ def test_memory_is_flat_once_the_caches_are_full(step):
 
 
 def test_a_block_settles_on_a_few_choices_of_results(monkeypatch):
-    made, make = [], launches.Variant.__init__
-    monkeypatch.setattr(launches.Variant, "__init__", lambda *arguments: made.append(make(*arguments)))
+    made, make = [], variants.Variant.__init__
+    monkeypatch.setattr(variants.Variant, "__init__", lambda *arguments: made.append(make(*arguments)))
     with ut.config(compile="off"):
         rng = random.Random(0)
         for _ in range(200):
@@ -138,12 +140,12 @@ def test_threads_that_python_did_not_start_leave_nothing_behind():
         finally:
             done.put(None)
 
-    slopes, done, before = [], SimpleQueue(), len(recorder._RECORDERS)
+    slopes, done, before = [], SimpleQueue(), len(recorder.RECORDERS)
     for _ in range(50):
         _thread.start_new_thread(work, ())  # as a C library's callback does, this goes round `threading`
         done.get()
     assert slopes == [6] * 50
-    assert len(recorder._RECORDERS) < before + 25
+    assert len(recorder.RECORDERS) < before + 25
 
 
 def resident_kibibytes():

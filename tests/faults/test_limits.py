@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
+from undertow.arrays import strides
 from undertow.primitives.elementwise import add
-from undertow.tracing import recorder, strides
+from undertow.recording import recorder
 
 X = np.array([0.5, -1.0, 2.0])
 

@@ -1,7 +1,9 @@
 """A signal stops a run of machine code that would take hours, and loses nothing. A test that fails here hangs."""
 
+import re
 import signal
 import sys
+import traceback
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,8 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
 from faults.harness import in_new_process
+from undertow.runtime import queue
 
 LENGTH = 4_000_000
+MISSES = re.compile(r"undertow/(runtime/|recording/(trie|rules|recipes))")
 
 
 @contextmanager
@@ -19,7 +23,9 @@ def on_signal(handler):
     """Call `handler` whenever the process has computed for a while, if the main thread is launching machine code."""
 
     def handle(number, frame):
-        if frame.f_code.co_name == "_launch":
+        # The queue is locked during a flush, which has a Python frame of its own only while it compiles or interprets.
+        paths = [each.f_code.co_filename for each, _ in traceback.walk_stack(frame)]
+        if queue.LOCK._is_owned() and not any(map(MISSES.search, paths)):
             handler()
 
     signal.signal(signal.SIGVTALRM, handle)

@@ -17,13 +17,13 @@ from unittest.mock import patch
 import numpy as np
 
 import undertow as ut
-from undertow.backends.cpu import blocks, plans, products, runner, stopping
+from undertow.backends.cpu import blocks, frames, plans, products, stopping
 from undertow.compiler import lowering, tiling
 from undertow.compiler.loops import PART, Origin, Parallel
 from undertow.ir.generalise import named_sizes
 from undertow.ir.sizes import evaluate, symbol
-from undertow.runtime import compilation, launches, merging, programs
-from undertow.tracing import recorder, trie
+from undertow.recording import recorder, trie
+from undertow.runtime import compilation, programs, variants
 
 _PAGE, _NO_ACCESS = mmap.PAGESIZE, 0
 _mprotect = ctypes.CDLL(None).mprotect
@@ -88,19 +88,19 @@ class _Launch:
         self.nbytes = [evaluate(buffer.nbytes, known) for buffer in arrays]
         self.inputs = len(schedule.inputs)
         self.origins = [output.origin for output in schedule.outputs]
-        self.words = runner.FIRST_INPUT + len(arrays) + runner.SCALAR_WORDS * len(schedule.scalars)
+        self.words = frames.FIRST_INPUT + len(arrays) + frames.SCALAR_WORDS * len(schedule.scalars)
         self.callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(self.run)
 
     def run(self, address):
         try:
             frame = _memory(address, 8 * self.words).view(np.int64)
             trials = [self.run_fenced(frame, at_end) for at_end in (True, False)]
-            arena = int(frame[runner.ARENA])
+            arena = int(frame[frames.ARENA])
             self.call(frame, [(arena + offset, stride) for offset, stride, _, _ in self.temporaries], True)
             for real, fenced in (pair for trial in trials for pair in trial.items()):
                 same = np.array_equal(_memory(real, len(fenced.bytes)), fenced.bytes)
                 assert same, "An output depends on where the buffers lie, or on what they held before."
-        except BaseException as error:  # it cannot pass through the runner
+        except BaseException as error:  # it cannot pass through the frames
             self.errors.append(error)
         return True
 
@@ -108,14 +108,14 @@ class _Launch:
         """Returns the copies of the outputs, by their real addresses."""
         frame, copies, outputs = real.copy(), {}, {}
         for position, (nbytes, origin) in enumerate(zip(self.nbytes, [None] * self.inputs + self.origins)):
-            address = int(real[runner.FIRST_INPUT + position])
+            address = int(real[frames.FIRST_INPUT + position])
             if address not in copies:
                 copies[address] = Fenced(nbytes, at_end)
                 if origin in (None, Origin.UPDATED, Origin.PASSED):
                     copies[address].bytes[:] = _memory(address, nbytes)
             if origin not in (None, Origin.PASSED, Origin.REPEATED):
                 outputs[address] = copies[address]
-            frame[runner.FIRST_INPUT + position] = copies[address].address
+            frame[frames.FIRST_INPUT + position] = copies[address].address
         for address in copies.keys() - outputs.keys():
             copies[address].freeze()
         temporaries = [Fenced(nbytes, at_end, count) for _, _, nbytes, count in self.temporaries]
@@ -128,13 +128,13 @@ class _Launch:
         sizes.bytes.view(np.int64)[:] = [*table, *self.sizes]
         words = copy.bytes.view(np.int64)
         words[:] = frame
-        words[[runner.ARENA, runner.SIZES]] = 0, sizes.address + 8 * len(table)
+        words[[frames.ARENA, frames.SIZES]] = 0, sizes.address + 8 * len(table)
         self.entry(copy.address)
 
 
 def forget_programs():
     """Make whatever is recorded next be compiled anew."""
-    trie._ROOTS.clear()
+    trie.forget()
     programs._programs.clear()
 
 
@@ -144,10 +144,10 @@ _SMALL_AS_LARGE = [
     (tiling, "_TILE_BYTES", 1000),
     (tiling, "_PRODUCT_ROWS", 4),
     (lowering, "_MIN_PIECED_ELEMENTS", 0),
-    (launches, "LONG_WORK", 300),
+    (variants, "LONG_WORK", 300),
     (stopping, "WORK_BETWEEN_POLLS", 100),
     (products, "_PIECE", (7, 9, 5)),
-    (merging, "_LARGE_BYTES", 0),
+    (programs, "_LARGE_BYTES", 0),
 ]
 
 

@@ -11,8 +11,8 @@ import pytest
 
 import undertow as ut
 from fuzz import guards
+from undertow.arrays.array import apply
 from undertow.primitives import indexing
-from undertow.tracing.array import apply
 
 RNG = np.random.default_rng(0)
 

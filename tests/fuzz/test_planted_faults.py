@@ -4,15 +4,16 @@ import inspect
 import textwrap
 
 import pytest
+from undertow.runtime.runs import Run
 
 import undertow as ut
 from fuzz.guards import forget_programs
 from fuzz.search import search
+from undertow.arrays import placing, shadows
 from undertow.backends.cpu import nests
 from undertow.compiler import memory, storing
 from undertow.primitives import views
 from undertow.runtime import launches
-from undertow.tracing import placing, shadows
 
 
 def edited(function, old, new):
@@ -40,11 +41,11 @@ def unsafe_write_in_place(monkeypatch):
 def stale_scalar(monkeypatch):
     """A cached block goes on using the Python numbers of its first run."""
     interpret = launches.Launch.interpret
-    monkeypatch.setattr(
-        launches.Launch,
-        "interpret",
-        lambda self, arrays, scalars: interpret(self, arrays, vars(self).setdefault("first_scalars", scalars)),
-    )
+
+    def with_first_scalars(self, run):
+        interpret(self, Run(run.block, run.inputs, vars(self).setdefault("first_scalars", run.scalars), run.results))
+
+    monkeypatch.setattr(launches.Launch, "interpret", with_first_scalars)
 
 
 def early_free(monkeypatch):

@@ -81,7 +81,7 @@ def test_source_graphs_kernels_and_timeline_are_linked(show, report):
     assert "x.max() > 2" in page.text_content("#source .chosen")
 
     page.click("#source .ran:has-text('np.tanh')")
-    assert chosen("forward") == ["matmul", "tanh"] and "matmul" in chosen("backward")
+    assert chosen("forward") == ["matmul", "tanh"] and "sparing_matmul" in chosen("backward")
     assert page.locator("#forward .node:has(.tag) b").all_text_contents() == ["tanh"]
     assert chosen("forward-notes") == ["product", "loop"]
     assert "192.0 kB" in page.text_content("#line")  # 60 saved arrays of 20 by 20

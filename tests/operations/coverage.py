@@ -10,8 +10,8 @@ import numpy as np
 from numpy.testing.overrides import allows_array_function_override
 
 from operations.table import discover
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.ops import UFUNC_OPS
+from undertow.arrays.dispatch import TABLE
+from undertow.arrays.ops import UFUNC_OPS
 
 PAGE = Path(__file__).parents[2] / "docs" / "numpy.md"
 GENERATED = re.compile(r"(?<=<!-- generated -->\n).*?(?=<!-- end -->)", re.DOTALL)

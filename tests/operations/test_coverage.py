@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from operations import coverage
-from undertow.tracing.dispatch import TABLE
+from undertow.arrays.dispatch import TABLE
 
 # Keywords that NumPy deprecated, and dropped in 2.4.
 REMOVED = {"corrcoef": {"bias", "ddof"}, "reshape": {"newshape"}}

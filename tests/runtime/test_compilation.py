@@ -9,7 +9,6 @@ import pytest
 
 import undertow as ut
 from undertow.backends.cpu import linker
-from undertow.backends.cpu.runner import Header
 from undertow.runtime import background, compilation, disk
 
 PROGRAM = """
@@ -157,7 +156,7 @@ def test_a_tile_takes_no_more_memory_than_the_rows_that_there_are(monkeypatch):
 
     def noting(*arguments):
         plan = plan_for(*arguments)
-        arenas.append(memoryview(plan.words).cast("q")[Header.ARENA_BYTES])
+        arenas.append(plan.arena_bytes)
         return plan
 
     monkeypatch.setattr(compilation, "plan_for", noting)

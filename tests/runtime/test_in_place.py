@@ -9,7 +9,7 @@ import undertow as ut
 from graphs import every_step, graphs_of
 from undertow.backends.cpu.arithmetic import is_native
 from undertow.compiler.pipeline import schedule_of
-from undertow.tracing import recorder
+from undertow.recording import recorder
 
 pytestmark = pytest.mark.usefixtures("mode")
 

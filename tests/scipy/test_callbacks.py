@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from undertow.frontend.solvers.callbacks import Callbacks
-from undertow.tracing import levels
+from undertow.recording import levels
 
 SCALE = None
 

@@ -11,9 +11,9 @@ from scipy import fft, linalg, signal, special, stats
 import undertow as ut
 import undertow.scipy.stats
 from differences import numeric_gradient
+from undertow.arrays.dispatch import TABLE
 from undertow.numpy.fallback import map_leaves
 from undertow.scipy.rules.stats import UNIVARIATE
-from undertow.tracing.dispatch import TABLE
 
 RANDOM = np.random.default_rng(0)
 # Its triangles differ, and each makes a positive definite matrix.
@@ -22,6 +22,7 @@ B = RANDOM.uniform(-1, 1, (4, 4)) + 4 * np.eye(4)
 C = A + 1j * (B - np.diag(np.diag(B)))
 V = RANDOM.uniform(1, 2, 4)
 
+VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 RULES = {
     f"{module.__name__}.{name}": function
     for module in (fft, linalg, signal, special)
@@ -65,8 +66,9 @@ def compare(function, *arguments, **keywords):
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_has_scipys_parameters(name):
     ours, theirs = (inspect.signature(f).parameters.values() for f in (TABLE.find(RULES[name]), RULES[name]))
-    # A rule may have more, which other releases of SciPy take.
-    assert [p.name for p in ours][: len(theirs)] == [p.name for p in theirs]
+    ours_named, theirs_named = ([p.name for p in each if p.kind not in VARIADIC] for each in (ours, theirs))
+    assert len(ours) >= len(theirs)  # a rule may have more, which other releases of SciPy take
+    assert ours_named[: len(theirs_named)] == theirs_named
     for our, their in zip(ours, theirs):
         assert our.kind == their.kind or (their.kind is their.KEYWORD_ONLY and our.kind is our.POSITIONAL_OR_KEYWORD)
         assert our.default == their.default or type(their.default) is object  # which marks a deprecated one

@@ -14,7 +14,7 @@ from scipy import fft, linalg, signal, special, stats
 import undertow as ut
 import undertow.scipy.stats
 from differences import numeric_gradient
-from undertow.tracing.dispatch import TABLE
+from undertow.arrays.dispatch import TABLE
 
 X = np.array([0.5, 1.5, 0.25])
 COV = np.array([[2.0, 0.3, 0.1], [0.3, 1.0, 0.2], [0.1, 0.2, 1.5]])
@@ -133,7 +133,7 @@ def test_another_distribution_than_scipys_own_keeps_its_formulas_and_its_support
 def test_a_family_is_loaded_only_when_it_is_asked_for():
     script = """if True:
         import sys, undertow
-        from undertow.tracing.dispatch import TABLE
+        from undertow.arrays.dispatch import TABLE
         assert "scipy" not in sys.modules
         import scipy.special
         assert TABLE.find(scipy.special.softmax) and "scipy.stats" not in sys.modules

@@ -10,7 +10,7 @@ from scipy import signal
 import undertow as ut
 from undertow.autodiff import batching
 from undertow.ir import Kind
-from undertow.tracing import batches
+from undertow.recording import batches
 
 RANDOM = np.random.default_rng(0)
 N = 7

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from undertow.tracing import bases
+from undertow.arrays import bases
 
 X = np.array([0.5, -1.0, 2.0])
 V = np.array([1.0, 2.0, -0.5])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import undertow as ut
+from undertow.arrays.array import apply, wrap
 from undertow.autodiff.batching import batch
 from undertow.ir import Graph, Kind, Primitive, Type, Var
 from undertow.ir.checker import check
@@ -14,8 +15,7 @@ from undertow.primitives import elementwise
 from undertow.primitives.reductions import summed_to
 from undertow.primitives.rules import each
 from undertow.primitives.stacks import stacking
-from undertow.tracing import batches
-from undertow.tracing.array import apply, wrap
+from undertow.recording import batches
 
 RANDOM = np.random.default_rng(0)
 INDEX = np.array([[2, 0], [1, 2]])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import undertow as ut
-from undertow.tracing import bases
+from undertow.arrays import bases
 
 X = np.array([0.3, -0.6, 0.9])
 V = np.array([0.5, -1.0, 0.25])

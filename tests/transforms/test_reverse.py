@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
 from differences import numeric_gradient
+from undertow.arrays.array import apply
 from undertow.ir import Kind, Primitive
 from undertow.primitives.rules import each
-from undertow.tracing.array import apply
 
 X = np.array([0.5, -1.0, 2.0])
 

@@ -17,7 +17,7 @@ def _axes(var: Var) -> int:
     return sum(dim != 1 for dim in var.shape)
 
 
-def _is_better_saved_as_operands(node: Node, savable: Collection[Var]) -> bool:
+def _is_better_saved_as_operands(node: Node, savable: Collection[Var], lasting: Collection[Var]) -> bool:
     """Whether the operands take no more memory than the result.
 
     A slice would pin its whole base, which each later write would then have to copy. So would `x[i]`, a reshaped slice.
@@ -25,13 +25,19 @@ def _is_better_saved_as_operands(node: Node, savable: Collection[Var]) -> bool:
     if node.primitive.kind is not Kind.VIEW:
         return all(_axes(operand) < _axes(node.result) for operand in node.operands)
     if node.primitive is views.slice:
-        return False
+        return node.operands[0] in lasting
     earlier = None if node.operands[0] in savable else node.operands[0].node
-    return earlier is None or earlier.primitive.kind is not Kind.VIEW or _is_better_saved_as_operands(earlier, savable)
+    if earlier is None or earlier.primitive.kind is not Kind.VIEW:
+        return True
+    return _is_better_saved_as_operands(earlier, savable, lasting)
 
 
-def choose_saved(graph: Graph, tracking: Tracking) -> list[Var]:
-    """The inputs and outputs to save, so that any backward graph for the tracked inputs can be run."""
+def choose_saved(graph: Graph, tracking: Tracking, lasting: Collection[Var] = ()) -> list[Var]:
+    """The inputs and outputs to save, so that any backward graph for the tracked inputs can be run.
+
+    Args:
+        lasting: Inputs that are saved in place of their slices, since they are likely to stay as they are.
+    """
     savable = {*graph.inputs, *graph.outputs}
     obtainable = {*savable, *graph.scalars}  # without repeating anything costly
     for node in graph.nodes:
@@ -42,7 +48,7 @@ def choose_saved(graph: Graph, tracking: Tracking) -> list[Var]:
     for node in reversed(graph.nodes):
         for var in needed.intersection(node.results):
             is_derivable = _is_cheap(node) and obtainable.issuperset(node.operands)
-            if var not in savable or (is_derivable and _is_better_saved_as_operands(node, savable)):
+            if var not in savable or (is_derivable and _is_better_saved_as_operands(node, savable, lasting)):
                 needed.update(node.operands)
 
     saved = [var for var in graph.inputs if var in needed]

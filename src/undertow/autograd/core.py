@@ -12,7 +12,7 @@ from undertow.autograd import tracer
 from undertow.autograd.extend import defjvp, defvjp
 from undertow.autograd.spaces import VSpace, vspace
 from undertow.autograd.tracer import primitive_jvps, primitive_vjps
-from undertow.tracing.recorder import THREAD
+from undertow.recording.recorder import THREAD
 
 __all__ = [
     "VSpace",

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from undertow import Array, BatchingError
+from undertow.arrays import bases
+from undertow.arrays.array import cell, wrap
 from undertow.autograd.wrap_util import get_name
-from undertow.tracing import bases, levels, orders
-from undertow.tracing.array import cell, wrap
-from undertow.tracing.batches import is_batched
-from undertow.tracing.recorder import THREAD, read
-from undertow.tracing.values import Signature, Value
+from undertow.recording import levels
+from undertow.recording.batches import is_batched
+from undertow.recording.recorder import THREAD, read
+from undertow.runtime import orders
+from undertow.runtime.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.custom import Peeled, leaf_cotangents
 

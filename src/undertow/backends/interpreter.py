@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow import observing
-from undertow.backends.holder import Holder
 from undertow.compiler.ordering import readers_first
 from undertow.ir import Graph, Kind, Node, Var
+from undertow.ir.generalise import named_sizes
+from undertow.ir.sizes import Shape, evaluate_shape, symbols_of
 from undertow.primitives import indexing, views
 
 _JOURNALLED_BYTES = 16 << 10  # a smaller array is copied in less time than it takes to note a write to it
@@ -22,6 +23,7 @@ class _Instruction(NamedTuple):
     results: tuple[int, ...]
     last_uses: tuple[int, ...]
     scatter: Node | None
+    shape: Shape | None  # the parameter of that name, if it has symbols
 
 
 def _references(arrays: list[Any], position: int) -> int:
@@ -44,7 +46,8 @@ class Journal:
 
     __slots__ = ("_entries", "_inputs")
 
-    def __init__(self, inputs: list[Holder]) -> None:
+    def __init__(self, inputs: list[Any]) -> None:
+        """`inputs` is the run's own list of values."""
         self._inputs = inputs
         self._entries: list[tuple[int, Callable[..., Any], list[Any]]] = []
 
@@ -71,7 +74,7 @@ class Journal:
 
 
 def _owned(array: Any) -> Any:
-    """`array` as a holder needs it. A view is copied: it would pin its base, which may be the user's."""
+    """`array` as a value needs it. A view is copied: it would pin its base, which may be the user's."""
     if type(array) is np.ndarray and array.flags.owndata and array.flags.c_contiguous:
         return array
     return np.array(array, order="C")
@@ -81,12 +84,12 @@ def _function(node: Node, overwritten: set[Var]) -> Callable[..., Any]:
     function = partial(node.primitive.reference, **node.params) if node.params else node.primitive.reference
     if node.primitive is views.slice and node.operands[0] in overwritten:
         # A view would keep the whole array from being written in place.
-        return lambda *operands: function(*operands).copy()
+        return lambda *operands, **params: function(*operands, **params).copy()
     return function
 
 
 class Interpreter:
-    """A graph with concrete sizes, prepared for running."""
+    """A graph, prepared for running."""
 
     def __init__(self, graph: Graph) -> None:
         graph = readers_first(graph)
@@ -104,16 +107,21 @@ class Interpreter:
                 tuple(register[var] for var in node.results),
                 tuple({register[var] for var in node.operands if users[var][-1] is node and var not in outputs}),
                 node if node.primitive.kind is Kind.SCATTER else None,
+                node.params["shape"] if any(map(symbols_of, node.params.get("shape", ()))) else None,
             )
             for node in graph.nodes
         ]
 
-    def __call__(self, arrays: list[Any], scalars: Sequence[Any], journal: Journal | None = None) -> list[Any]:
+    def __call__(
+        self, arrays: list[Any], scalars: Sequence[Any], journal: Journal | None = None, sizes: Sequence[int] = ()
+    ) -> list[Any]:
         """The outputs. `arrays` is used up. Those that nothing else refers to, or that `journal` allows, may change."""
         arrays += [convert(number) for convert, number in zip(self._scalar_types, scalars)]
         arrays += [None] * (self._registers - len(arrays))
         with np.errstate(all="ignore"):
-            for function, operands, results, last_uses, scatter in self._instructions:
+            for function, operands, results, last_uses, scatter, shape in self._instructions:
+                if shape:
+                    function = partial(function, shape=evaluate_shape(shape, named_sizes(sizes)))
                 arguments = [arrays[register] for register in operands]
                 for register in last_uses:
                     arrays[register] = None

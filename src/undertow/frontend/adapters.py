@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 import threading
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol
 
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import contents
 from undertow.frontend.classes import package_of
-from undertow.tracing import callsites, refusals
-from undertow.tracing.dispatch import TABLE
+from undertow.recording import callsites, refusals
 
-# By package, the module that is its adapter. It is imported when the program first uses the package.
-PACKAGES = {"pandas": "undertow.frontend.pandas"}
+PACKAGES = ("pandas",)
+# By name, what imports an adapter, when the program first uses its package. The front end's `__init__` fills it.
+LOADERS: dict[str, Callable[[], Any]] = {}
 
 
 class Adapter(Protocol):
@@ -44,13 +44,13 @@ THREAD = _PerThread()
 
 
 def of_package(package: str) -> Adapter | None:
-    return importlib.import_module(PACKAGES[package]) if package in PACKAGES else None
+    return LOADERS[package]() if package in PACKAGES else None
 
 
 def of_module(module: Any) -> Adapter | None:
     """Of SciPy, only the sparse matrices and the functions that build them have one."""
     if type(module) is str and module.startswith("scipy.sparse._") and module != "scipy.sparse._sputils":
-        return importlib.import_module("undertow.frontend.sparse")
+        return LOADERS["sparse"]()
     return of_package(package_of(module))
 
 

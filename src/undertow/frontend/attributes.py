@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import gc
 from collections import defaultdict
+from functools import partial
 from types import FunctionType, GetSetDescriptorType
 from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents, escapes, items
-from undertow.frontend.building import hook
+from undertow.arrays import lenses, pinning, shadows
+from undertow.arrays.array import Array, View, cell
+from undertow.arrays.methods import Flags
+from undertow.frontend import adapters, contents, escapes, hooks, items
+from undertow.frontend.building import HOOKS, quick_hook
 from undertow.frontend.calls import callee, forget
 from undertow.frontend.classes import MISSING, member, package_of, python_method
-from undertow.frontend.kinds import HOLDERS, PLAIN, SETTERS, Kinds
-from undertow.frontend.operators import Updated, in_place
-from undertow.tracing import lenses, loans, pinning, refusals, shadows
-from undertow.tracing.array import Array, View, cell
-from undertow.tracing.methods import Flags
+from undertow.frontend.kinds import HOLDERS, PROPERTY_HOLDERS, SETTERS, Kinds
+from undertow.frontend.operators import QUICK
+from undertow.recording import loans, refusals
 
 _MAX_KINDS = 256
 _MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
 _ELEMENTS = ("real", "imag", "flat")
 _WITHOUT_GRADIENT = ("is_integer", "hex")
-# As `HOLDERS`, for the types that were seen to have a plain property of that name.
-_PROPERTY_HOLDERS: defaultdict[str, Kinds] = defaultdict(set)
 
 
 def _learn(table: defaultdict[str, Kinds], name: str, kind: type) -> None:
@@ -90,13 +90,9 @@ def _is_quiet(kind: type, descriptor: Any) -> bool:
     return package_of(type(descriptor).__module__) in ("builtins", "numpy") or not hasattr(type(descriptor), "__get__")
 
 
-@hook
+@quick_hook(partial(hooks.attribute, callee))
 def attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
-    if kind in HOLDERS[name]:
-        return getattr(owner, name)
-    if kind in _PROPERTY_HOLDERS[name] and type(found := getattr(kind, name, None)) is property:
-        return callee(found.fget)(owner)
     if issubclass(kind, Array):
         return _of_array(owner, name)
     if kind is super:
@@ -115,7 +111,7 @@ def attribute(owner: Any, name: str) -> Any:
             _learn(HOLDERS, name, kind)
         return getattr(owner, name)
     if type(descriptor) is property and descriptor.fget and lookup is object.__getattribute__ and not fallback:
-        _learn(_PROPERTY_HOLDERS, name, kind)
+        _learn(PROPERTY_HOLDERS, name, kind)
     try:
         return callee(lookup)(owner, name) if type(lookup) is FunctionType else looked_up(owner, name, lookup)
     except AttributeError:
@@ -146,7 +142,7 @@ def _reshape_in_place(array: Any, shape: Any) -> None:
     if new._base is not array._base:
         raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
     if type(array) is View:
-        for name in View.__slots__:
+        for name in "_base", "_lenses", "_derived", "_base_run", "_base_slot":
             setattr(array, name, getattr(new, name))
         return
     if not array.flags.c_contiguous or shadows.memory_of(array) is not None or type(array) is pinning.Pinned:
@@ -159,13 +155,10 @@ def _reshape_in_place(array: Any, shape: Any) -> None:
     array._value, array.__class__ = value, type(cell(value))
 
 
-@hook
+@quick_hook(hooks.store_attribute)
 def store_attribute(value: Any, owner: Any, name: str) -> None:
     kind = type(owner)
-    if kind in SETTERS[name]:
-        setattr(owner, name, value)
-        escapes.note(owner, name, value)
-    elif name in _ELEMENTS and issubclass(kind, np.ndarray | Array) and not _setter(member(kind, name)):
+    if name in _ELEMENTS and issubclass(kind, np.ndarray | Array) and not _setter(member(kind, name)):
         items.store(value, getattr(owner, name), slice(None) if name == "flat" else ...)
     elif name == "shape" and issubclass(kind, Array) and not owner._is_scalar:
         _reshape_in_place(owner, value)
@@ -184,32 +177,4 @@ def store_attribute(value: Any, owner: Any, name: str) -> None:
         assign(value, owner, name, setattr)
 
 
-@hook
-def update_attribute(owner: Any, name: str, function: Any, old: Any, value: Any) -> None:
-    """`owner.name += value`, where `old` is what was there."""
-    new = in_place(function, old, value)
-    if type(new) in PLAIN and type(owner) in SETTERS[name]:
-        setattr(owner, name, new)
-    else:
-        store_attribute(new, owner, name)
-
-
-class _Target:
-    __slots__ = ("owner",)
-
-    def __getattribute__(self, name: str) -> Updated:
-        return Updated(attribute(_OWNER.__get__(self), name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        store_attribute(value, _OWNER.__get__(self), name)
-
-
-_OWNER = vars(_Target)["owner"]
-
-
-@hook
-def attribute_target(owner: Any) -> Any:
-    """For `f(x).a += y`, and for `x.a` as one of several targets."""
-    target = _Target()
-    _OWNER.__set__(target, owner)
-    return target
+HOOKS["attribute_target"] = hooks.target(attribute, store_attribute, QUICK)

@@ -7,7 +7,7 @@ Python compiles only literal constants. So each object is compiled as a string, 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from copy import copy
 from types import CodeType
 from typing import Any, TypeVar
@@ -19,8 +19,9 @@ from undertow.frontend.kinds import SECOND_TESTS, Kinds
 F = TypeVar("F", bound=Callable[..., Any])
 N = TypeVar("N", bound=ast.AST)
 
-# The hooks rewrite the functions that they meet, so the rewriter knows them by name and does not import them.
-HOOKS: dict[str, Callable[..., Any]] = {}
+# The hooks rewrite the functions that they meet, so the rewriter knows them by name and does not import them. Those for
+# an operator are under a tuple of a name and the operator's function.
+HOOKS: dict[Hashable, Callable[..., Any]] = {}
 
 _SIGN = object()
 _PLACE = ("lineno", "end_lineno", "col_offset", "end_col_offset")
@@ -33,6 +34,16 @@ def is_rewritten(code: CodeType) -> bool:
 def hook(function: F) -> F:
     HOOKS[function.__name__] = function
     return function
+
+
+def quick_hook(native: Callable[[F], F]) -> Callable[[F], F]:
+    """As `hook`, for the general form of a native one."""
+
+    def enter(general: F) -> F:
+        HOOKS[general.__name__] = function = native(general)
+        return function
+
+    return enter
 
 
 class Builder:
@@ -58,7 +69,7 @@ class Builder:
         self._objects[text] = thing
         return self.node(ast.Constant, text)
 
-    def call(self, name: str, *arguments: ast.expr) -> ast.expr:
+    def call(self, name: Hashable, *arguments: ast.expr) -> ast.expr:
         return self.node(ast.Call, self.constant(HOOKS[name]), list(arguments), [])
 
     def has_type(self, node: ast.expr, kinds: Kinds) -> ast.expr:

@@ -29,20 +29,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from undertow.arrays.array import Array, View, ZeroDimensional
+from undertow.arrays.dispatch import TABLE
+from undertow.arrays.numbers import Number
 from undertow.bounded import remember
-from undertow.frontend import adapters, compiled, contents, effects, escapes, numerical, reach
-from undertow.frontend.building import hook
+from undertow.frontend import adapters, compiled, contents, effects, escapes, numerical, reach, shortcuts
+from undertow.frontend.building import is_rewritten, quick_hook
 from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
 from undertow.frontend.kinds import ARGUMENTS, CHECKING
-from undertow.frontend.methods import ndarray_method
+from undertow.frontend.methods import ndarray_method, quick_method
 from undertow.frontend.operands import real_ndarray
-from undertow.frontend.twins import twin
+from undertow.frontend.twins import is_simple, twin
 from undertow.models.changes import Changes
 from undertow.numpy.fallback import name_of
-from undertow.tracing import loans, refusals
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import SHADOWS
-from undertow.tracing.dispatch import TABLE
+from undertow.recording import loans, refusals
+from undertow.recording.buffers import SHADOWS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,6 +54,8 @@ _LEFT_ALONE = frozenset(
     | {"threading", "traceback", "typing", "warnings", "weakref", "_py_warnings", "_frozen_importlib"}
 )
 _NDARRAY_METHODS = {name for name in vars(np.ndarray) if name[0] != "_"} | {"__copy__", "__deepcopy__"}
+# What takes the place of a method of one of these depends on the class alone.
+_LASTING = frozenset({list, dict, str, tuple, np.ndarray, Array, View, ZeroDimensional, Number})
 # Foreign functions reach Python's callers through these.
 _FOREIGN = frozenset({"ctypes", "_ctypes"})
 
@@ -94,27 +97,21 @@ def forget() -> None:
     reach.age()
 
 
-@hook
+@quick_hook(partial(shortcuts.callee, (_KNOWN, RULES, _NUMERICAL)))
 def callee(function: Any) -> Any:
-    known = _KNOWN.get(id(function))
-    if known is not None:
-        return known
     kind = type(function)
     if kind is MethodType:
-        known = _KNOWN.get(id(function.__func__))
-        return _of_method(function) if known is None else MethodType(known, function.__self__)
+        return _of_method(function)
     if kind is MethodWrapperType or (kind is BuiltinFunctionType and _is_bound(function)):
         return _of_compiled_method(function)
-    known = RULES.get(id(function)) or _NUMERICAL.get(id(function))
-    if known is None:
-        if kind is FunctionType:
-            known = _of_function(function)
-        elif isinstance(function, type):
-            known = _of_class(function)
-        elif kind in (BuiltinFunctionType, np.ufunc, effects.DISPATCHER):
-            known = _of_compiled(function, "numpy" if kind is not BuiltinFunctionType else _module_of(function))
-        else:
-            return _of_object(function)
+    if kind is FunctionType:
+        known = _of_function(function)
+    elif isinstance(function, type):
+        known = _of_class(function)
+    elif kind in (BuiltinFunctionType, np.ufunc, effects.DISPATCHER):
+        known = _of_compiled(function, "numpy" if kind is not BuiltinFunctionType else _module_of(function))
+    else:
+        return _of_object(function)
     return remembered(function, known)
 
 
@@ -124,6 +121,13 @@ def remembered(function: Any, replacement: F) -> F:
         forget()
     _KNOWN[id(function)] = replacement
     return replacement
+
+
+def lasting_callee(function: Any) -> Any:
+    """As `callee`, which makes a new twin each time. This one serves every call until the transform ends."""
+    known = callee(function)
+    is_new_twin = id(function) not in _KNOWN and type(known) is FunctionType and is_rewritten(known.__code__)
+    return remembered(function, _twin_while_alive(function)) if is_new_twin else known
 
 
 def inside(function: F) -> F:
@@ -164,7 +168,11 @@ def _of_function(function: Any) -> Callable[..., Any]:
         return _recognised(function, LIBRARY_RECOGNISERS) or _numerical(function)
     if package in _LEFT_ALONE:
         return function
-    return _twin_while_alive(function)
+    new = _twin_while_alive(function)
+    # A recogniser may want to see a method of the standard library's each time.
+    if is_simple(function) and package not in sys.stdlib_module_names:
+        shortcuts.route_function(function, new)
+    return new
 
 
 def _twin_while_alive(function: Any) -> Callable[..., Any]:
@@ -191,7 +199,9 @@ def _of_engine(function: Any) -> Callable[..., Any]:
             return _with_shadows(function, (arguments, keywords))
         return function(*arguments, **keywords)
 
-    return call
+    if not is_mirror:
+        return call
+    return remember(_NUMERICAL, id(function), numerical.quickly(original, function, function, call), _MAX_KNOWN)
 
 
 def _with_shadows(function: Any, given: Any) -> Any:
@@ -214,10 +224,22 @@ def _is_simple(function: Any, arguments: tuple[Any, ...], keywords: dict[str, An
 def _of_method(method: Any) -> Callable[..., Any]:
     owner, function = method.__self__, method.__func__
     if isinstance(owner, Array):
-        name = _array_method_name(type(owner), function)
-        is_special = name.startswith("__") and not CHECKING.causes
-        return _by_name(method, owner) or (method if is_special else partial(ndarray_method, name, owner))
+        return _of_array_method(method, _array_method_name(type(owner), function))
     return _recognised(method) or MethodType(callee(function), owner)
+
+
+def _of_array_method(method: Any, name: str) -> Callable[..., Any]:
+    if name.startswith("__") and not CHECKING.causes:
+        return _by_name(method, method.__self__) or method
+    return _by_name(method, method.__self__) or _of_ndarray_method(method, name)
+
+
+def _of_ndarray_method(method: Any, name: str) -> Callable[..., Any]:
+    owner = method.__self__
+    if name.startswith("__") or type(owner) not in _LASTING or (quick := quick_method(name)) is None:
+        return partial(ndarray_method, name, owner)
+    shortcuts.route_method(method, quick, takes_owner=True)
+    return MethodType(quick, owner)
 
 
 def _recognised(thing: Any, recognisers: list[Any] = RECOGNISERS) -> Callable[..., Any] | None:
@@ -234,6 +256,8 @@ def _array_method_name(kind: type, function: Any) -> str:
 def _by_name(method: Any, owner: Any) -> Callable[..., Any] | None:
     for kinds, rule in METHOD_RULES.get(method.__name__, ()):
         if isinstance(owner, kinds):
+            if type(owner) in _LASTING and type(method) is not MethodWrapperType:
+                shortcuts.route_method(method, rule)
             return partial(rule, method)
     return None
 
@@ -241,11 +265,15 @@ def _by_name(method: Any, owner: Any) -> Callable[..., Any] | None:
 def _of_compiled_method(method: Any) -> Callable[..., Any]:
     owner = method.__self__
     kind = type(owner)
+    if issubclass(kind, Array):
+        return _of_array_method(method, method.__name__)
     if method.__name__ in METHOD_RULES and (found := _by_name(method, owner)):
         return found
     if kind is np.ndarray or (issubclass(kind, np.ndarray) and method.__name__ in _NDARRAY_METHODS):
-        return partial(ndarray_method, method.__name__, owner)
+        return _of_ndarray_method(method, method.__name__)
     if kind is list or kind is dict or kind is str or isinstance(owner, type):
+        if kind in _LASTING and type(method) is BuiltinFunctionType:
+            shortcuts.route_method(method, None)
         return method
     if (array := contents.current(owner)) is not owner:
         return getattr(array, method.__name__)
@@ -259,13 +287,17 @@ def _of_compiled(function: Any, module: Any) -> Callable[..., Any]:
     package = package_of(module)
     if package in reach.LIBRARIES:
         is_lasting = getattr(function, "__self__", None) is None or type(function.__self__) is ModuleType
-        return _numerical(function) if is_lasting else numerical.calling(function)
+        return _numerical(function) if is_lasting else shortcuts.plainly(function, partial(_passing, function))
     if adapter := adapters.of_package(package):
         return partial(_adapted, adapter, function)
     # optree, which takes the arguments of a transform apart, handles any object too.
     if (package in sys.stdlib_module_names and package not in _FOREIGN) or package == "optree":
-        return partial(_standard, function)
+        return shortcuts.plainly(function, partial(_standard, function))
     return partial(foreign, function)
+
+
+def _passing(method: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return numerical.calling(method)(*arguments, **keywords)
 
 
 def _standard(function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array
+from undertow.arrays.numbers import is_not_finite
 from undertow.frontend import contents
 from undertow.frontend.kinds import CHECKING
-from undertow.tracing.array import Array
-from undertow.tracing.batches import for_each_example
-from undertow.tracing.numbers import is_not_finite
-from undertow.tracing.transcripts import happens, is_unknown
+from undertow.recording.batches import for_each_example
+from undertow.recording.transcripts import happens, is_unknown
 
 _QUIET_MODES = frozenset({"ignore", "warn"})
 

@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from undertow import observing
+from undertow.arrays import pinning, shadows
+from undertow.arrays.array import Array, cell, wrap
+from undertow.arrays.dispatch import TABLE
+from undertow.arrays.numbers import number
 from undertow.frontend import contents
 from undertow.numpy.fallback import name_of, refuser
-from undertow.tracing import borrowing, levels, loans, pinning, refusals, shadows
-from undertow.tracing.array import Array, cell, wrap
-from undertow.tracing.batches import is_batched
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.numbers import number
-from undertow.tracing.recorder import live_levels
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, levels, loans, refusals
+from undertow.recording.batches import is_batched
+from undertow.recording.recorder import live_levels
+from undertow.runtime.values import Value
 
 _DISCRETE = (int, str, np.integer, np.bool, np.dtype, type, slice, type(None))
 

@@ -2,47 +2,22 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from undertow.arrays import shadows
+from undertow.arrays.array import Array
+from undertow.arrays.methods import Flat
+from undertow.arrays.numbers import Number
 from undertow.frontend.kinds import SCALARS
-from undertow.tracing import refusals, shadows
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import SHADOWS, owner_of, shadowed
-from undertow.tracing.methods import Flat
-from undertow.tracing.numbers import Number
-from undertow.tracing.recorder import live_levels, read
-from undertow.tracing.transcripts import is_unknown
-
-_MAX_DEPTH = 40  # NumPy's arrays nest no deeper in practice, and a list may hold itself
-
-
-def mapped(function: Callable[[Any], Any], thing: Any, depth: int = 0) -> Any:
-    """`thing` with `function` of each leaf that is not a scalar. A container in which nothing changes is kept."""
-    kind = type(thing)
-    if kind is not list and kind is not tuple and kind is not dict and not _is_named_tuple(kind):
-        return thing if kind in SCALARS else function(thing)
-    items = thing.values() if kind is dict else thing
-    if SCALARS.issuperset(map(type, items)) or depth > _MAX_DEPTH:
-        return thing
-    new = [item if item is thing else mapped(function, item, depth + 1) for item in items]
-    if all(map(operator.is_, items, new)):
-        return thing
-    return dict(zip(thing, new)) if kind is dict else new if kind is list else tuple.__new__(kind, new)
-
-
-def _is_named_tuple(kind: type) -> bool:
-    return issubclass(kind, tuple) and hasattr(kind, "_fields")
-
-
-def leaves(thing: Any) -> list[Any]:
-    """Those that are not scalars."""
-    found: list[Any] = []
-    mapped(lambda leaf: (found.append(leaf), leaf)[1], thing)  # type: ignore[func-returns-value]
-    return found
+from undertow.frontend.nests import leaves as leaves
+from undertow.frontend.nests import mapped as mapped
+from undertow.recording import refusals
+from undertow.recording.buffers import SHADOWS, owner_of, shadowed
+from undertow.recording.recorder import live_levels, read
+from undertow.recording.transcripts import is_unknown
 
 
 def arrays_in(thing: Any) -> Iterator[Array]:

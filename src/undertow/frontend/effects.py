@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend import contents
-from undertow.tracing import loans
+from undertow.recording import loans
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]

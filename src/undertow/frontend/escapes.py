@@ -9,22 +9,21 @@ from __future__ import annotations
 import threading
 from collections import deque
 from contextlib import suppress
-from itertools import islice
-from sys import getrefcount
 from types import CellType
 from typing import Any
 
 import numpy as np
 
+from undertow.arrays import pinning, placing, shadows
+from undertow.arrays.array import Array
+from undertow.arrays.numbers import Number
 from undertow.frontend import contents, reach
-from undertow.runtime.launches import UNWANTED
-from undertow.tracing import pinning, placing, recorder, shadows
-from undertow.tracing.array import Array
-from undertow.tracing.numbers import Number
-from undertow.tracing.recorder import computed, read
+from undertow.frontend.nests import shows_array
+from undertow.recording import recorder
+from undertow.recording.recorder import computed, read
+from undertow.runtime.values import references
 
 _FEW = 32
-_GLANCE = 12
 _SEQUENCES = (list, tuple, deque)
 
 
@@ -49,7 +48,7 @@ class Escapes:
 
     def sweep(self) -> None:
         """Let go of the owners that the program has. Lists and dicts cannot be referred to weakly."""
-        while dead := [k for k, n in zip(self.owners, map(getrefcount, self.owners.values())) if n <= UNWANTED]:
+        while dead := [k for k, n in zip(self.owners, references(list(self.owners.values()))) if n == 1]:
             for key in dead:
                 del self.keys[key], self.owners[key]
 
@@ -121,21 +120,9 @@ class _PerThread(threading.local):
 THREAD = _PerThread()
 
 
-def _shows_array(thing: Any, depth: int = 3) -> bool:
-    """A glance, since a long list may be stored again and again."""
-    if isinstance(thing, Array):
-        return True
-    if not depth or not isinstance(thing, (dict, *_SEQUENCES)):
-        return False
-    items: Any = dict.values(thing) if isinstance(thing, dict) else thing if type(thing) in _SEQUENCES else ()
-    items = thing[:] if isinstance(thing, tuple) and hasattr(thing, "_fields") else items
-    seen = [*islice(items, _GLANCE), *islice(reversed(items), 1)]
-    return any(_shows_array(item, depth - 1) for item in seen)
-
-
 def note(owner: Any, key: Any, value: Any) -> None:
     """`value` is being stored. For a list, `key` is the first position that changes."""
-    if _shows_array(value):
+    if shows_array(value):
         reach.forget()
         note_place(owner, key)
 

@@ -1,10 +1,9 @@
-"""The condition under which an expression can run as it was written.
+"""The condition under which an expression is made of plain values alone, and gives one.
 
     a[i] * np.sin(self.k)
 
-needs no hook if `a` is a plain array or an `Array`, `i` is a plain value, `np.sin` is still the ufunc, the class of
-`self` has no property `k`, and `self.k` is a number or an array. Testing that costs less than one hook would. The tests
-have no side effects, so when one fails the hooked form of the expression can run instead.
+is so if `a` and `i` are plain, `np.sin` is still the ufunc, the class of `self` has no property `k`, and `self.k` is
+plain. The tests have no side effects, so when one fails the hooked form can run instead. `plain_loops` uses this.
 """
 
 from __future__ import annotations
@@ -21,7 +20,7 @@ import numpy as np
 
 from undertow.frontend import effects
 from undertow.frontend.building import Builder
-from undertow.frontend.kinds import ARGUMENTS, BUILTINS, CONTAINERS, HOLDERS, INERT, PLAIN, Kinds
+from undertow.frontend.kinds import ARGUMENTS, CONTAINERS, HOLDERS, PLAIN, Kinds
 
 _UNKNOWN = object()
 _VIEWS = ("T", "real", "imag")
@@ -40,11 +39,6 @@ _METHODS = frozenset(
     name
     for name, member in vars(np.ndarray).items()
     if callable(member) and name[0] != "_" and name not in ("item", "tolist", "view", "setflags", "partition")
-)
-
-
-_BUILTIN_METHODS = frozenset(
-    {"append", "get", "pop", "add", "items", "keys", "values", "strip", "split", "lower", "startswith", "endswith"}
 )
 
 
@@ -69,38 +63,25 @@ class Guard:
         match node:
             case ast.Constant():
                 pass
-            case ast.BinOp(left, op, right):
-                for operand in left, right:  # `text % x` converts to a float
-                    self.value(operand, PLAIN if isinstance(op, ast.Mod) else _for_operands(kinds))
+            case ast.BinOp(left, _, right):
+                self.value(left, PLAIN)
+                self.value(right, PLAIN)
             case ast.UnaryOp(_, operand):
-                self.value(operand, _for_operands(kinds))
+                self.value(operand, PLAIN)
             case ast.Compare(left, ops, others) if all(isinstance(op, _ORDERINGS) for op in ops):
-                # `staleness` looks at a test of whether two variables are equal.
-                is_equality = isinstance(ops[0], ast.Eq | ast.NotEq)
-                is_watched = is_equality and not any(isinstance(x, ast.Constant) for x in (left, *others))
                 for operand in left, *others:
-                    self.value(operand, PLAIN if is_watched else _for_operands(kinds))
+                    self.value(operand, PLAIN)
             case ast.Attribute(base, name) if name in _VIEWS:
-                self.value(base, _for_operands(kinds))
+                self.value(base, PLAIN)
             case ast.Subscript(base, index) if not self._is_path(node):
-                self.value(base, _for_operands(kinds))
+                self.value(base, PLAIN)
                 self.index(index)
             case ast.Subscript():
                 self._item(node, kinds)
             case ast.Call():
-                self._call(node, kinds)
+                self._call(node)
             case _:
                 self.typed(node, kinds)
-
-    def call(self, node: ast.Call) -> None:
-        """As `value`, for a call whose result may be anything."""
-        is_unknown = not node.keywords and self._known(node.func) is _UNKNOWN
-        if is_unknown and isinstance(node.func, ast.Attribute) and node.func.attr in _BUILTIN_METHODS:
-            self.typed(node.func.value, BUILTINS)
-            for argument in node.args:
-                self._argument(argument, PLAIN)
-        else:
-            self.value(node, INERT)
 
     def index(self, node: ast.expr) -> None:
         match node:
@@ -124,7 +105,7 @@ class Guard:
 
     def typed(self, node: ast.expr, kinds: Kinds) -> str:
         text = self.path(node)
-        is_implied = (kinds is INERT or kinds is ARGUMENTS) and (text, id(PLAIN)) in self._tests
+        is_implied = kinds is ARGUMENTS and (text, id(PLAIN)) in self._tests
         if not is_implied and (text, id(kinds)) not in self._tests:
             self._tests[text, id(kinds)] = self._build.has_type(node, kinds)
         return text
@@ -140,14 +121,13 @@ class Guard:
         self.index(node.slice)
         if (text, id(kinds)) not in self._tests:
             held = build.node(ast.BoolOp, ast.And(), [build.has_type(base, CONTAINERS), build.has_type(node, kinds)])
-            either = [build.has_type(base, _for_operands(kinds)), held]
+            either = [build.has_type(base, PLAIN), held]
             self._tests[text, id(kinds)] = build.node(ast.BoolOp, ast.Or(), either)
 
-    def _call(self, node: ast.Call, kinds: Kinds) -> None:
+    def _call(self, node: ast.Call) -> None:
         count, names = len(node.args), [keyword.arg or "out" for keyword in node.keywords]
         function = self._known(node.func)
         if type(function) is np.ufunc and not names and count == function.nin:
-            # With an `Array`, the hook is a shorter way to the rule than NumPy's dispatch is.
             operands = PLAIN
         elif id(function) in _PURE or type(function) is effects.DISPATCHER:
             operands = ARGUMENTS
@@ -185,8 +165,3 @@ class Guard:
         self._tests.setdefault(
             (ast.unparse(node), id(thing)), build.node(ast.Compare, node, [ast.Is()], [build.constant(thing)])
         )
-
-
-def _for_operands(kinds: Kinds) -> Kinds:
-    """What the operands must be for a result to be of these kinds."""
-    return INERT if kinds is INERT else PLAIN

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents, escapes, subclasses
-from undertow.frontend.building import hook
+from undertow.arrays import shadows
+from undertow.arrays.array import Array, as_array
+from undertow.arrays.methods import Flat
+from undertow.frontend import adapters, contents, escapes, hooks, subclasses
+from undertow.frontend.building import HOOKS, quick_hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import python_method
-from undertow.frontend.kinds import ARRAY_TYPES, CONTAINERS, INERT, PLAIN, SCALARS, STORES
+from undertow.frontend.kinds import ARRAY_TYPES, CONTAINERS, INERT, SCALARS
 from undertow.frontend.operands import operand_for_numpy
-from undertow.frontend.operators import Updated, in_place
-from undertow.tracing import loans, shadows
-from undertow.tracing.array import Array, as_array
-from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
-from undertow.tracing.methods import Flat
-from undertow.tracing.transcripts import is_unknown
+from undertow.frontend.operators import QUICK
+from undertow.recording import loans
+from undertow.recording.buffers import SHADOWS, WRITING, shadowed
+from undertow.recording.transcripts import is_unknown
 
 
 def _varies(index: Any) -> bool:
@@ -29,7 +30,7 @@ def _varies(index: Any) -> bool:
     return type(index) in ARRAY_TYPES and is_unknown(index._value)
 
 
-@hook
+@quick_hook(hooks.item)
 def item(owner: Any, index: Any) -> Any:
     kind = type(owner)
     if kind is np.ndarray:
@@ -72,15 +73,15 @@ def _store_in_ndarray(value: Any, owner: np.ndarray, index: Any) -> None:
     target[index] = value
 
 
-@hook
+@quick_hook(hooks.store)
 def store(value: Any, owner: Any, index: Any) -> None:
     kind = type(owner)
-    if kind in STORES and type(value) in PLAIN and (kind is not np.ndarray or not _varies(index)):
-        owner[index] = value
-    elif kind is np.ndarray:
+    if kind is np.ndarray:
         _store_in_ndarray(value, owner, index)
     elif kind in ARRAY_TYPES or kind is Flat:
         owner[index] = value if type(value) in INERT else operand_for_numpy(value)
+    elif kind is list or kind is dict:
+        store_directly(value, owner, index)
     elif adapter := adapters.of_type(kind):
         adapter.call(operator.setitem, (owner, index, value), {})
     elif method := python_method(kind, "__setitem__"):
@@ -114,26 +115,4 @@ def store_directly(value: Any, owner: Any, index: Any, put: Any = operator.setit
     put(owner, index, value)
 
 
-@hook
-def update(owner: Any, index: Any, function: Any, old: Any, value: Any) -> None:
-    """`owner[index] += value`, where `old` is what was there."""
-    store(in_place(function, old, value), owner, index)
-
-
-class _Target:
-    __slots__ = ("owner",)
-
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
-
-    def __getitem__(self, index: Any) -> Updated:
-        return Updated(item(self.owner, index))
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        store(value, self.owner, index)
-
-
-@hook
-def item_target(owner: Any) -> Any:
-    """For `f(x)[i] += y`, and for `x[i]` as one of several targets."""
-    return _Target(owner)
+HOOKS["item_target"] = hooks.target(item, store, QUICK)

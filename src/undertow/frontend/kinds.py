@@ -1,7 +1,6 @@
-"""The types for which rewritten code can skip its hooks.
+"""The types for which a hook, or a whole loop, can take a shortcut.
 
-Rewritten code holds these very sets, and tests `type(x) in ...` before it takes its fast path. A set loses a type for
-as long as some thread needs the hooks to see it.
+A set loses a type for as long as some thread needs the hooks to look closer at it.
 """
 
 from __future__ import annotations
@@ -11,11 +10,10 @@ from types import EllipsisType, NoneType
 
 import numpy as np
 
-from undertow.tracing import loans
-from undertow.tracing.array import Array, View, ZeroDimensional
-from undertow.tracing.buffers import READING, SHADOWS, WRITING, Alert, owner_of
-from undertow.tracing.numbers import Number
-from undertow.tracing.pinning import Pinned
+from undertow.arrays.array import Array, View, ZeroDimensional
+from undertow.arrays.numbers import Number
+from undertow.arrays.pinning import Pinned
+from undertow.recording.buffers import READING, SHADOWS, WRITING, Alert, is_lent, owner_of
 
 Kinds = set[type]
 
@@ -35,31 +33,29 @@ INERT: Kinds = set(SCALARS)  # the same, or an `Array`, whose own operators do a
 ARGUMENTS: Kinds = set(SCALARS | DESCRIPTORS)  # NumPy can be given it as it is
 RULED: Kinds = set(SCALARS | DESCRIPTORS)  # a rule can be given it as it is, and cannot write to an ndarray through it
 UNWATCHED: Kinds = set(SCALARS)  # an in-place operator may change it
-STORES: Kinds = {list, dict}  # a plain value may be stored in it
 BUILTINS: Kinds = {list, dict, str, set, tuple}  # most of its methods need no hook, given plain values
 CONTAINERS: Kinds = {list, tuple, dict}  # indexing it has no side effect
 
 for _kinds in PLAIN, INERT, ARGUMENTS:
     READING.govern(_kinds, [np.ndarray])
-for _kinds in UNWATCHED, STORES:
-    WRITING.govern(_kinds, [np.ndarray])
+WRITING.govern(UNWATCHED, [np.ndarray])
 for _kinds in INERT, RULED:
     CHECKING.govern(_kinds, ARRAY_TYPES)
 
 
 def is_unshadowed(array: np.ndarray) -> bool:
-    return id(array if array.base is None else owner_of(array)) not in SHADOWS and array.dtype is not _OBJECT
+    return id(owner_of(array)) not in SHADOWS and array.dtype is not _OBJECT
 
 
 def is_unwatched(array: np.ndarray) -> bool:
-    owner = id(array if array.base is None else owner_of(array))
-    return owner not in SHADOWS and not loans.is_lent(owner)
+    return id(owner_of(array)) not in SHADOWS and not is_lent(array)
 
 
 # By the id of a set that may lose the type ndarray, the test of whether one particular ndarray still belongs.
-SECOND_TESTS = {id(kinds): is_unshadowed for kinds in (PLAIN, INERT, ARGUMENTS)}
-SECOND_TESTS |= {id(kinds): is_unwatched for kinds in (UNWATCHED, STORES)}
+SECOND_TESTS = {id(PLAIN): is_unshadowed, id(ARGUMENTS): is_unshadowed, id(UNWATCHED): is_unwatched}
 
 # By the name of an attribute, the types that are known to run no Python code to get it, and to set it.
 HOLDERS: defaultdict[str, Kinds] = defaultdict(set)
 SETTERS: defaultdict[str, Kinds] = defaultdict(set)
+# The same, for the types that were seen to have a plain property of that name.
+PROPERTY_HOLDERS: defaultdict[str, Kinds] = defaultdict(set)

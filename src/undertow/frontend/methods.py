@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array
 from undertow.dtypes import is_number
 from undertow.frontend import contents, numerical, operands
 from undertow.frontend.kinds import ARGUMENTS, RULED
-from undertow.tracing import loans
-from undertow.tracing.array import Array, as_array
-from undertow.tracing.buffers import WRITING
+from undertow.recording import loans
+from undertow.recording.buffers import WRITING
 
 _WRITERS = ("fill", "put", "sort", "partition")
 
@@ -47,3 +49,16 @@ def ndarray_method(name: str, /, *arguments: Any, **keywords: Any) -> Any:
     descriptor = getattr(np.ndarray, name, None)
     is_array = isinstance(arguments[0], np.ndarray) or not arguments[0]._is_scalar
     return numerical.carefully(descriptor if is_array and descriptor else original, arguments, keywords, rule)
+
+
+@cache
+def quick_method(name: str) -> Callable[..., Any] | None:
+    """As `ndarray_method` for one name, with a shortcut. None if it always needs care."""
+    descriptor = getattr(np.ndarray, name, None)
+    if name in ("setflags", "view") or not callable(descriptor):
+        return None
+
+    def rule(array: Any, /, *others: Any, **named: Any) -> Any:
+        return getattr(array if isinstance(array, Array) else as_array(array), name)(*others, **named)
+
+    return numerical.quickly(descriptor, descriptor, rule, partial(ndarray_method, name))

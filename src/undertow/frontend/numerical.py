@@ -13,61 +13,36 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, checking, compiled, contents, effects, reach, subclasses
+from undertow.arrays import shadows
+from undertow.arrays.array import Array, holds_array
+from undertow.arrays.dispatch import TABLE
+from undertow.frontend import adapters, checking, compiled, contents, effects, reach, shortcuts, subclasses
 from undertow.frontend.classes import package_of
 from undertow.frontend.effects import Arguments, Keywords
-from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, CHECKING, INERT, RULED
-from undertow.frontend.operands import NESTS, ORDINARY, exposed, holds_objects, is_plain
+from undertow.frontend.kinds import ARGUMENTS, CHECKING, RULED
+from undertow.frontend.operands import ORDINARY, exposed, holds_objects
 from undertow.frontend.twins import twin
 from undertow.numpy.fallback import name_of
-from undertow.tracing import shadows
-from undertow.tracing.array import Array, holds_array
-from undertow.tracing.buffers import SHADOWS, WRITING
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.ops import UFUNC_OPS
-from undertow.tracing.recorder import record1
+from undertow.recording.buffers import SHADOWS, WRITING
 
 _POLYMORPHIC = ("numpy._core", "numpy.lib", "numpy.ma", "numpy.testing", "numpy.polynomial")
 _MAX_QUICK = 8
 
 
 def calling(function: Any) -> Callable[..., Any]:
-    """What rewritten code calls in place of `function`. It spares the commonest calls the cost of `carefully`."""
+    """What rewritten code calls in place of `function`."""
     rule = TABLE.find(function)
-    # With no more arguments than this, and none of some keywords, the function writes to none.
-    counts = range(_MAX_QUICK) if effects.is_known(function) else ()
-    reading = next((n - 1 for n in counts if effects.written(function, n, ())), _MAX_QUICK - 1)
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        has_ndarray = has_array = False
-        for argument in (*arguments, *keywords.values()) if keywords else arguments:
-            kind = type(argument)
-            for each in set(map(type, argument)) if kind is list or kind is tuple else (kind,):
-                if each in RULED:
-                    has_array = has_array or each in ARRAY_TYPES
-                elif each in ARGUMENTS:
-                    has_ndarray = True
-                elif each not in NESTS or not is_plain(argument):
-                    return carefully(function, arguments, keywords)
-                else:
-                    has_ndarray = True
-        if not has_array:
-            if has_ndarray and WRITING.causes:
-                effects.recall(function, arguments, keywords)
-            return function(*arguments, **keywords)
-        may_write = has_ndarray and (len(arguments) > reading or not effects.WRITING_KEYWORDS.isdisjoint(keywords))
-        if (
-            rule is None
-            or may_write
-            or "like" in keywords
-            or (result := rule(*arguments, **keywords)) is NotImplemented
-        ):
-            return carefully(function, arguments, keywords)
-        return result
-
     if rule is not None and function in TABLE.stateful:
         return partial(_calling_method, function, rule)
-    return _calling_ufunc(function, rule, call) if type(function) is np.ufunc and rule is not None else call
+    return quickly(function, function, rule, lambda *arguments, **keywords: carefully(function, arguments, keywords))
+
+
+def quickly(function: Any, plain: Any, rule: Any, general: Callable[..., Any]) -> Callable[..., Any]:
+    """`general`, but for a function's commonest calls: `plain` takes plain arguments, and `rule` takes `Array`s."""
+    counts = range(_MAX_QUICK) if effects.is_known(function) else ()
+    reading = next((n - 1 for n in counts if effects.written(function, n, ())), _MAX_QUICK - 1)
+    call = shortcuts.numerical(plain, rule, reading, bool(counts), general)
+    return shortcuts.ufunc(function, call) if type(function) is np.ufunc and rule is not None else call
 
 
 def _calling_method(function: Any, rule: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -78,26 +53,6 @@ def _calling_method(function: Any, rule: Callable[..., Any], /, *arguments: Any,
         if result is not NotImplemented:
             return result
     return carefully(function, arguments, keywords)
-
-
-def _calling_ufunc(ufunc: np.ufunc, rule: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:
-    op, count = UFUNC_OPS[ufunc] if ufunc.nin == 1 else None, ufunc.nin
-
-    def call_ufunc(*arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) != count or keywords:
-            return call(*arguments, **keywords)
-        if op is not None and type(arguments[0]) is Array and Array in INERT:
-            result = Array()
-            result._value = record1(op, arguments[0]._value)
-            return result
-        if SHADOWS:
-            arguments = tuple(map(contents.current, arguments))
-        for argument in arguments:
-            if type(argument) not in INERT and (type(argument) is not np.ndarray or argument.dtype == object):
-                return call(*arguments)
-        return rule(*arguments)
-
-    return call_ufunc
 
 
 def _unlabelled(thing: Any) -> Any:

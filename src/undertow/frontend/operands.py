@@ -8,25 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import pinning, shadows
+from undertow.arrays.array import Array, boxed
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import adapters, contents
 from undertow.frontend.classes import python_method
-from undertow.frontend.kinds import ARGUMENTS, ARRAY_TYPES, SCALARS
-from undertow.tracing import pinning, shadows
-from undertow.tracing.array import Array, boxed
-from undertow.tracing.buffers import SHADOWS, shadowed
-from undertow.tracing.dispatch import TABLE
+from undertow.frontend.kinds import ARRAY_TYPES, SCALARS
+from undertow.recording.buffers import SHADOWS, shadowed
 
 ORDINARY = ARRAY_TYPES | {np.ndarray}
-NESTS = frozenset({list, tuple})
 _SEQUENCES = (list, tuple, deque, UserList)
-
-
-def is_plain(items: Any, depth: int = 8) -> bool:
-    """A quick test for nested lists of plain values."""
-    kinds = set(map(type, items)) - ARGUMENTS
-    if not kinds or not depth or not kinds <= NESTS:
-        return not kinds
-    return all(is_plain(item, depth - 1) for item in items if type(item) in NESTS)
 
 
 def holds_objects(leaf: Any) -> bool:

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial, partialmethod
+from itertools import product
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, checking, contents, escapes, staleness, unhooked
-from undertow.frontend.building import hook
+from undertow.arrays import shadows
+from undertow.arrays.array import Array, as_array, holds_array
+from undertow.arrays.methods import Flat
+from undertow.arrays.numbers import Number
+from undertow.frontend import adapters, checking, contents, escapes, hooks, staleness, unhooked
+from undertow.frontend.building import HOOKS, hook, quick_hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, python_method
 from undertow.frontend.contents import current
-from undertow.frontend.kinds import BUILTINS, CHECKING, INERT, PLAIN, SCALARS, UNWATCHED
+from undertow.frontend.kinds import BUILTINS, CHECKING, INERT, PLAIN, UNWATCHED
 from undertow.frontend.operands import exposed, operand_for_numpy
-from undertow.tracing import loans, shadows
-from undertow.tracing.array import Array, as_array, holds_array
-from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
-from undertow.tracing.numbers import Number
-from undertow.tracing.recorder import THREAD
+from undertow.recording import loans
+from undertow.recording.buffers import shadowed
+from undertow.recording.recorder import THREAD
 
 Operator = Callable[[Any, Any], Any]
 
@@ -50,6 +54,7 @@ _UFUNCS = {f: getattr(np, _NUMPY_NAMES.get(f.__name__, f.__name__)) for f in (*_
 
 _SEQUENCES = (list, tuple, str, bytes)
 _NUMERICAL = (Array, np.ndarray, np.generic)
+_CONCERNED = (*_NUMERICAL, list, tuple, dict, Flat, np.flatiter)
 
 hook(contents.current)
 
@@ -72,6 +77,8 @@ def as_ufunc(function: Any, *operands: Any) -> Any:
 
 def _directly(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply an operator for which no operand has a method that is written in Python."""
+    if not (isinstance(operands[0], _CONCERNED) or isinstance(operands[-1], _CONCERNED)):
+        return function(*operands)
     if any(map(_takes_ufuncs_over, operands)) and contents.has_arrays(operands):
         return as_ufunc(function, *operands)
     if any(isinstance(x, _NUMERICAL) and type(x) is not Number for x in operands):
@@ -145,11 +152,10 @@ def unary(function: Callable[[Any], Any], thing: Any) -> Any:
     return callee(method)(thing) if method else _directly(function, thing)
 
 
-class Operand:
-    """Stands in an expression for a value that needs a hook. Whichever side it is on, Python asks it to operate."""
+class Formatted:
+    """Stands for a value whose text may take a hook to make."""
 
     __slots__ = ("thing",)
-    __array_ufunc__ = None
 
     def __init__(self, thing: Any) -> None:
         self.thing = thing
@@ -176,55 +182,29 @@ class Operand:
         return str(self) if is_default else format(contents.plain(self.thing), specification)
 
 
-class _Link(Operand):
-    __slots__ = ()
-
-
-class Updated:
-    """What `x[i] += y` and `x.a += y` load, in place of the value itself."""
+class _Link:
+    """Stands in a chain of comparisons for a value that needs a hook. On either side, Python asks it to compare."""
 
     __slots__ = ("thing",)
+    __array_ufunc__ = None
 
     def __init__(self, thing: Any) -> None:
         self.thing = thing
 
-
-def _give_operators() -> None:
-    def unwrapped(thing: Any) -> Any:
-        return thing.thing if isinstance(thing, Operand) else thing
-
-    for function, (_, forward, reflected) in BINARY.items():
-        setattr(Operand, forward, lambda self, other, f=function: binary(f, self.thing, unwrapped(other)))
-        setattr(Operand, reflected, lambda self, other, f=function: binary(f, other, self.thing))
-    for function, (_, forward, _) in COMPARISONS.items():
-        setattr(_Link, forward, lambda self, other, f=function: binary(f, self.thing, unwrapped(other)))
-    for function, name in UNARY.items():
-        setattr(Operand, name, lambda self, f=function: unary(f, self.thing))
-    for function, (name, _) in IN_PLACE.items():
-        setattr(Updated, name, lambda self, other, f=function: in_place(f, self.thing, other))
+    def compared(self, function: Operator, other: Any) -> Any:
+        return binary(function, self.thing, other.thing if type(other) is _Link else other)
 
 
-_give_operators()
+for _operator, (_, _name, _) in COMPARISONS.items():
+    setattr(_Link, _name, partialmethod(_Link.compared, _operator))
 
 
 @hook
-def operand(thing: Any) -> Any:
-    kind = type(thing)
-    if kind in INERT:
-        return thing
-    if kind is np.ndarray:
-        if not SHADOWS:
-            if WRITING.causes:
-                shadows.relax()
-            return thing
-        found = shadowed(thing)
-        return found if found is thing or type(found) in INERT else Operand(found)
-    if (kind is tuple or kind is list) and SCALARS.issuperset(map(type, thing)):
-        return thing
-    return Operand(thing)
+def formatted(thing: Any) -> Any:
+    thing = shadowed(thing) if type(thing) is np.ndarray else thing
+    return thing if type(thing) in INERT or type(thing) is np.ndarray else Formatted(thing)
 
 
-@hook
 def compared(function: Operator, left: Any, right: Any) -> Any:
     if type(left) in PLAIN and type(right) in PLAIN:
         return function(left, right)
@@ -235,7 +215,7 @@ def compared(function: Operator, left: Any, right: Any) -> Any:
     return binary(function, left, right)
 
 
-@hook
+@quick_hook(hooks.tested)
 def tested(thing: Any) -> Any:
     """What to take the truth of."""
     kind = type(thing)
@@ -259,7 +239,6 @@ def link(thing: Any) -> Any:
     return _Link(thing) if _takes_ufuncs_over(thing) or _own_method(type(thing), "__lt__") else current(thing)
 
 
-@hook
 def modulo(left: Any, right: Any) -> Any:
     if type(left) is str or type(left) is bytes:
         return left % adapters.plain(right)
@@ -294,7 +273,6 @@ def _into_ndarray(function: Operator, target: np.ndarray, value: Any) -> Any:
     return target if result is array else result
 
 
-@hook
 def in_place(function: Operator, target: Any, value: Any) -> Any:
     kind = type(target)
     if kind in UNWATCHED and type(value) in PLAIN:
@@ -321,3 +299,15 @@ def in_place(function: Operator, target: Any, value: Any) -> Any:
             loans.recall(target)
         return _directly(function, target, value) if isinstance(target, _NUMERICAL) else function(target, value)
     return binary(fallback, target, value, BINARY[fallback][0].split()[0] + "=")
+
+
+# By its function in `operator`, the hook of each operator but the comparisons.
+QUICK: dict[Any, Any] = {
+    **{f: hooks.binary(f, modulo if f is operator.mod else partial(binary, f)) for f in BINARY},
+    **{f: hooks.in_place(f, fallback, partial(in_place, f)) for f, (_, fallback) in IN_PLACE.items()},
+    **{f: hooks.unary(f, partial(unary, f)) for f in UNARY},
+}
+HOOKS.update({("operator", function): quick for function, quick in QUICK.items()})
+for _operator, _is_tested, _is_watched in product(COMPARISONS, (False, True), (False, True)):
+    _general = partial(compared if _is_watched else binary, _operator)
+    HOOKS[_operator, _is_tested, _is_watched] = hooks.comparison(_operator, _general, _is_tested, _is_watched)

@@ -10,7 +10,7 @@ import ast
 
 from undertow.frontend.guards import Guard, NeedsHooks
 from undertow.frontend.kinds import BUILTINS, PLAIN, SETTERS, UNWATCHED, Kinds
-from undertow.tracing import loans
+from undertow.recording import loans
 
 _ZIPPERS = (enumerate, zip, reversed)
 

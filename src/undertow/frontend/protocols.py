@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import count
@@ -10,22 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import adapters, contents, items, unhooked
-from undertow.frontend.building import hook, is_rewritten
+from undertow.frontend import adapters, contents, hooks, items, unhooked
+from undertow.frontend.building import hook, is_rewritten, quick_hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
 from undertow.frontend.kinds import ARRAY_TYPES
-from undertow.tracing.buffers import SHADOWS, WRITING, shadowed
+from undertow.recording.buffers import SHADOWS, WRITING, shadowed
 
-_COMPILED = frozenset({range, list, tuple, dict, set, str, zip, enumerate, map, *ARRAY_TYPES})
+_VIEWS = [type(getattr(kind(), name)()) for kind in (dict, OrderedDict) for name in ("keys", "values", "items")]
+_COMPILED: frozenset[Any] = frozenset({range, list, tuple, dict, set, str, zip, enumerate, map, *_VIEWS, *ARRAY_TYPES})
 _OF_TUPLES = frozenset({zip, enumerate, type({}.items())})
 _APPARENT = (float, complex, np.ndarray, *(np.dtype(code).type for code in "?bhilBHILefdFD"))
-
-
-def _elements(vector: np.ndarray) -> Iterator[Any]:
-    """The loop's own body may give the vector a shadow."""
-    for position, element in enumerate(vector):
-        yield shadowed(vector)[position] if SHADOWS else element
 
 
 def _flat_elements(iterator: Any) -> Iterator[Any]:
@@ -71,18 +67,16 @@ class _Stepping:
         return getattr(object.__getattribute__(self, "_iterator"), name)  # `yield from` uses `send` and `throw`
 
 
-@hook
+@quick_hook(partial(hooks.unless_among, _COMPILED))
 def iterated(thing: Any) -> Any:
     """What to loop over in place of `thing`."""
     kind = type(thing)
-    if kind in _COMPILED:
-        return thing
     if kind is GeneratorType:
         return thing if is_rewritten(thing.gi_code) else _Stepping(thing, partial(resumed, thing.__next__))
     if kind is np.flatiter or kind is np.ndenumerate:
         return _flat_elements(thing)
     if kind is np.ndarray:  # rows are views, which stand for the shadow's
-        return _elements(thing) if thing.ndim == 1 and thing.dtype.kind in "fc" else thing
+        return hooks.Elements(thing) if thing.ndim == 1 and thing.dtype.kind in "fc" else thing
     if adapter := adapters.of_type(kind):
         return adapter.call(iter, (thing,), {}) if hasattr(kind, "__iter__") else thing
     if method := python_method(kind, "__iter__"):
@@ -100,11 +94,11 @@ def consumed(thing: Any) -> Any:
     return contents.current(thing) if type(thing) is np.ndarray else iterated(thing)
 
 
-@hook
+@quick_hook(hooks.unpacked)
 def unpacked(thing: Any) -> Any:
     """The targets may be nested, and then Python takes the elements apart too."""
     if type(thing) is tuple or type(thing) is list:
-        return tuple(map(contents.resolved, thing)) if SHADOWS else thing
+        return tuple(map(contents.resolved, thing))
     return consumed(thing)
 
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array
 from undertow.bounded import remember
 from undertow.frontend import adapters
 from undertow.frontend.classes import package_of
 from undertow.frontend.kinds import DESCRIPTORS, SCALARS
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import SHADOWS, WRITING, owner_of
+from undertow.recording.buffers import SHADOWS, WRITING, owner_of
 
 LIBRARIES = ("numpy", "scipy")
 

@@ -1,13 +1,13 @@
 """The pass that puts hooks into a function.
 
     def step(self, x):                      def step(self, x):
-        self.u[0] = f(x) * x                    store(operand(callee(f)(x)) * operand(x), attribute(self, "u"), 0)
+        self.u[0] = f(x) * x                    store(multiply(callee(f)(x), x), attribute(self, "u"), 0)
         for row in self.u:                      for row in iterated(attribute(self, "u")):
-            total += row                            total = in_place(iadd, total, row)
+            total += row                            total = add_in_place(total, row)
 
-Wherever `guards` can say when no hook is needed, the user's own expression is kept beside the hooked one, as
-`own if condition else hooked`. Calls and arithmetic are made from the function's own frame, and each new node has the
-place of the node that it serves, so tracebacks, warnings, debuggers and coverage see the user's lines.
+A loop that `plain_loops` can vouch for is kept as it was written, beside the hooked one. Calls are made from the
+function's own frame, and each new node has the place of the node that it serves, so tracebacks, warnings, debuggers and
+coverage see the user's lines.
 
 The bodies of nested functions and classes are left as they are. So a function made under a transform has the code that
 its author wrote, and is rewritten in turn when it is called. The tree that comes in is shared, and is not changed.
@@ -23,28 +23,28 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from undertow.frontend.building import Builder
-from undertow.frontend.guards import Guard, NeedsHooks
-from undertow.frontend.kinds import INERT, PLAIN, SETTERS, STORES, UNWATCHED
+from undertow.frontend.guards import NeedsHooks
 from undertow.frontend.plain_loops import LoopGuard
 from undertow.frontend.sources import Source, quietly
 
 N = TypeVar("N", bound=ast.AST)
 
-_IN_PLACE = {
-    ast.Add: operator.iadd,
-    ast.Sub: operator.isub,
-    ast.Mult: operator.imul,
-    ast.Div: operator.itruediv,
-    ast.FloorDiv: operator.ifloordiv,
-    ast.Mod: operator.imod,
-    ast.Pow: operator.ipow,
-    ast.MatMult: operator.imatmul,
-    ast.BitAnd: operator.iand,
-    ast.BitOr: operator.ior,
-    ast.BitXor: operator.ixor,
-    ast.LShift: operator.ilshift,
-    ast.RShift: operator.irshift,
+_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
 }
+_UNARY = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
 _COMPARISONS = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -53,7 +53,6 @@ _COMPARISONS = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_INDEX_PARTS = (ast.Name, ast.Constant, ast.Slice, ast.Tuple, ast.UnaryOp, ast.USub, ast.Load)
 _SEQUENCES = (ast.Tuple, ast.List)
 
 
@@ -81,23 +80,15 @@ def _is_flat(target: ast.Tuple | ast.List) -> bool:
     return not any(isinstance(part, _SEQUENCES) for part in target.elts)
 
 
-def _is_repeatable(target: ast.expr) -> bool:
-    """Whether the owner and the index of a target are made of variables and constants alone."""
-    if isinstance(target, ast.Attribute | ast.Subscript) and not isinstance(target.value, ast.Name):
-        return False
-    parts = ast.walk(target.slice) if isinstance(target, ast.Subscript) else ()
-    return all(isinstance(part, _INDEX_PARTS) for part in parts)
+def _is_constant(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_constant(node.left) and _is_constant(node.right)
+    return _is_constant(node.operand) if isinstance(node, ast.UnaryOp) else isinstance(node, ast.Constant)
 
 
 class _Rewriter:
-    """
-    Attributes:
-        _is_guarding: False inside the hooked form of a guarded expression, where a test has failed already.
-    """
-
     def __init__(self, build: Builder, namespace: dict[str, Any], variables: set[str]) -> None:
         self.build, self._namespace, self._variables = build, namespace, variables
-        self._is_guarding = True
 
     def visit(self, node: Any) -> Any:
         if type(node) is list:
@@ -134,63 +125,31 @@ class _Rewriter:
 
     _FunctionDef = _AsyncFunctionDef = _Lambda
 
-    # Choosing between the user's own form and the hooked one
-
-    def _guarded(self, node: Any, require: Callable[[Guard], Any], hooked: Callable[[], Any]) -> Any:
-        guard, was_guarding = Guard(self.build, self._namespace, self._variables), self._is_guarding
-        if not was_guarding and not isinstance(node, ast.Name):
-            return hooked()
-        try:
-            require(guard)
-        except NeedsHooks:
-            return hooked()
-        if (condition := guard.condition()) is None:
-            return node
-        # A statement's test asks for plain values, and its expression may yet do without hooks on an `Array`.
-        self._is_guarding = isinstance(node, ast.stmt)
-        try:
-            if isinstance(node, ast.stmt):
-                return self.build.node(ast.If, condition, [node], [hooked()])
-            return self.build.node(ast.IfExp, condition, node, hooked())
-        finally:
-            self._is_guarding = was_guarding
-
-    def _expression(self, node: ast.expr, hooked: Callable[[], ast.expr]) -> ast.expr:
-        return self._guarded(node, lambda guard: guard.value(node, INERT), hooked)
-
-    def _through(self, name: str, node: ast.expr) -> ast.expr:
-        """The expression, passed to a hook that leaves numbers and arrays as they are."""
-        if isinstance(node, ast.Constant):
-            return node
-        return self._at(node, lambda _: self._expression(node, lambda: self.build.call(name, self.visit(node))))
-
-    def _afresh(self, nodes: Any) -> Any:
-        was_guarding, self._is_guarding = self._is_guarding, True
-        try:
-            return self.visit(nodes)
-        finally:
-            self._is_guarding = was_guarding
-
     # Expressions
 
-    def _BinOp(self, node: ast.BinOp) -> ast.expr:
-        def hooked() -> ast.expr:
-            if isinstance(node.op, ast.Mod):
-                return self.build.call("modulo", self.visit(node.left), self.visit(node.right))
-            return _changed(node, left=self._through("operand", node.left), right=self._through("operand", node.right))
+    def _through(self, name: str, node: ast.expr) -> ast.expr:
+        return node if _is_constant(node) else self._at(node, lambda _: self.build.call(name, self.visit(node)))
 
-        return self._expression(node, hooked)
+    def _BinOp(self, node: ast.BinOp) -> ast.expr:
+        if _is_constant(node):
+            return node
+        function = getattr(operator, f"__{_OPERATORS[type(node.op)]}__")
+        return self.build.call(("operator", function), self.visit(node.left), self.visit(node.right))
 
     def _UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
             return _changed(node, operand=self._tested(node.operand))
-        return self._expression(node, lambda: _changed(node, operand=self._through("operand", node.operand)))
+        if _is_constant(node):
+            return node
+        return self.build.call(("operator", _UNARY[type(node.op)]), self.visit(node.operand))
 
     def _tested(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth counts."""
         if isinstance(node, ast.BoolOp):
             return _changed(node, values=list(map(self._tested, node.values)))
-        return self.visit(node) if isinstance(node, ast.Compare | ast.UnaryOp) else self._through("tested", node)
+        if isinstance(node, ast.Compare):
+            return self._at(node, lambda _: self._Compare(node, is_tested=True))
+        return self.visit(node) if isinstance(node, ast.UnaryOp) else self._through("tested", node)
 
     def _If(self, node: ast.If | ast.While | ast.IfExp | ast.Assert) -> ast.AST:
         return self._children(node, test=self._tested(node.test))
@@ -226,53 +185,42 @@ class _Rewriter:
             build.node(ast.If, flag(ast.Load()), [forget, node], [forget, hooked]),
         ]
 
-    def _Compare(self, node: ast.Compare) -> ast.expr:
+    def _Compare(self, node: ast.Compare, is_tested: bool = False) -> ast.expr:
         build, kind, left, right = self.build, type(node.ops[0]), node.left, node.comparators[0]
-
-        def hooked() -> ast.expr:
-            if len(node.ops) > 1:
-                chain = [self._through("link", operand) for operand in (left, *node.comparators)]
-                return _changed(node, left=chain[0], comparators=chain[1:])
-            if kind in _COMPARISONS:
-                return build.call("compared", build.constant(_COMPARISONS[kind]), self.visit(left), self.visit(right))
-            found = build.call("is_in", self.visit(left), self.visit(right))
-            return found if kind is ast.In else build.node(ast.UnaryOp, ast.Not(), found)
-
         if any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
             return self._children(node)
-        return self._expression(node, hooked)
+        if len(node.ops) > 1:
+            chain = [self._through("link", operand) for operand in (left, *node.comparators)]
+            return _changed(node, left=chain[0], comparators=chain[1:])
+        if kind in _COMPARISONS:
+            # `staleness` looks at a test of whether two variables are equal.
+            is_watched = kind in (ast.Eq, ast.NotEq) and not (_is_constant(left) or _is_constant(right))
+            return build.call((_COMPARISONS[kind], is_tested, is_watched), self.visit(left), self.visit(right))
+        found = build.call("is_in", self.visit(left), self.visit(right))
+        return found if kind is ast.In else build.node(ast.UnaryOp, ast.Not(), found)
+
+    def _name(self, node: ast.Attribute) -> ast.expr:
+        return self.build.node(ast.Constant, self.build.mangled(node.attr))
 
     def _Attribute(self, node: ast.Attribute) -> ast.expr:
-        build = self.build
         if isinstance(node.ctx, ast.Store):
-            return _changed(node, value=build.call("attribute_target", self.visit(node.value)))
+            return _changed(node, value=self.build.call("attribute_target", self.visit(node.value)))
         if isinstance(node.ctx, ast.Del):
             return self._children(node)
-        name = build.node(ast.Constant, build.mangled(node.attr))
-        was_guarding, self._is_guarding = self._is_guarding, self._is_guarding or isinstance(node.value, ast.Name)
-        try:
-            return self._guarded(
-                node, lambda guard: guard.path(node), lambda: build.call("attribute", self.visit(node.value), name)
-            )
-        finally:
-            self._is_guarding = was_guarding
+        return self.build.call("attribute", self.visit(node.value), self._name(node))
 
     def _Subscript(self, node: ast.Subscript) -> ast.expr:
         if isinstance(node.ctx, ast.Store):
             return self._children(node, value=self.build.call("item_target", self.visit(node.value)))
         if isinstance(node.ctx, ast.Del):
             return self._children(node)
-        return self._expression(node, lambda: self.build.call("item", self.visit(node.value), self.visit(node.slice)))
+        return self.build.call("item", self.visit(node.value), self.visit(node.slice))
 
     def _Call(self, node: ast.Call) -> ast.expr:
-        def hooked() -> ast.expr:
-            function = self.build.call("callee", self.visit(node.func))
-            return _changed(node, func=function, args=self._afresh(node.args), keywords=self._afresh(node.keywords))
-
-        return self._guarded(node, lambda guard: guard.call(node), hooked)
+        return self._children(node, func=self.build.call("callee", self.visit(node.func)))
 
     def _FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
-        return self._children(node, value=self._through("operand", node.value))
+        return self._children(node, value=self._through("formatted", node.value))
 
     def _Starred(self, node: ast.Starred) -> ast.expr:
         if isinstance(node.ctx, ast.Load):
@@ -316,50 +264,18 @@ class _Rewriter:
             value, is_swap = self.visit(node.value), isinstance(node.value, _SEQUENCES) and _is_flat(target)
             return self._children(node, value=value if is_swap else build.call("unpacked", value))
         assert isinstance(target, ast.Subscript | ast.Attribute)
-
-        def require(guard: Guard) -> None:
-            guard.value(node.value, PLAIN)
-            if isinstance(target, ast.Attribute):
-                guard.typed(target.value, SETTERS[build.mangled(target.attr)])
-            else:
-                guard.typed(target.value, STORES)
-                guard.index(target.slice)
-
-        def hooked() -> ast.stmt:
-            value, owner = self.visit(node.value), self.visit(target.value)
-            if isinstance(target, ast.Attribute):
-                name = build.node(ast.Constant, build.mangled(target.attr))
-                return build.node(ast.Expr, build.call("store_attribute", value, owner, name))
-            return build.node(ast.Expr, build.call("store", value, owner, self.visit(target.slice)))
-
-        return self._guarded(node, require, hooked)
+        value, owner = self.visit(node.value), self.visit(target.value)
+        if isinstance(target, ast.Attribute):
+            return build.node(ast.Expr, build.call("store_attribute", value, owner, self._name(target)))
+        return build.node(ast.Expr, build.call("store", value, owner, self.visit(target.slice)))
 
     def _AugAssign(self, node: ast.AugAssign) -> ast.stmt:
         build, target = self.build, node.target
-
-        def require(guard: Guard) -> None:
-            if isinstance(target, ast.Subscript):
-                guard.typed(target.value, UNWATCHED)
-                guard.index(target.slice)
-            else:
-                guard.typed(build.loaded(target), UNWATCHED)
-            if isinstance(target, ast.Attribute):
-                guard.typed(target.value, SETTERS[build.mangled(target.attr)])
-            guard.value(node.value, PLAIN)
-
-        def hooked() -> ast.stmt:
-            if not _is_repeatable(target):
-                return self._children(node)
-            function, old = build.constant(_IN_PLACE[type(node.op)]), self.visit(build.loaded(target))
-            if isinstance(target, ast.Name):
-                return build.node(ast.Assign, [target], build.call("in_place", function, old, self.visit(node.value)))
-            if isinstance(target, ast.Subscript):
-                name, key = "update", self.visit(target.slice)
-            else:
-                name, key = "update_attribute", build.node(ast.Constant, build.mangled(target.attr))
-            return build.node(ast.Expr, build.call(name, target.value, key, function, old, self.visit(node.value)))
-
-        return self._guarded(node, require, hooked)
+        if not isinstance(target, ast.Name):
+            return self._children(node)
+        function = getattr(operator, f"__i{_OPERATORS[type(node.op)]}__")
+        new = build.call(("operator", function), build.loaded(target), self.visit(node.value))
+        return build.node(ast.Assign, [target], new)
 
     def _Match(self, node: ast.Match) -> list[ast.stmt]:
         """A class pattern has to be a name, so what stands in for the class is put in a variable."""

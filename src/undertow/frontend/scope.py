@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from undertow.arrays import pinning, shadows
+from undertow.arrays.array import Array
 from undertow.errors import BatchingError
 from undertow.frontend import adapters, calls, checking, contents, escapes
 from undertow.numpy import rebinding
-from undertow.tracing import pinning, refusals, shadows
-from undertow.tracing.array import Array
-from undertow.tracing.batches import every_example
-from undertow.tracing.recorder import THREAD, wind_up
+from undertow.recording import refusals
+from undertow.recording.batches import every_example
+from undertow.recording.recorder import THREAD, wind_up
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing import levels, refusals
-from undertow.tracing.array import Array
-from undertow.tracing.callsites import user_line
-from undertow.tracing.recorder import live_levels, read
-from undertow.tracing.transcripts import is_unknown
+from undertow.arrays.array import Array
+from undertow.recording import levels, refusals
+from undertow.recording.callsites import user_line
+from undertow.recording.recorder import live_levels, read
+from undertow.recording.transcripts import is_unknown
 
 
 def _is_round(numbers: Any) -> bool:

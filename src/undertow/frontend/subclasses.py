@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import shadows
+from undertow.arrays.array import Array
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import contents
 from undertow.frontend.classes import python_method
 from undertow.frontend.contents import bare, is_subclass_instance
-from undertow.tracing import refusals, shadows
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import shadowed
-from undertow.tracing.dispatch import TABLE
+from undertow.recording import refusals
+from undertow.recording.buffers import shadowed
 
 
 def are_concerned(leaves: list[Any]) -> bool:

@@ -9,13 +9,13 @@ from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from undertow.arrays.dispatch import TABLE
 from undertow.bounded import remember
-from undertow.frontend import contents, escapes, unhooked
+from undertow.frontend import contents, escapes, shortcuts, unhooked
 from undertow.frontend.classes import python_method
 from undertow.frontend.rewriting import rewritten
 from undertow.frontend.sources import source_of
-from undertow.tracing.buffers import WRITING
-from undertow.tracing.dispatch import TABLE
+from undertow.recording.buffers import WRITING
 
 MAX_CODES = 8192
 # Such methods of a dataclass have no source, and give text or a truth value.
@@ -63,13 +63,13 @@ def twin(function: Any) -> Callable[..., Any]:
             escapes.note_place(function.__closure__[code.co_freevars.index(name)], "cell_contents")
         else:
             escapes.note_place(namespace, name)
-    return _copy(function, code, namespace)
+    return shortcuts.copy(function, code, namespace)
 
 
-def _copy(function: Any, code: CodeType, namespace: dict[str, Any]) -> FunctionType:
-    new = FunctionType(code, namespace, function.__name__, function.__defaults__, function.__closure__)
-    new.__kwdefaults__, new.__qualname__ = function.__kwdefaults__, function.__qualname__
-    return new
+def is_simple(function: Any) -> bool:
+    """Whether the twin that a function has just been given is no more than a copy with other code."""
+    known = _CODES.get(id(function.__code__))
+    return known is not None and not isinstance(known.code, str) and not known.outer_names
 
 
 class _HookedGlobals(dict[str, Any]):
@@ -86,7 +86,7 @@ class _HookedGlobals(dict[str, Any]):
 
 
 def _with_hooked_globals(function: FunctionType) -> FunctionType:
-    return _copy(function, function.__code__, _HookedGlobals(function.__globals__))
+    return shortcuts.copy(function, function.__code__, _HookedGlobals(function.__globals__))
 
 
 @lru_cache(maxsize=256)

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import shadows
 from undertow.frontend import contents, reach
 from undertow.frontend.kinds import ARRAY_TYPES
-from undertow.tracing import loans, refusals, shadows
-from undertow.tracing.buffers import SHADOWS, WRITING
+from undertow.recording import loans, refusals
+from undertow.recording.buffers import SHADOWS, WRITING
 
 _WITHOUT_PYTHON = ARRAY_TYPES | {np.ndarray}
 

@@ -17,7 +17,7 @@ from undertow.compiler.complexes import as_complex, as_reals, in_reals
 from undertow.inspect.names import public_name
 from undertow.ir import Graph, Kind, Node, Source, Var
 from undertow.ir.rewrite import copy_node
-from undertow.tracing import intercepting
+from undertow.recording import intercepting
 from undertow.transforms import trees
 
 _TRANSFORMS, _ENGINE, _NUMPY = (os.path.dirname(module.__file__ or "") + os.sep for module in (trees, settings, np))
@@ -26,9 +26,9 @@ _NOT_THE_USERS = (_ENGINE, _NUMPY, contextlib.__file__)
 
 # By the method of `Array` that the user called.
 _READS = {
-    "__bool__": ("branch", ""),
-    "__getitem__": ("index", ""),
-    "__setitem__": ("index", ""),
+    "_general_truth": ("branch", ""),
+    "_general_item": ("index", ""),
+    "_general_store": ("index", ""),
     "__index__": ("index", ""),
     "__float__": ("number", "float()"),
     "__complex__": ("number", "complex()"),
@@ -41,7 +41,7 @@ _READS = {
     "tolist": ("number", ".tolist()"),
 }
 # The methods through which NumPy hands a call over, each with its parameter for what was called.
-_DISPATCHERS = {"__array_function__": "function", "__array_ufunc__": "ufunc"}
+_DISPATCHERS = {"__array_function__": "function", "_general_ufunc": "ufunc"}
 
 
 def name_of(function: Any) -> str:

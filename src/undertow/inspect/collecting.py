@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.backends.holder import HOST, Resident
+from undertow.backends.memory import HOST, Resident
 from undertow.bounded import remember
 from undertow.counters import stats
 from undertow.inspect import causes
@@ -36,10 +36,11 @@ from undertow.inspect.records import Block, Event, Line, Role
 from undertow.inspect.report import Report
 from undertow.ir import Node
 from undertow.observing import Observer, Reason
+from undertow.recording import levels
 from undertow.runtime.launches import Launch
-from undertow.runtime.queue import LOCK, Run
-from undertow.tracing import levels
-from undertow.tracing.values import Value
+from undertow.runtime.queue import LOCK
+from undertow.runtime.runs import Run
+from undertow.runtime.values import Value
 
 _MAX_TOKENS = 1 << 14
 _MAX_PROFILES = 512
@@ -167,7 +168,7 @@ class Collector(Observer):
 
     @_untimed
     def closed(self, run: Run, reason: Reason) -> None:
-        block, inputs, _, results, _ = run
+        block, inputs, results = run.block, run.inputs, run.results
         catalogue = self._catalogue
         is_new = catalogue.is_new(block)
         change = catalogue.change(block) if is_new else None
@@ -213,9 +214,9 @@ class Collector(Observer):
 
     def _derived(self, run: Run, role: Role, parts: list[Block]) -> tuple[Entry, bool]:
         """A block that is made from others is new for their reason."""
-        entry = self._catalogue.entry(run[0], role, tuple(part.number for part in parts))
-        entry.record.latest = run[0]
-        is_new = self._catalogue.is_new(run[0])
+        entry = self._catalogue.entry(run.block, role, tuple(part.number for part in parts))
+        entry.record.latest = run.block
+        is_new = self._catalogue.is_new(run.block)
         if is_new:
             entry.record.novelty = next((part.novelty for part in parts if part.novelty), None)
         return entry, is_new
@@ -227,7 +228,7 @@ class Collector(Observer):
 
     @_untimed
     def merged(self, runs: Sequence[Run], run: Run) -> None:
-        parts = [self._catalogue.entry(part[0]).record for part in runs]
+        parts = [self._catalogue.entry(part.block).record for part in runs]
         for part in parts:
             part.merged_runs += 1
         self._derived(run, "merged", parts)
@@ -305,18 +306,20 @@ class Collector(Observer):
         return causes.of_host_call(node)
 
     def starting(self, run: Run, is_native: bool) -> None:
-        if run[0].devices:
+        if run.block.devices:
             # A block for the GPU is compiled when first asked about, which would otherwise be during its run.
-            before, start, _ = stats(), perf_counter(), run[4].kernels
+            before, start, _ = stats(), perf_counter(), run.launch.kernels
             if stats() != before:
-                self.compiled(run[4], "", perf_counter() - start)
+                self.compiled(run.launch, "", perf_counter() - start)
         self._start_run(run)
 
     @_untimed
     def _start_run(self, run: Run) -> None:
         self._ledger.settle()
-        inputs = [weakref.ref(value.data) for value in run[1] if type(value.data) is np.ndarray]
-        self._running.append(_Running(run[4], inputs, run[3], self._spent["NumPy"], self._now - self._off_clock))
+        inputs = [weakref.ref(value.data) for value in run.inputs if type(value.data) is np.ndarray]
+        self._running.append(
+            _Running(run.launch, inputs, run.results, self._spent["NumPy"], self._now - self._off_clock)
+        )
 
     @_untimed
     def finished(self) -> None:
@@ -328,7 +331,7 @@ class Collector(Observer):
         record.wanted = launch.variant.graph
         (self._ran_on_device if launch.block.devices else self._ran_on_host)(launch, record, seconds)
 
-        key = launch, launch.data is None
+        key = launch, launch.plan is None
         profile = self._profiles.get(key) or remember(self._profiles, key, profile_of(launch), _MAX_PROFILES)
         copies = self._follow(profile, inputs, results)
         self._ledger.end_run(record.number, profile.temporaries, is_interpreted(launch))

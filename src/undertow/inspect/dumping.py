@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array
 from undertow.dtypes import is_bfloat16
 from undertow.ir import Source
-from undertow.tracing import levels
-from undertow.tracing.array import Array
-from undertow.tracing.batches import every_example
-from undertow.tracing.callsites import user_line
-from undertow.tracing.intercepting import Interceptor, Operation, intercepted_by, intercepting
-from undertow.tracing.values import Value
+from undertow.recording import levels
+from undertow.recording.batches import every_example
+from undertow.recording.callsites import user_line
+from undertow.recording.intercepting import Interceptor, Operation, intercepted_by, intercepting
+from undertow.runtime.values import Value
 from undertow.transforms import trees
 
 INDEX = "index.csv"

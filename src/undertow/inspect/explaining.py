@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from undertow import observing
+from undertow.recording import recorder, trie
 from undertow.runtime import launches, queue
-from undertow.tracing import recorder, trie
 from undertow.transforms import trees
 from undertow.transforms.reverse import vjp
 
@@ -29,7 +29,7 @@ def _switch_to(observer: observing.Observer | None) -> None:
             recorder.flush()
         finally:
             observing.current = None
-            launches.LAUNCHES.clear()
+            launches.forget()
         if observer is not None:
             trie.forget()
             observing.current = observer
@@ -77,7 +77,7 @@ def gradient_rule(function: Callable[..., Any], *arguments: Any) -> str:
       %3: float64[3] = fade(%1, %2)
       return %3
     """
-    from undertow.inspect.printing import expansions
+    from undertow.inspect.text import expansions
 
     with explain() as report:
         result, pullback = vjp(function, *arguments)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import Source
-from undertow.tracing import levels
-from undertow.tracing.batches import every_example
-from undertow.tracing.callsites import user_line
-from undertow.tracing.intercepting import Interceptor, Operation, intercepted_by, intercepting
-from undertow.tracing.recorder import live_levels
-from undertow.tracing.values import Value
+from undertow.recording import levels
+from undertow.recording.batches import every_example
+from undertow.recording.callsites import user_line
+from undertow.recording.intercepting import Interceptor, Operation, intercepted_by, intercepting
+from undertow.recording.recorder import live_levels
+from undertow.runtime.values import Value
 
 
 def _data(thing: Any) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 from undertow import settings
 from undertow.backends.cpu import blocks, linker, target
@@ -12,9 +12,6 @@ from undertow.compiler import pipeline
 from undertow.compiler.loops import Access, Buffer, Expr, HostCall, Nest, Parallel, Product, Schedule, Step
 from undertow.ir import Graph, Primitive, Source
 from undertow.ir.printer import show
-
-if TYPE_CHECKING:
-    from undertow.inspect.records import Block
 
 
 class _SchedulePrinter:
@@ -107,15 +104,3 @@ def after_each_pass(graph: Graph) -> dict[str, str]:
 def assembly(graph: Graph) -> str:
     schedule = pipeline.schedule_of(graph, is_native, settings.current.interpret, settings.current.threads)
     return linker.assembly(blocks.emit(schedule, target.host()).text, target.host())
-
-
-def expansions(blocks: Mapping[int, Block]) -> str:
-    """Each backward graph, after its forward graph and what that saves."""
-    parts = []
-    for backward in reversed([block for block in blocks.values() if block.role == "backward" and block.parts]):
-        forward = blocks[backward.parts[0]]
-        graph = forward.latest.concrete()
-        numbers = [graph.variables().index((graph.inputs + graph.outputs)[position]) for position in forward.saved]
-        saved = ", ".join(f"%{number}" for number in numbers) or "nothing"
-        parts.append(f"forward {show(graph)}\nsaved: {saved}\nbackward {show(backward.latest.concrete())}")
-    return "\n\n".join(parts) or "No gradient rule was expanded: the result is a constant, or its rule is Python."

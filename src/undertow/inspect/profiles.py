@@ -71,7 +71,7 @@ def _result(slot: int, output: Var) -> Result:
 
 
 def is_interpreted(launch: Any) -> bool:
-    return launch.data is None and not launch.block.devices
+    return launch.plan is None and not launch.block.devices
 
 
 def profile_of(launch: Any) -> Profile:

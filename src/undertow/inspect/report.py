@@ -3,42 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from pathlib import Path
 
 from undertow.inspect import text, viewer
-from undertow.inspect.memory import Moment
-from undertow.inspect.records import Block, Finding, Line
-from undertow.ir import Source
+from undertow.inspect.results import Results
 
 
-class Report:
-    """It is filled in when the `with` block ends. Print it, `save` it, or leave it as the last line of a notebook cell.
-
-    Attributes:
-        findings: The few things worth changing.
-        blocks: By number. Of very many, the costliest are kept; `forgotten` counts the rest.
-        seconds: By activity, without what watching took.
-        timeline: The memory of arrays, run by run. A block that was compiled later counts as if it had been already.
-        warm_up_bytes: The most that they took in fact, which is more if the interpreter needed it.
-        files: The lines of each, as they were when it was first met. It may be edited during a long run.
-    """
-
-    def __init__(self) -> None:
-        self.findings: list[Finding] = []
-        self.lines: dict[Source, Line] = {}
-        self.blocks: dict[int, Block] = {}
-        self.forgotten = 0
-        self.seconds: dict[str, float] = {}
-        self.operations: Counter[str] = Counter()
-        self.timeline: list[Moment] = []
-        self.warm_up_bytes = 0
-        self.files: dict[str, list[str]] = {}
-
-    @property
-    def peak_bytes(self) -> int:
-        """The most that the arrays which Undertow computed took at once, without warming up."""
-        return max((moment.nbytes for moment in self.timeline), default=0)
+class Report(Results):
+    """It is filled in when the `with` block ends. Print it, `save` it, or end a notebook cell with it."""
 
     def text(self, everything: bool = False) -> str:
         """The report as `print` shows it, or with `everything`, every line, block and kernel."""

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
 
 from undertow.inspect.findings import described
 from undertow.inspect.records import Block, Finding, Line
+from undertow.inspect.results import Results
 from undertow.inspect.words import Places, counted, duration, printable, size, times
 from undertow.ir import Source
-
-if TYPE_CHECKING:
-    from undertow.inspect.report import Report
+from undertow.ir.printer import show
 
 _WIDTH = 116
 _LINES, _BLOCKS, _KERNELS, _EVENTS = 10, 3, 4, 3
@@ -26,15 +24,15 @@ _ENDINGS = {
 }
 
 
-def places_in(report: Report) -> Places:
+def places_in(report: Results) -> Places:
     return Places(report.files)
 
 
-def code_at(source: Source, report: Report) -> str:
+def code_at(source: Source, report: Results) -> str:
     return printable("".join(report.files[source.file][source.line - 1 : source.line]).rstrip())
 
 
-def totals(report: Report) -> str:
+def totals(report: Results) -> str:
     runs, operations = sum(block.runs for block in report.blocks.values()), report.operations.total()
     warm_up = f" ({size(report.warm_up_bytes)} while warming up)" * (report.warm_up_bytes > 1.1 * report.peak_bytes)
     return (
@@ -45,7 +43,7 @@ def totals(report: Report) -> str:
     )
 
 
-def cost(finding: Finding, report: Report) -> str:
+def cost(finding: Finding, report: Results) -> str:
     if finding.kind == "memory":
         return size(finding.nbytes)
     share = min(finding.seconds / sum(report.seconds.values()), 1)
@@ -93,7 +91,7 @@ def _shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def _findings(report: Report, places: Places) -> Iterator[str]:
+def _findings(report: Results, places: Places) -> Iterator[str]:
     yield "\nWorth changing" if report.findings else "\nNothing stands out as worth changing."
     for number, finding in enumerate(report.findings, 1):
         yield f"{number:>3}. {places.line(finding.source)} ({cost(finding, report)})"
@@ -103,7 +101,7 @@ def _findings(report: Report, places: Places) -> Iterator[str]:
         yield _wrapped(finding.remedy, 5)
 
 
-def _lines(report: Report, places: Places, everything: bool) -> Iterator[str]:
+def _lines(report: Results, places: Places, everything: bool) -> Iterator[str]:
     lines = [line for line in report.lines.values() if line.operations or line.events or line.run_seconds]
     slowest, largest = sorted(lines, key=lambda x: -x.seconds), sorted(lines, key=lambda x: -x.peak_bytes)
     first = [finding.source for finding in report.findings] + [line.source for line in largest[:2] + slowest]
@@ -123,7 +121,7 @@ def _lines(report: Report, places: Places, everything: bool) -> Iterator[str]:
         yield _wrapped(f"NumPy ran operations that have no machine code at {places.lines(in_numpy)}.", 0).strip()
 
 
-def _blocks(report: Report, places: Places, everything: bool) -> Iterator[str]:
+def _blocks(report: Results, places: Places, everything: bool) -> Iterator[str]:
     costliest = sorted(report.blocks.values(), key=lambda block: -block.run_seconds)
     for block in sorted(costliest[: None if everything else _BLOCKS], key=lambda block: block.number):
         yield f"\n{title(block)}: {counted(block.operations, 'operation')} at {places.lines(block.sources)}"
@@ -137,7 +135,7 @@ def _blocks(report: Report, places: Places, everything: bool) -> Iterator[str]:
             yield "    ..."
 
 
-def written(report: Report, everything: bool) -> str:
+def written(report: Results, everything: bool) -> str:
     if not report.seconds:
         return "The report is filled in when its `with` block ends."
     spent = ", ".join(f"{name} {duration(seconds)}" for name, seconds in report.seconds.items() if seconds)
@@ -150,3 +148,15 @@ def written(report: Report, everything: bool) -> str:
     if not everything and (len(report.lines) > _LINES or len(report.blocks) > _BLOCKS):
         parts.append("\nThese are the costliest. report.text(everything=True), or --all, gives the rest.")
     return "\n".join(parts)
+
+
+def expansions(blocks: Mapping[int, Block]) -> str:
+    """Each backward graph, after its forward graph and what that saves."""
+    parts = []
+    for backward in reversed([block for block in blocks.values() if block.role == "backward" and block.parts]):
+        forward = blocks[backward.parts[0]]
+        graph = forward.latest.concrete()
+        numbers = [graph.variables().index((graph.inputs + graph.outputs)[position]) for position in forward.saved]
+        saved = ", ".join(f"%{number}" for number in numbers) or "nothing"
+        parts.append(f"forward {show(graph)}\nsaved: {saved}\nbackward {show(backward.latest.concrete())}")
+    return "\n\n".join(parts) or "No gradient rule was expanded: the result is a constant, or its rule is Python."

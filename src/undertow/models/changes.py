@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from undertow.arrays import lenses
+from undertow.arrays.array import Array
 from undertow.models.members import (
     ARRAYS,
     OWNING,
@@ -18,9 +20,7 @@ from undertow.models.members import (
     opened,
     state_attributes,
 )
-from undertow.tracing import lenses
-from undertow.tracing.array import Array
-from undertow.tracing.tape import Origin, origin
+from undertow.recording.tape import Origin, origin
 
 
 class _Pair(NamedTuple):

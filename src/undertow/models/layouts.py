@@ -18,6 +18,7 @@ from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from undertow.arrays.array import Array
 from undertow.models.members import (
     ARRAYS,
     ATOMS,
@@ -32,7 +33,6 @@ from undertow.models.members import (
     state_attributes,
 )
 from undertow.models.ties import Tie, among
-from undertow.tracing.array import Array
 
 # A model that holds its own method is freed only by Python's collector, which counts objects and not their bytes.
 _MAX_UNCOLLECTED_BYTES = 256 << 20

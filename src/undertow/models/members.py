@@ -24,9 +24,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import optree
 
+from undertow.arrays.array import Array
 from undertow.dtypes import is_inexact
-from undertow.tracing.array import Array
-from undertow.tracing.callsites import installed_folders
+from undertow.recording.callsites import installed_folders
 
 NAMESPACE = "undertow"
 ARRAYS = (Array, np.ndarray)

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, asarray
+from undertow.arrays.numbers import Number
 from undertow.dtypes import is_bfloat16
 from undertow.models.members import ARRAYS, Model, state_attributes
 from undertow.models.sites import DICTS, Site, below
-from undertow.tracing.array import Array, asarray
-from undertow.tracing.numbers import Number
 
 _STORABLE = "?" + np.typecodes["AllInteger"] + "efdF"
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, set, frozenset)}

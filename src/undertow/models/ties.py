@@ -11,10 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from undertow.arrays import placing
+from undertow.arrays.array import Array
 from undertow.models.members import ARRAYS
-from undertow.tracing import orders, placing
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import owner_of
+from undertow.recording.buffers import owner_of
+from undertow.runtime import orders
 
 
 class Tie(NamedTuple):

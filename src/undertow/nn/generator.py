@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from undertow import Array, afresh, asarray
-from undertow.tracing import examples
+from undertow.arrays import examples
 
 _WORD = np.uint32
 # The finaliser of MurmurHash3: a permutation of 32-bit words in which each input bit reaches every output bit.

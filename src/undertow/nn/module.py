@@ -11,11 +11,11 @@ import numpy as np
 import optree
 
 from undertow import Array, BatchingError, asarray, stop_gradient
+from undertow.arrays import examples
 from undertow.models import layouts, settings, ties
 from undertow.models.members import ARRAYS, NAMESPACE, Model
 from undertow.models.sites import Site, sites
 from undertow.nn.generator import Generator
-from undertow.tracing import examples
 
 
 class Buffer:

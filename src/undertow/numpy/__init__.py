@@ -7,6 +7,7 @@ API namespace of `Array`.
 
 import numpy as _numpy
 
+from undertow.arrays.methods import API_VERSIONS as _API_VERSIONS
 from undertow.numpy import (  # noqa: F401
     assigning,
     calculus,
@@ -41,7 +42,6 @@ from undertow.numpy import (  # noqa: F401
     sorting,
     ufuncs,
 )
-from undertow.tracing.methods import API_VERSIONS as _API_VERSIONS
 
 __array_api_version__ = _API_VERSIONS[-1]
 __array_namespace_info__ = _numpy.__array_namespace_info__

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, asarray
+from undertow.arrays.dispatch import implements
 from undertow.numpy.numbers import is_weak
 from undertow.numpy.outputs import check_cast, write_plainly
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.selecting import in_range, index_along
-from undertow.tracing.array import Array, as_array, asarray
-from undertow.tracing.dispatch import implements
 
 
 def _writes(function: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from undertow.arrays.array import apply, as_array, unboxed
+from undertow.arrays.dispatch import implements
 from undertow.numpy.layouts import by_rule, like
 from undertow.numpy.shapes import along, at_least
 from undertow.numpy.sorting import picked
 from undertow.primitives.elementwise import scale
-from undertow.tracing.array import apply, as_array, unboxed
-from undertow.tracing.dispatch import implements
 
 _LATER, _EARLIER = slice(1, None), slice(None, -1)
 

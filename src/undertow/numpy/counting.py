@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import apply, as_array
+from undertow.arrays.dispatch import implements
 from undertow.numpy.fallback import eagerly
 from undertow.primitives.elementwise import stop_gradient
-from undertow.tracing.array import apply, as_array
-from undertow.tracing.dispatch import implements
 
 
 @implements(np.bincount)

@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import array as arrays
+from undertow.arrays.array import Array, as_array, cell, holds_array, operand
+from undertow.arrays.devices import DLPACK_CUDA, DLPACK_MANAGED, check_device, imported, settled
+from undertow.arrays.dispatch import implements
+from undertow.arrays.ops import fitted
 from undertow.dtypes import is_inexact, is_number
 from undertow.ir import DType, Var
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.shapes import as_shape
 from undertow.primitives import views
-from undertow.tracing import array as arrays
-from undertow.tracing import orders
-from undertow.tracing.array import Array, as_array, cell, holds_array, operand
-from undertow.tracing.borrowing import copied
-from undertow.tracing.devices import DLPACK_CUDA, DLPACK_MANAGED, check_device, imported, settled
-from undertow.tracing.dispatch import implements
-from undertow.tracing.ops import fitted
-from undertow.tracing.order_rules import of_like
-from undertow.tracing.orders import Order
-from undertow.tracing.recorder import record
-from undertow.tracing.trie import ordered, placed
+from undertow.recording.borrowing import copied
+from undertow.recording.operations import ordered, placed
+from undertow.recording.order_rules import of_like
+from undertow.recording.recorder import record
+from undertow.runtime import orders
+from undertow.runtime.orders import Order
 
 
 def _checked(shape: tuple[int, ...], dtype: DType) -> None:

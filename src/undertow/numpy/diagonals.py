@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import lenses
+from undertow.arrays.array import Array, apply, as_array, viewed
+from undertow.arrays.dispatch import implements
 from undertow.ir import Var
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import at_least
@@ -14,11 +17,8 @@ from undertow.primitives.elementwise import where
 from undertow.primitives.indexing import scatter
 from undertow.primitives.sources import iota, length
 from undertow.primitives.views import full
-from undertow.tracing import lenses
-from undertow.tracing.array import Array, apply, as_array, viewed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import order_rule
-from undertow.tracing.values import Signature
+from undertow.recording.order_rules import order_rule
+from undertow.runtime.values import Signature
 
 
 @implements(np.diagonal)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.array import as_array
-from undertow.tracing.dispatch import implements
+from undertow.arrays.array import as_array
+from undertow.arrays.dispatch import implements
 
 
 def _beyond(x: Any, is_outside: Callable[[Any], Any]) -> Any:

@@ -11,17 +11,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from undertow.arrays import lenses
+from undertow.arrays.array import Array, apply, as_array, unboxed, viewed
+from undertow.arrays.dispatch import implements
 from undertow.ir import DType, Var
 from undertow.ir.sizes import product
 from undertow.numpy.outputs import deliver
 from undertow.primitives.elementwise import cast
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped, transposed
-from undertow.tracing import lenses, orders
-from undertow.tracing.array import Array, apply, as_array, unboxed, viewed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.orders import Order
-from undertow.tracing.trie import ordered
+from undertow.recording.operations import ordered
+from undertow.runtime import orders
+from undertow.runtime.orders import Order
 
 # A label for each axis. A letter is its place in `_LETTERS`, and the axes of an ellipsis count back from -1.
 Labels: TypeAlias = tuple[int, ...]

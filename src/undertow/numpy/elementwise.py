@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import lenses
+from undertow.arrays.array import Array, apply, as_array, boxed, unboxed, viewed
+from undertow.arrays.dispatch import implements
+from undertow.arrays.ops import promoted
 from undertow.dtypes import is_floating, is_inexact
 from undertow.ir import Primitive, Var
 from undertow.numpy.fallback import eagerly
@@ -14,12 +18,8 @@ from undertow.numpy.layouts import by_rule, like, like_fortran
 from undertow.numpy.numbers import recordable, weak_or_array
 from undertow.numpy.outputs import deliver
 from undertow.primitives import elementwise as e
-from undertow.tracing import lenses
-from undertow.tracing.array import Array, apply, as_array, boxed, unboxed, viewed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.levels import follows_autograd
-from undertow.tracing.ops import promoted
-from undertow.tracing.order_rules import as_ufunc
+from undertow.recording.levels import follows_autograd
+from undertow.recording.order_rules import as_ufunc
 
 
 def _clip(sides: tuple[Primitive, ...], is_flat_at_bound: bool, x: Var, *bounds: Var) -> Var:

@@ -8,15 +8,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow import observing
+from undertow.arrays.array import Array, cell, value_of, wrap
+from undertow.arrays.dispatch import TABLE
 from undertow.dtypes import is_number
-from undertow.tracing import borrowing, levels, orders, refusals
-from undertow.tracing.array import Array, cell, value_of, wrap
-from undertow.tracing.batches import for_each_example, is_batched
-from undertow.tracing.callsites import described
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.recorder import live_levels, read
-from undertow.tracing.transcripts import fails, happens
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, levels, refusals
+from undertow.recording.batches import for_each_example, is_batched
+from undertow.recording.callsites import described
+from undertow.recording.recorder import live_levels, read
+from undertow.recording.transcripts import fails, happens
+from undertow.runtime import orders
+from undertow.runtime.values import Value
 
 # What a function may return beside `Array`s without taking a differentiable number out of sight.
 _DISCRETE = (int, str, np.dtype, type, slice)

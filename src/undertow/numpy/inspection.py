@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import lenses
+from undertow.arrays.array import Array, as_array, holds_array, value_of
+from undertow.arrays.dispatch import implements
 from undertow.numpy.fallback import map_leaves
-from undertow.tracing import lenses
-from undertow.tracing.array import Array, as_array, holds_array, value_of
-from undertow.tracing.dispatch import implements
-from undertow.tracing.recorder import read
+from undertow.recording.recorder import read
 
 
 def _skeleton(thing: Any) -> Any:

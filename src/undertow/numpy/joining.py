@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from itertools import pairwise
 from operator import index
@@ -10,20 +11,24 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from undertow.arrays.array import Array, apply, as_array, boxed, in_order, value_of, wrap
+from undertow.arrays.dispatch import implements
+from undertow.arrays.ops import MANY_PARTS, joined_in_groups, promoted, zeros
 from undertow.ir import Var
 from undertow.ir.sizes import product
 from undertow.numpy.numbers import recordable
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along, at_least, atleast_1d, atleast_2d, atleast_3d, moveaxis
-from undertow.primitives.elementwise import cast
-from undertow.primitives.views import reshaped
-from undertow.tracing import orders
-from undertow.tracing.array import Array, apply, as_array, boxed, in_order
-from undertow.tracing.dispatch import implements
-from undertow.tracing.ops import MANY_PARTS, joined_in_groups, promoted
-from undertow.tracing.order_rules import order_rule
-from undertow.tracing.trie import Weak
-from undertow.tracing.values import Signature
+from undertow.primitives.elementwise import cast, identity
+from undertow.primitives.views import reshaped, update
+from undertow.recording.operations import Weak, placed
+from undertow.recording.order_rules import order_rule
+from undertow.recording.recorder import record
+from undertow.runtime import orders
+from undertow.runtime.values import Signature
+
+_SMALL_PART = 4096  # elements
+_FEW_PARTS = 6  # as many as an op with a recipe can have
 
 
 def _joined_strides(join: Any, shape: Any, axis: int | None, dtype: Any, casting: Any, *parts: Signature) -> Any:
@@ -65,10 +70,47 @@ def _stack(axis: int, dtype: Any, casting: Any, *parts: Var) -> Var:
     return _concatenate(axis, dtype, casting, *(reshaped(x, (*first[:axis], 1, *first[axis:])) for x in parts))
 
 
+def _piece_by_piece(parts: Any, axis: int) -> Array | None:
+    """Write many parts one after another, since one op would be a new program for each mixture of lengths.
+
+    None if they are large or few and alike, or differ in more than their lengths along the axis.
+    """
+    if not all(isinstance(part, Array) or type(part) is np.ndarray for part in parts):
+        return None
+    shapes, dtype = {part.shape for part in parts}, parts[0].dtype
+    shape = parts[0].shape
+    if (len(shapes) == 1 and len(parts) <= MANY_PARTS) or not -len(shape) <= axis < len(shape):
+        return None
+    axis %= len(shape)
+    if len({(len(each), each[:axis], each[axis + 1 :]) for each in shapes}) > 1 or any(x.dtype != dtype for x in parts):
+        return None
+    if len(parts) <= MANY_PARTS and max(map(math.prod, shapes)) > _SMALL_PART:  # one op can be fused with its readers
+        return None
+    values = list(map(value_of, parts))
+    if any(value.signature.order for value in values):
+        return None
+    total = sum(part.shape[axis] for part in parts)
+    first, start = values[0].signature, 0
+    whole = record((placed, (first.device,), (zeros, (*shape[:axis], total, *shape[axis + 1 :]), first.dtype)))
+    for value in values:
+        whole = record((_write_piece, axis), whole, value, start)
+        start += value.signature.shape[axis]
+    return wrap(whole)
+
+
+def _write_piece(axis: int, whole: Var, part: Var, start: Var) -> Var:
+    return update(whole, part, start, axes=(axis,), steps=(1,)) if part.shape[axis] else identity(whole)
+
+
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
-    op = _concatenate, None if axis is None else index(axis), None if dtype is None else np.dtype(dtype), casting
-    return deliver("concatenate", apply(op, *recordable(*arrays)), out, casting)
+    parts = recordable(*arrays)
+    is_long = len(parts) > _FEW_PARTS and axis is not None and dtype is None
+    joined = _piece_by_piece(parts, index(axis)) if is_long else None
+    if joined is None:
+        op = _concatenate, None if axis is None else index(axis), None if dtype is None else np.dtype(dtype), casting
+        joined = apply(op, *parts)
+    return deliver("concatenate", joined, out, casting)
 
 
 @implements(np.stack)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from undertow.tracing import order_rules, orders
-from undertow.tracing.array import Array, in_order
-from undertow.tracing.order_rules import Rule, as_copy
+from undertow.arrays.array import Array, in_order
+from undertow.recording import order_rules
+from undertow.recording.order_rules import Rule, as_copy
+from undertow.runtime import orders
 
 
 def by_rule(rule: Rule, result: Any, *arguments: Any) -> Any:

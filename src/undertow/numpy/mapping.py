@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from undertow.arrays.array import Array, as_array, asarray, holds_array
+from undertow.arrays.dispatch import TABLE, implements
 from undertow.dtypes import is_number
-from undertow.tracing.array import Array, as_array, asarray, holds_array
-from undertow.tracing.buffers import shadowed
-from undertow.tracing.dispatch import TABLE, implements
+from undertow.recording.buffers import shadowed
 
 
 def _as_it_is_now(thing: Any) -> Any:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, holds_array
+from undertow.arrays.dispatch import TABLE
 from undertow.numpy.ufunc_methods import METHODS
 from undertow.numpy.undispatched import ufunc_function
-from undertow.tracing.array import Array, holds_array
-from undertow.tracing.dispatch import TABLE
 
 _DISPATCHER = type(np.sum)
 _UFUNC_ATTRIBUTES = ("nin", "nout", "nargs", "ntypes", "identity", "types", "signature", "resolve_dtypes")

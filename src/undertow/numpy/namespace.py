@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import aliases
+from undertow.arrays.array import Array, asarray
+from undertow.arrays.dispatch import TABLE
 from undertow.numpy import creation, mapping, undispatched
 from undertow.numpy.fallback import is_numeric, map_leaves
-from undertow.tracing import aliases
-from undertow.tracing.array import Array, asarray
-from undertow.tracing.dispatch import TABLE
 
 # From plain arguments NumPy makes these, and its result becomes an `Array`.
 _MAKERS = {np.arange, np.linspace, np.logspace, np.geomspace, np.meshgrid, np.eye, np.identity, np.tri}

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import as_array, unboxed
+from undertow.arrays.dispatch import implements
 from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import as_mask, masked, with_initial
-from undertow.tracing.array import as_array, unboxed
-from undertow.tracing.dispatch import implements
 
 
 def _filled(a: Any, fill: float) -> Any:

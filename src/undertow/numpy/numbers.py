@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.array import as_array
+from undertow.arrays.array import as_array
 
 _INT64 = range(-(1 << 63), 1 << 63)
 

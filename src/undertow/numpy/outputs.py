@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array
 from undertow.errors import GradientError
 from undertow.numpy.fallback import map_leaves, values_in
-from undertow.tracing import loans, refusals
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import shadowed
-from undertow.tracing.recorder import live_levels, read
+from undertow.recording import loans, refusals
+from undertow.recording.buffers import shadowed
+from undertow.recording.recorder import live_levels, read
 
 
 def _refusal(name: str) -> GradientError:

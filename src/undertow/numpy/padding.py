@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import as_array, boxed, holds_array
+from undertow.arrays.dispatch import implements
 from undertow.numpy.layouts import like_fortran
 from undertow.numpy.shapes import along
-from undertow.tracing.array import as_array, boxed, holds_array
-from undertow.tracing.dispatch import implements
 
 _STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 _OPTIONS = {

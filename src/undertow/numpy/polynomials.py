@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import as_array
+from undertow.arrays.dispatch import implements
 from undertow.dtypes import is_inexact
 from undertow.numpy.linalg.operands import is_differentiated, known
-from undertow.tracing.array import as_array
-from undertow.tracing.dispatch import implements
 
 
 def _coefficients(p: Any) -> Any:

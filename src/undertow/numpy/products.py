@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from undertow.arrays.array import Array, apply, as_array, boxed, unboxed
+from undertow.arrays.dispatch import implements
 from undertow.ir import Var
 from undertow.numpy.einsums import contract, einsum
 from undertow.numpy.layouts import by_rule
 from undertow.numpy.outputs import deliver
-from undertow.tracing.array import Array, apply, as_array, boxed, unboxed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_stack
+from undertow.recording.order_rules import as_stack
 
 
 def _tensordot(name: str, first: tuple[int, ...], second: tuple[int, ...], a: Var, b: Var) -> Var:

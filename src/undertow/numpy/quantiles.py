@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import as_array, holds_array
+from undertow.arrays.dispatch import implements
 from undertow.dtypes import is_floating, is_inexact
 from undertow.numpy.fallback import eagerly, without_rule
 from undertow.numpy.layouts import by_rule
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import axes_of
 from undertow.numpy.sorting import picked
-from undertow.tracing.array import as_array, holds_array
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_reduction
+from undertow.recording.order_rules import as_reduction
 
 
 def _sorted_lanes(a: Any, axis: Any, keepdims: bool) -> tuple[Any, tuple[int, ...]]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import as_array, asarray, holds_array
+from undertow.arrays.dispatch import implements
 from undertow.dtypes import is_inexact
 from undertow.numpy.fallback import anywhere, eagerly
 from undertow.numpy.numbers import weak_or_array
-from undertow.tracing.array import as_array, asarray, holds_array
-from undertow.tracing.dispatch import implements
 
 
 @implements(np.arange)

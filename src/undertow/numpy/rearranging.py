@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from undertow.arrays.array import Array, apply, as_array, asarray, boxed
+from undertow.arrays.dispatch import implements
 from undertow.ir import Var
 from undertow.numpy.layouts import like_fortran
 from undertow.numpy.shapes import along, as_shape, lanes_of
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import broadcasted, joined, narrowed, reshaped
-from undertow.tracing.array import Array, apply, as_array, asarray, boxed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_copy, order_rule
+from undertow.recording.order_rules import as_copy, order_rule
 
 
 def _untraced(index: Any) -> Any:

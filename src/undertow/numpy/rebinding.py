@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, cell
+from undertow.arrays.cells import Cell
 from undertow.errors import GradientError
-from undertow.tracing import callsites, refusals
-from undertow.tracing.array import Array, cell
-from undertow.tracing.buffers import shadowed
+from undertow.recording import callsites, refusals
+from undertow.recording.buffers import shadowed
 
-_SLOT = vars(Array)["_value"]
+_SLOT = vars(Cell)["_value"]
 
 
 class _Claim:

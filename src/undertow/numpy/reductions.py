@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from undertow.arrays.array import Array, as_array, holds_array, value_of, wrap
+from undertow.arrays.dispatch import implements
 from undertow.dtypes import is_inexact
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.outputs import deliver
@@ -17,12 +19,10 @@ from undertow.primitives.ordering import positions
 from undertow.primitives.reductions import count, reduce_max, reduce_min, reduce_prod, reduce_sum
 from undertow.primitives.sources import INDEX, iota, size
 from undertow.primitives.views import reshaped
-from undertow.tracing import orders
-from undertow.tracing.array import Array, as_array, holds_array, value_of, wrap
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_reduction, order_rule
-from undertow.tracing.recorder import record1
-from undertow.tracing.values import Signature
+from undertow.recording.order_rules import as_reduction, order_rule
+from undertow.recording.recorder import record1
+from undertow.runtime import orders
+from undertow.runtime.values import Signature
 
 _BOOL = np.dtype(bool)
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from undertow.arrays.array import apply, as_array
+from undertow.arrays.dispatch import implements
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.outputs import deliver
 from undertow.numpy.reductions import accumulated
@@ -15,10 +17,8 @@ from undertow.numpy.shapes import on_last_axis
 from undertow.primitives import scans
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import full, joined
-from undertow.tracing import orders
-from undertow.tracing.array import apply, as_array
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_ufunc, of_like, order_rule
+from undertow.recording.order_rules import as_ufunc, of_like, order_rule
+from undertow.runtime import orders
 
 
 def _scanned_strides(shape: Any, primitive: Any, axis: int, dtype: Any, include_initial: bool, x: Any) -> Any:

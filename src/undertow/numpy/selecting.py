@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from undertow.arrays.array import apply, as_array, boxed, holds_array
+from undertow.arrays.dispatch import implements
+from undertow.arrays.ops import promoted
 from undertow.ir import Var
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.numbers import recordable, weak_or_array
 from undertow.numpy.outputs import deliver
 from undertow.numpy.shapes import along
 from undertow.primitives import elementwise as e
-from undertow.tracing.array import apply, as_array, boxed, holds_array
-from undertow.tracing.dispatch import implements
-from undertow.tracing.ops import promoted
 
 
 def _where(condition: Var, x: Var, y: Var) -> Var:

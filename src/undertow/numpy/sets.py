@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import as_array
+from undertow.arrays.dispatch import implements
 from undertow.numpy.fallback import eagerly
 from undertow.numpy.numbers import weak_or_array
-from undertow.tracing.array import as_array
-from undertow.tracing.dispatch import implements
 
 _UniqueAll, _UniqueCounts, _UniqueInverse = (type(f([0])) for f in (np.unique_all, np.unique_counts, np.unique_inverse))
 

@@ -12,15 +12,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from undertow.arrays import lenses
+from undertow.arrays.array import Array, as_array, boxed, cell, unboxed, viewed
+from undertow.arrays.dispatch import implements
 from undertow.dtypes import is_floating
 from undertow.ir import Primitive, Var
 from undertow.primitives.views import inverse_permutation, transposed
-from undertow.tracing import lenses, orders
-from undertow.tracing.array import Array, as_array, boxed, cell, unboxed, viewed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.recorder import record1
-from undertow.tracing.trie import ordered
-from undertow.tracing.values import Signature
+from undertow.recording.operations import ordered
+from undertow.recording.recorder import record1
+from undertow.runtime import orders
+from undertow.runtime.values import Signature
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:

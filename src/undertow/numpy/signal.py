@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, apply, as_array
+from undertow.arrays.dispatch import implements
+from undertow.arrays.ops import promoted
 from undertow.ir import Var
 from undertow.primitives import convolution
-from undertow.tracing.array import Array, apply, as_array
-from undertow.tracing.dispatch import implements
-from undertow.tracing.ops import promoted
 
 _MODES = ("valid", "same", "full")
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, apply, as_array
+from undertow.arrays.dispatch import implements
 from undertow.ir import Var
 from undertow.numpy.layouts import like
 from undertow.numpy.shapes import lanes_of, on_last_axis
 from undertow.primitives import ordering
 from undertow.primitives.elementwise import cast
 from undertow.primitives.indexing import gather
-from undertow.tracing.array import Array, apply, as_array
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_copy, order_rule
+from undertow.recording.order_rules import as_copy, order_rule
 
 
 def _picked(axis: int, x: Var, index: Var) -> Var:

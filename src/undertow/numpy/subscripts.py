@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import as_array, holds_array
 from undertow.numpy import ranges
 from undertow.numpy.fallback import eagerly
-from undertow.tracing.array import as_array, holds_array
 
 
 def _items(key: Any) -> tuple[Any, ...]:

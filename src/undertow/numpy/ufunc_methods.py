@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from undertow.arrays.array import Array, as_array, operand, unboxed
+from undertow.arrays.basic import basic
 from undertow.dtypes import is_inexact
 from undertow.ir import DType, Var
 from undertow.numpy import reductions
@@ -19,9 +21,7 @@ from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import scatter_add
 from undertow.primitives.ordering import scatter_max, scatter_min
 from undertow.primitives.reductions import reduce_max, reduce_sum
-from undertow.tracing import indexing
-from undertow.tracing.array import Array, as_array, operand, unboxed
-from undertow.tracing.order_rules import as_reduction, as_ufunc
+from undertow.recording.order_rules import as_reduction, as_ufunc
 
 # These can be folded in any grouping, so in a logarithmic number of steps.
 _ASSOCIATIVE = {np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2, np.hypot}
@@ -150,7 +150,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     if is_inexact(a.dtype) and ufunc is np.subtract:
         ufunc, given = np.add, [-(given[0] * 1.0)]
     if ufunc in _SCATTERS and np.can_cast(given[0].dtype, a.dtype, "same_kind"):
-        if indexing.basic(items, a.shape) is None:
+        if basic(items, a.shape) is None:
             a._scatter(items, operand(given[0]), _SCATTERS[ufunc])
         else:
             a[items] = ufunc(a[items], *given)

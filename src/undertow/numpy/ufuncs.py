@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, asarray, call_ufunc, in_order
+from undertow.arrays.dispatch import TABLE
+from undertow.arrays.numbers import is_followed
 from undertow.numpy import outputs, rebinding
 from undertow.numpy.numbers import is_weak, weak_or_array
 from undertow.numpy.reductions import as_mask
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.ufunc_methods import METHODS
-from undertow.tracing import orders
-from undertow.tracing.array import Array, asarray, call_ufunc, in_order
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.numbers import is_followed
+from undertow.runtime import orders
 
 
 def ufunc_call(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

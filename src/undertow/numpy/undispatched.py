@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, holds_array
+from undertow.arrays.cells import common_call
+from undertow.arrays.dispatch import TABLE, Rule, implements
 from undertow.numpy import creation, subscripts
 from undertow.numpy.ufunc_methods import METHODS
-from undertow.tracing.array import BINARY_OPERATORS, Array, View, ZeroDimensional, as_array, holds_array
-from undertow.tracing.dispatch import TABLE, Rule, implements
-from undertow.tracing.ops import UFUNC_OPS
-from undertow.tracing.recorder import record1
 
-_STRONG = frozenset({Array, View, ZeroDimensional})  # a `Number` gives way to the other operand
 _SEQUENCES = frozenset({list, tuple})
 
 
@@ -32,18 +30,12 @@ def _gathering(original: Callable[..., Any], count: int, *arguments: Any, **keyw
 
 def ufunc_function(original: np.ufunc) -> Rule:
     """A new function that calls a ufunc. The commonest calls on `Array`s go straight to the recorder."""
-    op, count = UFUNC_OPS[original] if original.nin == 1 else None, original.nin
-    forward, _ = BINARY_OPERATORS.get(original, (None, None))
+    count = original.nin
 
-    def ufunc(x: Any, /, *others: Any, **keywords: Any) -> Any:
-        if not keywords and len(others) + 1 == count:
-            if op is not None and isinstance(x, Array):
-                result = Array()
-                result._value = record1(op, x._value)
-                return result
-            if forward and type(x) in _STRONG and (result := forward(x, *others)) is not NotImplemented:
-                return result
-        return _gathering(original, count, x, *others, **keywords)
+    def ufunc(*arguments: Any, **keywords: Any) -> Any:
+        if not keywords and len(arguments) == count and (result := common_call(original, arguments)) is not None:
+            return result
+        return _gathering(original, count, *arguments, **keywords)
 
     return ufunc
 

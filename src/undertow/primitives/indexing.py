@@ -22,11 +22,12 @@ def accumulator_dtype(whole: Type, part: Type, indexed_axes: int) -> DType:
 
     Single precision is widened if one element may get very many terms, unless the copy would dwarf the scatter itself.
     """
-    places = product(whole.shape[:indexed_axes])
-    terms = product(part.shape[: len(part.shape) - len(whole.shape) + indexed_axes])
-    assert isinstance(places, int) and isinstance(terms, int)
+    if whole.dtype.char not in _WIDER:
+        return whole.dtype
+    places: Any = product(whole.shape[:indexed_axes])
+    terms: Any = product(part.shape[: len(part.shape) - len(whole.shape) + indexed_axes])
     is_long = terms > 16 * places or (terms > 1024 and 8 * terms >= places)
-    return _WIDER.get(whole.dtype.char, whole.dtype) if is_long else whole.dtype
+    return _WIDER[whole.dtype.char] if is_long else whole.dtype
 
 
 def _gather_type(x: Type, *indices: Type) -> Type:

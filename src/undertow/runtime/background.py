@@ -11,17 +11,20 @@ import _thread
 import atexit
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
 MAX_WAITING = 64
+_SECONDS_BETWEEN_PAUSES = 3e-4
 
 # Held for the whole of a job, so that a fork and the exit can wait for it.
 _BUSY = threading.RLock()
 _jobs: deque[tuple[Callable[[], object], SimpleQueue[None]]] = deque()
 _wake: SimpleQueue[None] | None = None
-_is_exiting = False
+_is_exiting = _unfinished = False
+_last_pause = 0.0
 
 
 def submit(job: Callable[[], object], wait: bool) -> None:
@@ -39,10 +42,23 @@ def submit(job: Callable[[], object], wait: bool) -> None:
         done.get()
 
 
+def give_way() -> None:
+    """Let the thread have the GIL, if it has a job. Call this often while waiting for one.
+
+    It needs the GIL after each of its many calls of LLVM, and Python would make it wait 5 ms each time.
+    """
+    global _last_pause
+    if _unfinished and time.perf_counter() - _last_pause > _SECONDS_BETWEEN_PAUSES:
+        time.sleep(0)
+        _last_pause = time.perf_counter()
+
+
 def finish() -> None:
     """Run all that is waiting, on this thread."""
+    global _unfinished
     while True:
         with _BUSY:
+            _unfinished = bool(_jobs)
             if not _jobs:
                 return
             job, done = _jobs.popleft()

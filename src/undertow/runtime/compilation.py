@@ -11,20 +11,18 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
 
 from undertow import settings
 from undertow.backends.cpu import blocks, linker, target
 from undertow.backends.cpu.arithmetic import is_native
-from undertow.backends.cpu.plans import Kernel, Plan, plan_for
+from undertow.backends.cpu.plans import Kernel, Plan, general_plan_for, plan_for
 from undertow.backends.cpu.support import Support
 from undertow.bounded import remember
 from undertow.compiler.loops import Parallel, Schedule
 from undertow.compiler.pipeline import schedule_of
 from undertow.counters import COUNTERS
 from undertow.ir import Graph
-from undertow.runtime import background, disk
-from undertow.runtime.launches import LAUNCHES
+from undertow.runtime import background, disk, runner
 
 _MAX_LIBRARIES = 1024
 
@@ -72,16 +70,12 @@ class Compilation:
         except Exception as error:
             self.error = _detached(error)
 
-    def plan(self, sizes: Sequence[int], slots: Sequence[int]) -> Plan:
+    def plan(self, sizes: Sequence[int] | None, slots: Sequence[int]) -> Plan:
+        """The plan at these sizes, or at any small ones."""
         assert self.kernel is not None and _support is not None
         steps = self.kernel.schedule.steps
         _support.start_workers(max((step.parts for step in steps if isinstance(step, Parallel)), default=1))
-        return plan_for(self.kernel, sizes, slots)
-
-    @property
-    def run_queue(self) -> Callable[[list[Any], int], int]:
-        assert _support is not None
-        return _support.run_queue
+        return general_plan_for(self.kernel, slots) if sizes is None else plan_for(self.kernel, sizes, slots)
 
 
 def _detached(error: Exception) -> Exception:
@@ -109,7 +103,9 @@ def _object_code(text: str, processor: target.Target, current: settings.Settings
 def _library(emitted: blocks.Emitted, current: settings.Settings) -> linker.Library:
     global _support
     processor = target.host()
-    _support = _support or Support(processor, lambda text: _object_code(text, processor, settings.current)[0])
+    if _support is None:
+        _support = Support(processor, lambda text: _object_code(text, processor, settings.current)[0])
+        runner.use_allocator(*_support.allocator)
     key = _key(emitted.text, processor)
     if key not in _libraries:
         code, is_from_disk = _object_code(emitted.text, processor, current)
@@ -129,10 +125,8 @@ def _load_llvm() -> None:
 
 
 def _after_fork_in_child() -> None:
-    """The child has lost the workers. Making its plans again starts its own."""
     if _support is not None:
         _support.forget_workers()
-    LAUNCHES.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,7 +8,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence, Sized
 from functools import cached_property, partial
-from sys import getrefcount
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,7 +22,6 @@ from undertow.backends.cuda.pipeline import Lowered, lowered
 from undertow.backends.cuda.plans import plan_for
 from undertow.backends.cuda.runner import Runner
 from undertow.backends.cuda.stream import BINDER, Stream, the_stream
-from undertow.backends.holder import Holder
 from undertow.backends.interpreter import Interpreter
 from undertow.bounded import remember
 from undertow.compiler.complexes import in_reals
@@ -35,8 +33,10 @@ from undertow.ir import Graph
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import clone, resized, resizer
 from undertow.runtime import disk, signals
-from undertow.runtime.launches import UNWANTED, Variant
 from undertow.runtime.programs import Block
+from undertow.runtime.runs import BaseLaunch
+from undertow.runtime.values import Value, references
+from undertow.runtime.variants import Variant
 
 _MAX_LIBRARIES = 1024
 _MAX_SPECIALISATIONS = 8
@@ -143,21 +143,22 @@ def _download(arrays: list[Any], scalars: Sequence[Any], spare: Container[int]) 
     return [arrays.pop().downloaded()]
 
 
-def _on_gpu(holder: Holder) -> DeviceArray:
-    """A holder's array. One on the host is uploaded once."""
-    if type(holder.data) is DeviceArray:
-        return holder.data
-    if not hasattr(holder, "mirror"):
-        holder.mirror = DeviceArray.uploaded(holder.data)
-    return holder.mirror
+def _on_gpu(value: Value) -> DeviceArray:
+    """A value's array. One on the host is uploaded once."""
+    if type(value.data) is DeviceArray:
+        return value.data
+    if value.mirror is None:
+        value.mirror = DeviceArray.uploaded(value.data)
+    return value.mirror
 
 
-class DeviceLaunch(Holder):
-    """A variant at one block's sizes. `data` stays None, which is where the native runner stops."""
+class DeviceLaunch(BaseLaunch):
+    """A variant at one block's sizes."""
+
+    is_on_device = True
 
     def __init__(self, block: Block, variant: Variant) -> None:
         assert block.devices is not None
-        self.data = None
         self.block = block
         self.variant = variant
         self.slots = variant.slots
@@ -218,7 +219,7 @@ class DeviceLaunch(Holder):
         with the_stream().open():
             while position < len(runs) and not caught:
                 if runs[position] is not None:
-                    launch = runs[position][4]
+                    launch = runs[position].launch
                     if type(launch) is not DeviceLaunch or not launch._run(runs, position):
                         break
                 position += 1
@@ -226,19 +227,19 @@ class DeviceLaunch(Holder):
 
     def _run(self, runs: list[Any], position: int) -> bool:
         """False if an input has no array, which is for the queue to deal with."""
-        _, inputs, scalars, results, _ = runs[position]
+        inputs, scalars, results = runs[position].inputs, runs[position].scalars, runs[position].results
         if not all([type(x.data) is DeviceArray or type(x.data) is np.ndarray for x in inputs]):
             return False
         if any([type(x.data) is DeviceArray and x.data.is_lost for x in inputs]):
             runs[position] = None
             return True
-        placement, steps, references = self._code.placement, self._steps, list(map(getrefcount, inputs))
+        placement, steps, counts = self._code.placement, self._steps, references(inputs)
         registers = [_on_gpu(x) if device == GPU else x.data for x, device in zip(inputs, self._input_devices)]
         registers += [None] * (placement.registers - len(registers))
         for _, (given,), (mirror,) in placement.constants:
             registers[mirror] = _on_gpu(inputs[given])
         # Only the last step may overwrite an input, so that a run which finds no memory can begin again.
-        spare = {id(registers[n]) for n, count in enumerate(references) if count <= UNWANTED}
+        spare = {id(registers[n]) for n, count in enumerate(counts) if not count}
 
         for step in steps:
             function, operands, made, last_uses = step

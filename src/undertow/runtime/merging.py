@@ -7,20 +7,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from sys import getrefcount
 from typing import Any, NamedTuple
 
 from undertow.bounded import remember
 from undertow.ir import Dim, Graph, Node, Size, Var
-from undertow.ir.generalise import named_sizes, size_name
+from undertow.ir.generalise import size_name
 from undertow.ir.rewrite import copy_node, inline, resized, resizer
 from undertow.ir.sizes import symbol, symbols_of
-from undertow.runtime.launches import UNWANTED
-from undertow.runtime.programs import Block, Devices, Program, bytes_of, program_of
+from undertow.runtime.programs import Block, Devices, Program, program_of
+from undertow.runtime.runs import Run
+from undertow.runtime.values import references
 
 MAX_RUNS = 8
 _MAX_NODES = 1000
-_LARGE_BYTES = 128 << 10  # of one value; with less, all is in the cache anyway
 _MAX_CACHED = 1024
 
 
@@ -41,11 +40,10 @@ class _Wiring(NamedTuple):
 
 _programs: dict[Hashable, Program] = {}
 _blocks: dict[Hashable, Block] = {}
-_is_worth_merging: dict[tuple[Block, ...], bool] = {}
 
 
 def forget() -> None:
-    for cache in _programs, _blocks, _is_worth_merging:
+    for cache in _programs, _blocks:
         cache.clear()
 
 
@@ -54,48 +52,38 @@ def _first_same(things: Sequence[Any]) -> tuple[int, ...]:
     return tuple(map(identities.index, identities))
 
 
-def _has_large_value(block: Block) -> bool:
-    sizes = named_sizes(block.sizes)
-    types = {var.type for var in block.program.graph.variables()}
-    return any(bytes_of(type, sizes) >= _LARGE_BYTES for type in types)
-
-
-def _worth_merging(blocks: tuple[Block, ...]) -> bool:
-    graphs = [block.program.graph for block in blocks]
-    if sum(len(graph.nodes) for graph in graphs) > _MAX_NODES:
+def is_worth_merging(runs: list[Run]) -> bool:
+    """For a short queue, of which more than one run is large."""
+    if any([run.sizes is not None for run in runs]):
         return False
-    if any(block.devices for block in blocks):  # there, every seam is a launch
-        return all(block.devices for block in blocks)
-    return sum(map(_has_large_value, blocks)) > 1
+    blocks = [run.block for run in runs]
+    is_on_one_side = len({block.devices is None for block in blocks}) == 1
+    return is_on_one_side and sum([len(block.program.graph.nodes) for block in blocks]) <= _MAX_NODES
 
 
-def is_worth_merging(runs: list[Any]) -> bool:
-    blocks = tuple([run[0] for run in runs])
-    worth = _is_worth_merging.get(blocks)
-    return remember(_is_worth_merging, blocks, _worth_merging(blocks), _MAX_CACHED) if worth is None else worth
-
-
-def merged(runs: list[Any]) -> list[Any] | None:
+def merged(runs: list[Run]) -> list[Run] | None:
     """A queue of one run in place of `runs`, which are all on the host or all not. None if there is no such run."""
-    blocks = tuple([run[0] for run in runs])
-    references = [count for run in runs for count in map(getrefcount, run[3])]
-    results = [value for run in runs for value in run[3]]
+    blocks = tuple([run.block for run in runs])
+    counts = [count for run in runs for count in references(run.results)]
+    results = [value for run in runs for value in run.results]
     numbers = {value: ~number for number, value in enumerate(results)}
     if len(numbers) < len(results):  # another thread's open block was queued twice
         return None
-    given = [value for run in runs for value in run[1]]
+    given = [value for run in runs for value in run.inputs]
     outside = [value for value in dict.fromkeys(given) if value not in numbers]
     numbers.update(zip(outside, range(len(outside))))
     sources = tuple(map(numbers.__getitem__, given))
     inside = Counter(sources)
-    wanted = tuple([number for number, count in enumerate(references) if count - inside[~number] > UNWANTED])
+    wanted = tuple([number for number, count in enumerate(counts) if count > inside[~number]])
     if not wanted:
         return None
 
-    wiring = _Wiring(sources, _first_same([run[2] for run in runs]), _first_same([b.sizes for b in blocks]), wanted)
+    wiring = _Wiring(
+        sources, _first_same([run.scalars for run in runs]), _first_same([b.sizes for b in blocks]), wanted
+    )
     block = _blocks.get((blocks, wiring)) or remember(_blocks, (blocks, wiring), _block(blocks, wiring), _MAX_CACHED)
-    scalars = [number for position in dict.fromkeys(wiring.scalars) for number in runs[position][2]]
-    return [[block, outside, scalars, [results[number] for number in wanted], None]]
+    scalars = [number for position in dict.fromkeys(wiring.scalars) for number in runs[position].scalars]
+    return [Run(block, outside, scalars, [results[number] for number in wanted])]
 
 
 def _block(blocks: tuple[Block, ...], wiring: _Wiring) -> Block:

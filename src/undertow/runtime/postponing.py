@@ -16,41 +16,42 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.holder import Holder, Resident
 from undertow.backends.interpreter import Journal
+from undertow.backends.memory import Resident
 from undertow.ir.generalise import named_sizes
 from undertow.runtime import launches
 from undertow.runtime.programs import bytes_of
+from undertow.runtime.runs import Run
+from undertow.runtime.values import Value
 
 ARRAYS = (np.ndarray, Resident)
 
 
-class Postponed(Holder):
-    """Result number `slot` of a task. Its own `data` is None until that has been computed."""
+class Postponed:
+    """Result number `slot` of a task, which computes it into `result`."""
 
-    __slots__ = ("__weakref__", "slot", "task")
+    __slots__ = ("__weakref__", "result", "slot", "task")
 
     def __init__(self, task: _Task, slot: int) -> None:
-        self.data = None
+        self.result = Value()
         self.task = task
         self.slot = slot
 
-
-def _holding(data: Any) -> Holder:
-    holder = Holder()
-    holder.data = data
-    return holder
+    @property
+    def data(self) -> Any:
+        return self.result.data
 
 
-def _awaited(holders: Iterable[Holder]) -> list[Postponed]:
-    return [holder.data for holder in holders if type(holder.data) is Postponed and holder.data.data is None]
+def _awaited(values: Iterable[Value]) -> list[Postponed]:
+    return [value.data for value in values if type(value.data) is Postponed and value.data.data is None]
 
 
 class _Task:
     """A run that refers weakly to its results. It keeps its inputs, so no later attempt can overwrite them."""
 
-    def __init__(self, run: list[Any]) -> None:
-        self.block, self.inputs, self.scalars, _, self._launch, *self._progress = run
+    def __init__(self, run: Run) -> None:
+        self.block, self.inputs, self.scalars = run.block, run.inputs, run.scalars
+        self._launch, self._progress = run.launch, run.progress
         self.results: list[weakref.ref[Postponed]] = []
 
     def _missing(self) -> list[Postponed]:
@@ -58,10 +59,10 @@ class _Task:
 
     def launch_for(self, slots: set[int]) -> Any:
         """A launch that stores these results, and those on the way to them that are no larger."""
-        if self._progress and type(self._progress[0]) is Journal:
-            self._progress[0].undo()
-            self._progress = []
-        if self._progress:
+        if type(self._progress) is Journal:
+            self._progress.undo()
+            self._progress = None
+        if self._progress is not None:
             return self._launch
         graph, sizes = self.block.program.graph, named_sizes(self.block.sizes)
         on_the_way = set(graph.with_outputs(graph.outputs[slot] for slot in slots).variables())
@@ -70,18 +71,18 @@ class _Task:
         free = [slot for slot, var in others.items() if var in on_the_way and bytes_of(var.type, sizes) <= largest]
         return launches.exactly(self.block, slots.union(free))
 
-    def inputs_read(self, launch: Any) -> list[Holder]:
+    def inputs_read(self, launch: Any) -> list[Value]:
         graph = launch.variant.graph
         read = {*graph.outputs, *(var for node in graph.nodes for var in node.operands)}
-        return [holder for holder, var in zip(self.inputs, graph.inputs) if var in read]
+        return [value for value, var in zip(self.inputs, graph.inputs) if var in read]
 
-    def run(self, launch: Any) -> list[Any]:
+    def run(self, launch: Any) -> Run:
         read = self.inputs_read(launch)
         collect(read)
         # An input that this launch does not read may never be computed, and any array can stand in for it.
-        inputs = [x if isinstance(x.data, ARRAYS) or x in read else _holding(np.empty(0)) for x in self.inputs]
-        results = [reference() or _holding(None) for reference in self.results]
-        return [self.block, inputs, self.scalars, results, launch, *self._progress]
+        inputs = [x if isinstance(x.data, ARRAYS) or x in read else Value(data=np.empty(0)) for x in self.inputs]
+        results = [postponed.result if (postponed := reference()) else Value() for reference in self.results]
+        return Run(self.block, inputs, self.scalars, results, launch, self._progress)
 
     def release(self) -> None:
         """Have the results that are computed let go of this task."""
@@ -90,20 +91,21 @@ class _Task:
                 del result.task
 
 
-def postpone(run: list[Any]) -> None:
+def postpone(run: Run) -> None:
     """This can be done again after an interrupt."""
     task = _Task(run)
-    results = [Postponed(task, slot) for slot in range(len(run[3]))]
+    results = [Postponed(task, slot) for slot in range(len(run.results))]
     task.results = list(map(weakref.ref, results))
-    for holder, result in zip(run[3], results):
-        holder.data = result
+    for value, result in zip(run.results, results):
+        if not isinstance(value.data, ARRAYS):
+            value.data = result
 
 
-def collect(holders: Iterable[Holder]) -> None:
-    """Give the holders whatever has been computed for them since they were postponed."""
-    for holder in holders:
-        if type(holder.data) is Postponed and holder.data.data is not None:
-            holder.data = holder.data.data
+def collect(values: Iterable[Value]) -> None:
+    """Give the values whatever has been computed for them since they were postponed."""
+    for value in values:
+        if type(value.data) is Postponed and value.data.data is not None:
+            value.data = value.data.data
 
 
 def _makers_first(wanted: list[Postponed]) -> list[_Task]:
@@ -132,9 +134,9 @@ def _plan(wanted: list[Postponed]) -> list[tuple[_Task, Any]]:
     return plan
 
 
-def runs_for(holders: Iterable[Holder]) -> Iterator[list[Any]]:
-    """The runs, in order, that compute what is postponed of `holders`. Launch each before asking for the next."""
-    plan = _plan(_awaited(holders))
+def runs_for(values: Iterable[Value]) -> Iterator[Run]:
+    """The runs, in order, that compute what is postponed of `values`. Launch each before asking for the next."""
+    plan = _plan(_awaited(values))
     while plan:
         task, launch = plan.pop()
         yield task.run(launch)

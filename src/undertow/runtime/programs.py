@@ -1,7 +1,7 @@
 """What is cached of a block. None of it holds a tensor.
 
 A `Program` is a graph with symbolic sizes, shared by every block of that structure. A `Block` adds the sizes. A run
-binds a block to values; see `queue`.
+binds a block to values; see `runs`.
 """
 
 from __future__ import annotations
@@ -11,16 +11,19 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from undertow.backends.holder import HOST
+from undertow.backends.memory import HOST
 from undertow.bounded import remember
 from undertow.ir import Graph, Kind, Node, Type, Var
 from undertow.ir.generalise import generalise, named_sizes
 from undertow.ir.rewrite import clone, resizer
 from undertow.ir.sizes import evaluate_shape
+from undertow.runtime.runs import Launchable
+from undertow.runtime.values import Signature, signature_of
 
 MAX_PROGRAMS, MAX_NODES = 2048, 100_000
 LONG_WORK = 1 << 27  # a run with less is over before anyone could miss Ctrl-C
 _PRODUCTS_AN_INSTRUCTION = 8
+_LARGE_BYTES = 128 << 10  # of one value; with less, all is in the cache anyway
 
 
 class Program:
@@ -80,15 +83,33 @@ def load_of(graph: Graph, sizes: Mapping[str, int]) -> Load:
     return Load(sum(bytes_of(node.results[0].type, sizes) for node in nodes), sum(map(work, nodes)))
 
 
-class Block:
-    """A program with a value for each of its symbols, and with `devices` unless it is wholly on the host."""
+class Block(Launchable):
+    """A program with a value for each of its symbols, and with `devices` unless it is wholly on the host.
 
-    def __init__(self, program: Program, sizes: tuple[int, ...], devices: Devices | None = None) -> None:
+    If it `is_general`, the sizes are only an example, and each run brings small ones of its own.
+    """
+
+    def __init__(
+        self, program: Program, sizes: tuple[int, ...], devices: Devices | None = None, is_general: bool = False
+    ) -> None:
         self.devices = devices
         self.program = program
         self.sizes = sizes
+        self.is_general = is_general
         seen = sizes if program.steady_sizes is None else program.steady_sizes
-        program.steady_sizes = tuple(old if old == new else None for old, new in zip(seen, sizes, strict=True))
+        pairs = zip(seen, sizes, strict=True)
+        program.steady_sizes = tuple(old if old == new and not is_general else None for old, new in pairs)
+
+    def at(self, sizes: tuple[int, ...]) -> Block:
+        return Block(self.program, sizes)
+
+    def weight(self) -> tuple[int, int, bool]:
+        """The load of a run, and whether a seam beside it costs much. On a device, every seam is a launch."""
+        if self.is_general:
+            return 0, 0, False
+        sizes, types = named_sizes(self.sizes), {var.type for var in self.program.graph.variables()}
+        is_large = self.devices is not None or any(bytes_of(type, sizes) >= _LARGE_BYTES for type in types)
+        return self.load.nbytes, self.load.work, is_large
 
     @cached_property
     def load(self) -> Load:
@@ -96,6 +117,11 @@ class Block:
 
     def output_devices(self) -> tuple[str, ...]:
         return self.devices.outputs if self.devices else (HOST,) * len(self.program.graph.outputs)
+
+    def signatures(self) -> tuple[Signature, ...]:
+        """Those of the results, were no transform following them."""
+        sizes, results = named_sizes(self.sizes), zip(self.program.graph.outputs, self.output_devices())
+        return tuple(signature_of(evaluate_shape(var.shape, sizes), var.dtype, 0, device) for var, device in results)
 
     def concrete(self, graph: Graph | None = None) -> Graph:
         """The program's graph, or another in the same symbols, at this block's sizes."""

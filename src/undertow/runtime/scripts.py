@@ -1,8 +1,7 @@
 """A queue that is prepared once and run again and again, on new inputs.
 
 A *register* names a value: `~n` is the nth of those given from outside, and the results of the lines are numbered from
-0 on. Merging, what to store and which launch to use are all settled in advance, so a replay only makes the lists that
-the runner reads.
+0 on. Merging, what to store and which launch to use are all settled in advance, so a replay only makes the runs.
 
 At first the blocks stay as they were recorded, and their machine code is there already. Once the seams between them
 have cost as much as compiling would, they are joined into one graph, or into a few if they are very many.
@@ -15,12 +14,11 @@ from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 from undertow import settings
-from undertow.backends.holder import Holder
 from undertow.runtime import merging, queue
-from undertow.runtime.launches import LAUNCHES
 from undertow.runtime.programs import Block
+from undertow.runtime.runs import Run, epoch
+from undertow.runtime.values import Value
 
-_EPOCH = ("epoch",)
 _MAX_JOINED_NODES = 2000
 _SEAMS_A_NODE = 100  # compiling a node takes about as long as this many runs lose at their seams
 
@@ -34,18 +32,14 @@ class Line(NamedTuple):
     results: range
 
 
-class _Register(Holder):
-    __slots__ = ("number",)
+def _prepared(lines: Sequence[Line], given: int, wanted: Sequence[int], joining: bool) -> list[Run]:
+    """The queue that a flush would make of `lines`, were just the `wanted` results held outside it.
 
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
-def _prepared(lines: Sequence[Line], given: int, wanted: Sequence[int], joining: bool) -> list[queue.Run]:
-    """The queue that a flush would make of `lines`, were just the `wanted` results held outside it."""
-    registers = list(map(_Register, chain(range(lines[-1].results.stop if lines else 0), range(-given, 0))))
+    The slot of each of its values is a register.
+    """
+    registers = [Value(slot=n) for n in chain(range(lines[-1].results.stop if lines else 0), range(-given, 0))]
     runs: list[Any] = [
-        [block, [registers[n] for n in inputs], scalars, registers[results.start : results.stop], None]
+        Run(block, [registers[n] for n in inputs], scalars, registers[results.start : results.stop])
         for block, inputs, scalars, results in lines
     ]
     registers = [registers[number] for number in wanted]
@@ -78,17 +72,18 @@ class _Layout:
             dummy for each result that nothing reads, and the temporaries.
     """
 
-    def __init__(self, runs: list[queue.Run], given: int, wanted: Sequence[int]) -> None:
+    def __init__(self, runs: list[Run], given: int, wanted: Sequence[int]) -> None:
         positions = {number: position for position, number in enumerate([*range(-1, ~given, -1), *wanted, None])}
         dummy = positions[None]
-        for register in chain.from_iterable(run[1] for run in runs):
-            positions.setdefault(register.number, len(positions))
-        self.temporaries = len(positions) - dummy
-        self.picks = [positions.get(register.number, dummy) for run in runs for register in run[1] + run[3]]
-        ends = list(accumulate((len(side) for run in runs for side in (run[1], run[3])), initial=0))
+        for register in chain.from_iterable(run.inputs for run in runs):
+            positions.setdefault(register.slot, len(positions))
+        made = {x.slot: own for run in runs for x, own in zip(run.results, run.block.signatures())}
+        self.temporaries = [made.get(number) for number in list(positions)[dummy:]]  # type: ignore[arg-type]
+        self.picks = [positions.get(register.slot, dummy) for run in runs for register in run.inputs + run.results]
+        ends = list(accumulate((len(side) for run in runs for side in (run.inputs, run.results)), initial=0))
         self.runs = [
-            (block, slice(*ends[2 * n : 2 * n + 2]), scalars, slice(*ends[2 * n + 1 : 2 * n + 3]), launch)
-            for n, (block, _, scalars, _, launch) in enumerate(runs)
+            (run.block, slice(*ends[2 * n : 2 * n + 2]), run.scalars, slice(*ends[2 * n + 1 : 2 * n + 3]), run.launch)
+            for n, run in enumerate(runs)
         ]
 
 
@@ -99,7 +94,7 @@ class Script:
         self.wanted = wanted
         self._lines = lines
         self._given = given
-        self._epoch: object = _EPOCH
+        self._epoch = 0
         self._replays_until_joined = _SEAMS_A_NODE * sum(map(_nodes, lines)) // max(len(lines), 1)
 
     def _layout_of(self, joining: bool) -> _Layout:
@@ -107,12 +102,11 @@ class Script:
 
     def _current_layout(self) -> _Layout:
         with queue.LOCK:
-            # A layout holds launches, so it is good only for as long as the cache that they came from.
-            if self._epoch is not LAUNCHES.get(_EPOCH):
+            if self._epoch != epoch():
                 self._layout = self._layout_of(joining=False)
                 is_final = len(self._layout.runs) < 2 or settings.current.compile == "off"
                 self._joined = self._layout if is_final else None
-                self._epoch = LAUNCHES.setdefault(_EPOCH, object())
+                self._epoch = epoch()
             self._replays_until_joined -= 1
             if self._replays_until_joined < 0 and self._joined is not self._layout:
                 self._join()
@@ -127,16 +121,12 @@ class Script:
                 return
         self._layout = self._joined
 
-    def bound(self, given: Sequence[Holder], wanted: Sequence[Holder]) -> list[queue.Run]:
+    def bound(self, given: Sequence[Value], wanted: Sequence[Value]) -> list[Run]:
         """The runs for `queue.run`. Only they refer to the temporaries, which are freed and reused as in any queue."""
         layout = self._current_layout()
-        holders = [*given, *wanted]
-        for _ in range(layout.temporaries):
-            temporary = Holder()
-            temporary.data = None
-            holders.append(temporary)
-        holders = [holders[position] for position in layout.picks]
+        values = [*given, *wanted, *map(Value, layout.temporaries)]
+        values = [values[position] for position in layout.picks]
         return [
-            [block, holders[inputs], scalars, holders[results], launch]
+            Run(block, values[inputs], scalars, values[results], launch)
             for block, inputs, scalars, results, launch in layout.runs
         ]

@@ -5,9 +5,15 @@ module is imported, together with its part of SciPy, on first use.
 """
 
 import importlib as _importlib
+from functools import partial as _partial
 from typing import Any as _Any
 
+from undertow.arrays.dispatch import TABLE as _TABLE
+
 __all__ = ["fft", "linalg", "signal", "sparse", "special", "stats"]
+
+for _family in "fft", "interpolate", "linalg", "ndimage", "signal", "spatial", "special", "stats":
+    _TABLE.unloaded[_family] = _partial(_importlib.import_module, f"{__name__}.rules.{_family}")
 
 
 def __getattr__(name: str) -> _Any:

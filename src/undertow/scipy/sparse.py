@@ -7,9 +7,9 @@ from typing import Any
 
 import scipy.sparse as _original
 
+from undertow.arrays.array import as_array, holds_array
+from undertow.arrays.dispatch import TABLE
 from undertow.numpy.mirroring import mirror
-from undertow.tracing.array import as_array, holds_array
-from undertow.tracing.dispatch import TABLE
 
 __all__ = ["matmul"]
 __getattr__ = mirror(globals(), _original)

@@ -7,9 +7,9 @@ from typing import Any
 
 import scipy.stats as _original
 
+from undertow.arrays.array import holds_array
 from undertow.numpy.mirroring import counterpart, mirror
 from undertow.scipy.rules.stats import METHODS, UNIVARIATE
-from undertow.tracing.array import holds_array
 
 
 class _Proxy:

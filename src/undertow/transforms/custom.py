@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from undertow import frontend
+from undertow.arrays import bases
+from undertow.arrays.array import Array
 from undertow.errors import BatchingError, GradientError
-from undertow.tracing import bases, levels
-from undertow.tracing.array import Array
-from undertow.tracing.batches import Batching
-from undertow.tracing.levels import Level
-from undertow.tracing.recorder import THREAD
-from undertow.tracing.values import Signature, Value
+from undertow.recording import levels
+from undertow.recording.batches import Batching
+from undertow.recording.levels import Level
+from undertow.recording.recorder import THREAD
+from undertow.runtime.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.reverse import call, check_function
 from undertow.transforms.writes import Writes

@@ -12,8 +12,8 @@ from undertow.errors import BatchingError
 from undertow.frontend import escapes
 from undertow.models.changes import Changes
 from undertow.models.members import NAMESPACE, Model
-from undertow.tracing.recorder import THREAD
-from undertow.tracing.values import Value
+from undertow.recording.recorder import THREAD
+from undertow.runtime.values import Value
 from undertow.transforms.kept import KeptResults
 
 Arguments: TypeAlias = tuple[Any, Any]  # by position and by name

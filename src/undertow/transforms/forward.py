@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing import bases, tape
-from undertow.tracing.levels import Level
-from undertow.tracing.values import Value, concrete
+from undertow.arrays import bases
+from undertow.recording import tape
+from undertow.recording.levels import Level
+from undertow.runtime.values import Value, concrete
 from undertow.transforms import trees
 from undertow.transforms.reverse import Taped, check_function, grad
 

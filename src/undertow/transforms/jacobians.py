@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
 
-from undertow.tracing import bases
-from undertow.tracing.array import cell, wrap
-from undertow.tracing.values import Signature, Value
+from undertow.arrays import bases
+from undertow.arrays.array import cell, wrap
+from undertow.runtime.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.forward import Transposed
 from undertow.transforms.reverse import Taped, check_function, chosen_arguments, is_single

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array
 from undertow.models.changes import Changes
 from undertow.models.members import is_parameter, state_attributes
-from undertow.tracing import levels, refusals, tape
-from undertow.tracing.array import Array
-from undertow.tracing.recorder import THREAD, Batch
-from undertow.tracing.values import Value
+from undertow.recording import levels, refusals, tape
+from undertow.recording.recorder import THREAD, Batch
+from undertow.runtime.values import Value
 from undertow.transforms import trees
 
 

@@ -1,4 +1,4 @@
-"""`vmap`: a function of one example, applied to many. See `tracing.batches` for how."""
+"""`vmap`: a function of one example, applied to many. See `recording.batches` for how."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import Any
 import optree
 
 from undertow import frontend
+from undertow.arrays import lenses
+from undertow.arrays.array import Array, cell, wrap
 from undertow.errors import BatchingError
-from undertow.tracing import lenses, orders
-from undertow.tracing.array import Array, cell, wrap
-from undertow.tracing.batches import Batching
-from undertow.tracing.recorder import record1
-from undertow.tracing.trie import ordered
-from undertow.tracing.values import Value
+from undertow.recording.batches import Batching
+from undertow.recording.operations import ordered
+from undertow.recording.recorder import record1
+from undertow.runtime import orders
+from undertow.runtime.values import Value
 from undertow.transforms import trees
 from undertow.transforms.effects import on_copies
 from undertow.transforms.reverse import check_function, settling

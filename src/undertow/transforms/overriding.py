@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from undertow import frontend
+from undertow.arrays.array import apply, wrap
 from undertow.ir import PRIMITIVES, Graph, Kind, Node, Primitive, Var
 from undertow.primitives.elementwise import UFUNC_PRIMITIVES
 from undertow.primitives.names import primitive_named
 from undertow.primitives.reductions import summed_to
 from undertow.primitives.views import broadcasted
-from undertow.tracing.array import apply, wrap
-from undertow.tracing.intercepting import Interceptor, Operation, intercepting
-from undertow.tracing.recorder import live_levels, record
-from undertow.tracing.tape import whole_graph
-from undertow.tracing.values import Value
+from undertow.recording.intercepting import Interceptor, Operation, intercepting
+from undertow.recording.operations import whole_graph
+from undertow.recording.recorder import live_levels, record
+from undertow.runtime.values import Value
 from undertow.transforms.custom import custom_vjp
 from undertow.transforms.reverse import check_function
 

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from undertow import frontend
+from undertow.arrays import bases
+from undertow.arrays.array import Array
 from undertow.errors import GradientWarning
 from undertow.primitives import elementwise
-from undertow.tracing import bases, tape
-from undertow.tracing.array import Array
-from undertow.tracing.callsites import user_line
-from undertow.tracing.levels import Level
-from undertow.tracing.loans import lending
-from undertow.tracing.overwriting import settled
-from undertow.tracing.recorder import live_levels, record1
-from undertow.tracing.values import Value, concrete
+from undertow.recording import tape
+from undertow.recording.callsites import user_line
+from undertow.recording.levels import Level
+from undertow.recording.loans import lending
+from undertow.recording.overwriting import settled
+from undertow.recording.recorder import live_levels, record1
+from undertow.runtime.values import Value, concrete
 from undertow.transforms import trees
 from undertow.transforms.effects import on_copies
 

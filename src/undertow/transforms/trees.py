@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 import optree
 
+from undertow.arrays import lenses, ops
+from undertow.arrays.array import Array, View, cell, operand, viewed, wrap
+from undertow.arrays.bases import gradient_dtype
+from undertow.arrays.numbers import is_number_or_stand_in, number
+from undertow.arrays.sharing import shared_value
 from undertow.backends.interpreter import is_unshared
 from undertow.dtypes import is_number
 from undertow.models.members import NAMESPACE as NAMESPACE
-from undertow.tracing import borrowing, lenses, ops, orders
-from undertow.tracing.array import Array, View, cell, operand, viewed, wrap
-from undertow.tracing.bases import gradient_dtype
-from undertow.tracing.numbers import is_number_or_stand_in, number
-from undertow.tracing.recorder import THREAD, Batch, live_levels, moved, read, record1
-from undertow.tracing.sharing import shared_value
-from undertow.tracing.transcripts import is_unknown
-from undertow.tracing.values import Signature, Value
+from undertow.recording import borrowing
+from undertow.recording.recorder import THREAD, Batch, live_levels, moved, read, record1
+from undertow.recording.transcripts import is_unknown
+from undertow.runtime import orders
+from undertow.runtime.values import Signature, Value
 
 _ALWAYS_NUMERIC = (Array, int, float, complex)
 _NUMPY = (np.ndarray, np.generic)
@@ -37,8 +39,8 @@ def is_numeric(leaf: Any) -> bool:
 def numeric_value(name: str, leaf: Any) -> Value:
     if isinstance(leaf, Array):
         value = leaf._value
-        if type(value.data) is Batch and value.data.level not in THREAD.recorder.levels:
-            raise value.data.refusal()
+        if type(marker := value.marker) is Batch and marker.level not in THREAD.recorder.levels:
+            raise marker.refusal()
         return value
     if not is_numeric(leaf):
         came = f"an array of {leaf.dtype}" if isinstance(leaf, np.ndarray) else type(leaf).__name__

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from undertow import frontend
+from undertow.arrays.array import Array
 from undertow.frontend import escapes
 from undertow.models.changes import Changes
 from undertow.models.members import is_parameter
-from undertow.tracing import borrowing, refusals, tape
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import shadowed
-from undertow.tracing.levels import Level
-from undertow.tracing.recorder import live_levels, peek
-from undertow.tracing.transcripts import fails
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, refusals, tape
+from undertow.recording.buffers import shadowed
+from undertow.recording.levels import Level
+from undertow.recording.recorder import live_levels, peek
+from undertow.recording.transcripts import fails
+from undertow.runtime.values import Value
 from undertow.transforms import trees
 
 

@@ -7,9 +7,9 @@ from typing import Any as _Any
 import numpy as _numpy
 
 import undertow.numpy as _traced
+from undertow.arrays.array import holds_array as _holds_array
 from undertow.autograd.numpy import leniency as _leniency
 from undertow.numpy.mirroring import mirror as _mirror
-from undertow.tracing.array import holds_array as _holds_array
 
 __version__ = _numpy.__version__
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.array import as_array, holds_array
+from undertow.arrays.array import as_array, holds_array
 
 
 def of_any_iterable(join: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,11 +1,11 @@
-"""A schedule as one LLVM module. Its entry takes a frame (see `runner`) and returns false if Python has raised."""
+"""A schedule as one LLVM module. Its entry takes a frame (see `frames`) and returns false if Python has raised."""
 
 from __future__ import annotations
 
 from itertools import pairwise
 from typing import NamedTuple
 
-from undertow.backends.cpu import routines, runner, stopping
+from undertow.backends.cpu import frames, routines, stopping
 from undertow.backends.cpu.assembler import Function, Module, Operand, Val
 from undertow.backends.cpu.nests import call_nest, evaluated, memory_kind
 from undertow.backends.cpu.products import call_product
@@ -59,21 +59,21 @@ class _StepEmitter:
         self.host_calls: list[HostCall] = []
         self.tile_symbols: dict[str, Val] = {}
         self.typical: dict[str, int] = {}
-        self.words = {buffer: word for word, buffer in enumerate(schedule.inputs, runner.FIRST_INPUT)}
-        first_output = runner.FIRST_INPUT + len(schedule.inputs)
+        self.words = {buffer: word for word, buffer in enumerate(schedule.inputs, frames.FIRST_INPUT)}
+        first_output = frames.FIRST_INPUT + len(schedule.inputs)
         for word, output in enumerate(schedule.outputs, first_output):
             if output.origin not in (Origin.PASSED, Origin.REPEATED):
                 self.words[output.buffer] = word
         self.first_scalar = first_output + len(schedule.outputs)
 
     def scalar(self, position: int) -> Val:
-        return self.frame.at(self.first_scalar + runner.SCALAR_WORDS * position)
+        return self.frame.at(self.first_scalar + frames.SCALAR_WORDS * position)
 
     def symbol(self, name: str) -> Val:
         if name in self.tile_symbols:
             return self.tile_symbols[name]
         letter, number = name[0], int(name[1:])
-        return (self.frame.at(runner.SIZES).load("ptr").at(number) if letter == "s" else self.scalar(number)).load()
+        return (self.frame.at(frames.SIZES).load("ptr").at(number) if letter == "s" else self.scalar(number)).load()
 
     def dim(self, dim: Dim) -> Operand:
         return evaluated(dim, self.symbol)
@@ -90,14 +90,14 @@ class _StepEmitter:
         if buffer in self.words:
             base = self.frame.at(self.words[buffer]).load("ptr")
         elif buffer in self.schedule.offsets:
-            base = self.frame.at(runner.ARENA).load("ptr").at(self.dim(self.schedule.offsets[buffer]), "i8")
+            base = self.frame.at(frames.ARENA).load("ptr").at(self.dim(self.schedule.offsets[buffer]), "i8")
         else:
             base = self.scalar(self.schedule.scalars.index(buffer))
         return base.at(self.dim(offset), memory_kind(buffer.dtype)) if offset != 0 else base
 
     def all_steps(self) -> None:
         """Every step from the frame's `STEP` on, which is the first or else a host call."""
-        f, steps, under_way = self.f, self.schedule.steps, self.frame.at(runner.STEP)
+        f, steps, under_way = self.f, self.schedule.steps, self.frame.at(frames.STEP)
         host_calls = [n for n, step in enumerate(steps) if isinstance(step, HostCall) and not _is_routine(step)]
         first = under_way.load()
         if self.meter:
@@ -134,7 +134,7 @@ class _StepEmitter:
         self.host_calls.append(step)
         for word, access in enumerate(accesses, 1):
             words.at(word).store(self.address(access.buffer, 0))
-        with f.when(~f.call(runner.CALL_HOST, "i1", self.frame.at(runner.HOST).load("ptr"), words, len(accesses) + 1)):
+        with f.when(~f.call(frames.CALL_HOST, "i1", self.frame.at(frames.HOST).load("ptr"), words, len(accesses) + 1)):
             f.ret(False)
 
     def parallel(self, step: Parallel) -> None:

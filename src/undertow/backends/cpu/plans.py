@@ -1,30 +1,29 @@
-"""Bind a block's machine code to sizes: the plan that `runner` reads, and the function that serves host calls."""
+"""Bind a block's machine code to sizes: the plan that `runtime.runner` follows, and what serves host calls."""
 
 from __future__ import annotations
 
 import contextvars
 import ctypes
 import math
-import struct
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from undertow import observing
-from undertow.backends.cpu.runner import Entry, Header
-from undertow.compiler.loops import HostCall, Origin, Schedule, Step
-from undertow.ir import Graph, Kind, Var
+from undertow.compiler.loops import HostCall, Origin, Parallel, Schedule, Step
+from undertow.ir import Dim, DType, Graph, Kind, Var
 from undertow.ir.generalise import named_sizes
-from undertow.ir.sizes import evaluate, evaluate_shape
+from undertow.ir.sizes import Shape, evaluate, evaluate_shape, product, substitute
 
 _MAX_BYTES = _MAX_WORK = 1 << 62
 # Work, as the compiler counts it.
 _UNSTOPPABLE_WORK = 1 << 30  # a few tenths of a second at most
 _WORK_A_FRESH_BYTE = 16  # beside so much work, the cost of fresh memory is slight
 _WORK_A_HOST_BYTE = 4
+_SMALL_WORK = 20_000
 _SMALL_BYTES = 16 << 10  # so much is copied in the time that any host call takes
 _TAKING = Origin.REUSED, Origin.UPDATED
 
@@ -45,12 +44,50 @@ class Kernel(NamedTuple):
     library: Any
 
 
-class Plan(NamedTuple):
-    """`words` holds the addresses of the other two, so they go together."""
+class Output(NamedTuple):
+    """
+    Attributes:
+        may_take: It may take over the memory of input number `source`.
+        slot: Which of the run's results it is. -1 for none.
+    """
 
-    words: bytes
-    host: Callable[[bytes], None]
+    origin: Origin
+    may_take: bool
+    source: int
+    slot: int
+    shape: Shape
+    dtype: DType
+    nbytes: Dim
+
+
+class Plan(NamedTuple):
+    """
+    Attributes:
+        sizes: None for a plan that serves any small sizes. Its lengths and bytes are then polynomials in them.
+        no_return: The first step that overwrites an input.
+        host: What serves the host calls.
+    """
+
     kernel: Kernel
+    sizes: Sequence[int] | None
+    outputs: list[Output]
+    arena_bytes: Dim
+    work: int
+    no_return: int
+    host: Callable[[bytes], None] | None
+
+    @property
+    def letters(self) -> bytes:
+        """The kind of each scalar."""
+        return "".join(var.dtype.kind for var in self.kernel.graph.scalars).replace("u", "i").encode()
+
+    @property
+    def host_ops(self) -> int:
+        return min(len(self.kernel.host_calls), self.kernel.graph.operations())
+
+    @property
+    def native_ops(self) -> int:
+        return self.kernel.graph.operations() - self.host_ops
 
 
 def _host_bytes(step: HostCall, known: Mapping[str, int]) -> int:
@@ -90,45 +127,41 @@ def _takeovers(kernel: Kernel, known: Mapping[str, int]) -> dict[int, int]:
     return takeovers
 
 
+def _outputs(kernel: Kernel, known: Mapping[str, int], slots: Sequence[int], takers: Container[int]) -> list[Output]:
+    def bounded(dim: Dim) -> Dim:
+        return min(dim, _MAX_BYTES) if isinstance(dim, int) else dim
+
+    outputs = []
+    for position, (_, (shape, dtype), origin, source) in enumerate(kernel.schedule.outputs):
+        lengths, slot = tuple(substitute(dim, known) for dim in shape), slots[position] if position < len(slots) else -1
+        nbytes = bounded(product(lengths) * dtype.itemsize)
+        outputs.append(Output(origin, position in takers, source, slot, lengths, dtype, nbytes))
+    return outputs
+
+
 def plan_for(kernel: Kernel, sizes: Sequence[int], slots: Sequence[int]) -> Plan:
     """The plan for a run at `sizes` whose outputs go to these `slots` of its results."""
-    graph, schedule = kernel.graph, kernel.schedule
+    schedule = kernel.schedule
     known = schedule.with_tiles(named_sizes(sizes))
     takeovers = _takeovers(kernel, known)
+    return Plan(
+        kernel,
+        sizes,
+        _outputs(kernel, known, slots, takeovers),
+        arena_bytes=min(evaluate(schedule.arena_bytes, known), _MAX_BYTES),
+        work=min(sum(_work(step, known) for step in schedule.steps), _MAX_WORK),
+        no_return=min(takeovers.values(), default=len(schedule.steps)),
+        host=partial(_serve, [_prepared(call, known) for call in kernel.host_calls]),
+    )
 
-    letters = [ord("i" if var.dtype.kind == "u" else var.dtype.kind) for var in graph.scalars]
-    shapes_at = len(Header) + len(sizes) + len(letters) + len(Entry) * len(schedule.outputs)
-    entries: list[int] = []
-    shapes: list[int] = []
-    for position, (_, (shape, dtype), origin, source) in enumerate(schedule.outputs):
-        lengths = evaluate_shape(shape, known)
-        if origin is Origin.REUSED:
-            given = graph.inputs[source]
-            if given.dtype != dtype or evaluate_shape(given.shape, known) != lengths:
-                origin = Origin.NEW
-        slot = slots[position] if position < len(slots) else -1
-        nbytes = min(math.prod(lengths) * dtype.itemsize, _MAX_BYTES)
-        entries += [origin, source, position in takeovers, slot]
-        entries += [id(dtype), len(lengths), shapes_at + len(shapes), nbytes]
-        shapes += lengths
 
-    host = partial(_serve, [_prepared(call, known) for call in kernel.host_calls])
-    operations = graph.operations()
-    on_host = min(len(kernel.host_calls), operations)
-    header = [
-        kernel.address,
-        min(sum(_work(step, known) for step in schedule.steps), _MAX_WORK),
-        min(takeovers.values(), default=len(schedule.steps)),
-        min(evaluate(schedule.arena_bytes, known), _MAX_BYTES),
-        id(host),
-        operations - on_host,
-        on_host,
-        len(sizes),
-        len(letters),
-        len(schedule.outputs),
-    ]
-    words = [*header, *sizes, *letters, *entries, *shapes]
-    return Plan(struct.pack(f"{len(words)}q", *words), host, kernel)
+def general_plan_for(kernel: Kernel, slots: Sequence[int]) -> Plan:
+    """The plan for runs of any small sizes, of code that has no host call and so cannot fail."""
+    schedule = kernel.schedule
+    rooms = {step.room: step.tile for step in schedule.steps if isinstance(step, Parallel)}
+    takers = [position for position, output in enumerate(schedule.outputs) if output.origin in _TAKING]
+    outputs = _outputs(kernel, rooms, slots, takers)
+    return Plan(kernel, None, outputs, substitute(schedule.arena_bytes, rooms), _SMALL_WORK, no_return=0, host=None)
 
 
 def _quiet_context() -> contextvars.Context:

@@ -9,7 +9,7 @@ input, it cannot be stopped. `plans` keeps that part short.
 
 from __future__ import annotations
 
-from undertow.backends.cpu import runner
+from undertow.backends.cpu import frames
 from undertow.backends.cpu.assembler import Function, Module, Operand, Val, Variable
 
 POLL = "undertow_poll"
@@ -31,27 +31,27 @@ def _this_thread(f: Function) -> Val:
 
 def begin_watch(frame: Val) -> None:
     """Make the current thread the one whose polls look for signals."""
-    frame.at(runner.WATCHER).store(_this_thread(frame.function))
-    frame.at(runner.TICK).store(_tick(frame.function))
+    frame.at(frames.WATCHER).store(_this_thread(frame.function))
+    frame.at(frames.TICK).store(_tick(frame.function))
 
 
 def add_poll(module: Module) -> None:
     """`POLL(frame)` returns whether the run has been stopped. If so, the watcher has an exception set."""
     with module.function(POLL, "i1", "ptr") as f:
         (frame,) = f.parameters
-        stopped = frame.at(runner.STOPPED)
+        stopped = frame.at(frames.STOPPED)
         with f.when(f.emit("i64", 1, f"load atomic i64, {stopped} monotonic, align 8").ne(0)):
             f.ret(True)
-        is_too_late = frame.at(runner.STEP).load() >= frame.at(runner.NO_RETURN).load()
-        with f.when(is_too_late | frame.at(runner.WATCHER).load().ne(_this_thread(f))):
+        is_too_late = frame.at(frames.STEP).load() >= frame.at(frames.NO_RETURN).load()
+        with f.when(is_too_late | frame.at(frames.WATCHER).load().ne(_this_thread(f))):
             f.ret(False)
         # Getting the GIL from a busy thread takes milliseconds.
-        with f.when(_tick(f).eq(frame.at(runner.TICK).load())):
+        with f.when(_tick(f).eq(frame.at(frames.TICK).load())):
             f.ret(False)
         state = f.call("PyGILState_Ensure", "i32")
         has_raised = f.call("PyErr_CheckSignals", "i32").ne(0)
         f.call("PyGILState_Release", "void", state)
-        frame.at(runner.TICK).store(_tick(f))
+        frame.at(frames.TICK).store(_tick(f))
         f.line(f"store atomic {has_raised.cast('zext', 'i64')}, {stopped} monotonic, align 8")
         f.ret(has_raised)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.backends.cuda.driver import Memory
 from undertow.backends.cuda.stream import Batch, the_stream
-from undertow.backends.holder import Resident
+from undertow.backends.memory import Resident
 from undertow.errors import FailedRunError
 from undertow.ir import DType
 

@@ -19,14 +19,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.arrays import shadows
+from undertow.arrays.array import Array
 from undertow.frontend import adapters, contents
 from undertow.frontend.pandas import column
 from undertow.frontend.pandas.column import Column, Element, Origin, Stores, bare, is_missing, stacked
-from undertow.tracing import loans, refusals, shadows
-from undertow.tracing.array import Array
-from undertow.tracing.batches import every_example
-from undertow.tracing.buffers import SHADOWS, shadowed
-from undertow.tracing.transcripts import is_unknown
+from undertow.recording import loans, refusals
+from undertow.recording.batches import every_example
+from undertow.recording.buffers import SHADOWS, shadowed
+from undertow.recording.transcripts import is_unknown
 
 TABLES = (pd.Series, pd.DataFrame)
 INDEXER = pd.core.indexing.NDFrameIndexerBase  # of `loc` and its kin

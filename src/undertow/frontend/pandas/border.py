@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.arrays.array import Array, as_array, unboxed
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import contents
 from undertow.frontend.kinds import SCALARS
 from undertow.frontend.pandas import blocks, column
 from undertow.frontend.pandas.blocks import TABLES
 from undertow.frontend.pandas.column import Column, ColumnDtype, Element, Origin, bare
-from undertow.tracing import refusals
-from undertow.tracing.array import Array, as_array, unboxed
-from undertow.tracing.buffers import SHADOWS
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.transcripts import is_unknown
+from undertow.recording import refusals
+from undertow.recording.buffers import SHADOWS
+from undertow.recording.transcripts import is_unknown
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.arrays.dispatch import TABLE
 from undertow.errors import BatchingError, GradientError
 from undertow.frontend import contents, effects
 from undertow.frontend.classes import member, package_of
@@ -21,9 +22,8 @@ from undertow.frontend.pandas import blocks, border, column, functions, loops, m
 from undertow.frontend.pandas.blocks import TABLES
 from undertow.frontend.pandas.border import Arguments, Keywords
 from undertow.frontend.pandas.column import LABELLED
-from undertow.tracing import callsites
-from undertow.tracing.buffers import WRITING
-from undertow.tracing.dispatch import TABLE
+from undertow.recording import callsites
+from undertow.recording.buffers import WRITING
 
 # These call the functions that they are given. Elsewhere a function may be data.
 _APPLYING = frozenset(

@@ -14,15 +14,15 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 from pandas.api.indexers import check_array_indexer
 
+from undertow.arrays.array import Array, as_array, given_way, unboxed, wrap
+from undertow.arrays.numbers import number
 from undertow.frontend import contents
 from undertow.frontend.pandas import statistics
 from undertow.numpy.fallback import name_of
 from undertow.primitives.elementwise import stop_gradient
-from undertow.tracing import borrowing, refusals
-from undertow.tracing.array import Array, as_array, given_way, unboxed, wrap
-from undertow.tracing.numbers import number
-from undertow.tracing.recorder import live_levels, read, record1
-from undertow.tracing.transcripts import is_unknown
+from undertow.recording import borrowing, loans, refusals
+from undertow.recording.recorder import live_levels, read, record1
+from undertow.recording.transcripts import is_unknown
 
 LABELLED = (pd.Series, pd.DataFrame, pd.Index)
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
@@ -127,7 +127,7 @@ def operand(thing: Any) -> Any:
         thing = thing.to_numpy(float, na_value=np.nan)
     if isinstance(thing, list | tuple) or (isinstance(thing, np.ndarray) and thing.dtype == object):
         return stacked(list(thing))
-    if isinstance(thing, np.ndarray) and thing.nbytes > borrowing.MAX_COPIED_BYTES:
+    if isinstance(thing, np.ndarray) and thing.nbytes > loans.MAX_COPIED_BYTES:
         return wrap(borrowing.copied(thing))  # it cannot be had on loan, since no hook sees pandas write to it
     return np.nan if is_missing(thing) else thing
 

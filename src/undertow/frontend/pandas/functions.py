@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.arrays.array import Array
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import contents
 from undertow.frontend.pandas import blocks, border, column, operators
 from undertow.frontend.pandas.blocks import TABLES
 from undertow.frontend.pandas.border import Arguments, Keywords
 from undertow.frontend.pandas.column import LABELLED
 from undertow.frontend.twins import twin
-from undertow.tracing import refusals
-from undertow.tracing.array import Array
-from undertow.tracing.dispatch import TABLE
+from undertow.recording import refusals
 
 # Pandas treats these ufuncs as its operators, which matters when a frame meets a Series.
 _OPERATORS: dict[Any, Any] = {

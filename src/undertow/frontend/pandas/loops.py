@@ -11,7 +11,7 @@ import pandas as pd
 
 from undertow.frontend import contents
 from undertow.frontend.pandas import blocks, border, functions
-from undertow.tracing.buffers import SHADOWS
+from undertow.recording.buffers import SHADOWS
 
 
 def guarded(start: Callable[[], Iterator[Any]], table: Any) -> Iterator[Any]:

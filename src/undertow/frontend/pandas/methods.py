@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from undertow.arrays.array import Array, as_array, unboxed
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import contents
 from undertow.frontend.pandas import blocks, border, column, functions, operators, statistics, stores, windows
 from undertow.frontend.pandas.blocks import TABLES
 from undertow.frontend.pandas.column import Column, Element
-from undertow.tracing.array import Array, as_array, unboxed
-from undertow.tracing.dispatch import TABLE
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.arrays.array import Array, as_array, holds_array, unboxed
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import contents
 from undertow.frontend.pandas import blocks, border, column
 from undertow.frontend.pandas.blocks import TABLES
 from undertow.frontend.pandas.column import ARITHMETIC, COMPARISONS, LABELLED, Column, Element
-from undertow.tracing.array import Array, as_array, holds_array, unboxed
-from undertow.tracing.dispatch import TABLE
 
 _SYNONYMS = ("div", "divide", "multiply", "subtract", "rdiv", "divmod", "rdivmod")
 _FORMS = (*ARITHMETIC, *COMPARISONS, *(f"r{name}" for name in ARITHMETIC), *_SYNONYMS)

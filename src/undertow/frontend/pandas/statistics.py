@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.array import Array, as_array
+from undertow.arrays.array import Array, as_array
 
 
 def _count(x: Any, present: Any) -> Any:

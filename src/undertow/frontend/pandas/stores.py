@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.arrays.array import Array
 from undertow.frontend import contents, escapes
 from undertow.frontend.pandas import blocks, border
 from undertow.frontend.pandas.blocks import TABLES
 from undertow.frontend.pandas.column import Column, Element
-from undertow.tracing.array import Array
 
 _BY_POSITION = ("iloc", "iat")
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undertow.arrays.array import Array, as_array
 from undertow.frontend import contents
 from undertow.frontend.pandas import border, column, statistics
 from undertow.frontend.pandas.column import Column
-from undertow.tracing.array import Array, as_array
 
 WINDOW = pd.core.window.rolling.BaseWindow
 DECAYS = ("com", "span", "halflife", "alpha")
@@ -137,7 +137,7 @@ def exponential(function: Any, /, table: Any, *arguments: Any, **keywords: Any) 
     window = function(table, *border.plain(arguments), **border.plain(keywords))
     for name in DECAYS:
         if isinstance(rate := given.get(name), Array) and contents.is_traced(rate):
-            alphas = {"com": lambda: 1 / (1 + rate), "span": lambda: 2 / (1 + rate), "alpha": lambda: rate}
+            alphas: Any = {"com": lambda: 1 / (1 + rate), "span": lambda: 2 / (1 + rate), "alpha": lambda: rate}
             window._differentiated_alpha = alphas.get(name, lambda: -np.expm1(-np.log(2) / rate))()
     return window
 

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import attributes, contents, escapes, items, operators, unhooked
+from undertow.arrays.array import Array
+from undertow.frontend import attributes, contents, escapes, items, operators, shortcuts, unhooked
 from undertow.frontend.calls import RECOGNISERS, callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import BUILTINS, INERT, PLAIN
 from undertow.frontend.protocols import consumed, iterated, resumed
-from undertow.tracing import loans
-from undertow.tracing.array import Array
-from undertow.tracing.buffers import SHADOWS
+from undertow.recording import loans
+from undertow.recording.buffers import SHADOWS
 
 Rule = Callable[..., Any]
 
@@ -74,22 +74,20 @@ def from_iterable(method: Any, iterables: Any, /) -> Any:
     return method(map(iterated, iterated(iterables)) if method.__self__ is itertools.chain else iterables)
 
 
-def _extreme(function: Rule) -> None:
-    @replaces(function)
-    def extreme(*arguments: Any, **keywords: Any) -> Any:
-        if "key" in keywords:
-            keywords["key"] = _called(keywords["key"])
-        if len(arguments) == 1:
-            candidates = consumed(arguments[0])
-            if type(candidates) is not np.ndarray and not isinstance(candidates, Array):
-                candidates = list(candidates)  # a generator may make shadows
-            return unhooked.discretely(function, candidates, **keywords)
-        return unhooked.discretely(function, *map(contents.current, arguments), **keywords)
+def _ordering(function: Rule, /, *arguments: Any, **keywords: Any) -> Any:
+    if "key" in keywords:
+        keywords["key"] = _called(keywords["key"])
+    if len(arguments) == 1:
+        candidates = consumed(arguments[0])
+        if type(candidates) is not np.ndarray and not isinstance(candidates, Array):
+            candidates = list(candidates)  # a generator may make shadows
+        return unhooked.discretely(function, candidates, **keywords)
+    return unhooked.discretely(function, *map(contents.current, arguments), **keywords)
 
 
-_extreme(min)
-_extreme(max)
-_extreme(sorted)
+for _function in min, max:
+    replaces(_function)(shortcuts.extreme(_function, partial(_ordering, _function)))
+replaces(sorted)(partial(_ordering, sorted))
 for _function in (
     *(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop),
     *(bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right),
@@ -104,6 +102,7 @@ def search(method: Any, /, *arguments: Any) -> Any:
 
 
 @replaces(len)
+@partial(shortcuts.length, BUILTINS)
 def length(thing: Any, /) -> int:
     kind = type(thing)
     method = None if kind in BUILTINS or kind in INERT else python_method(kind, "__len__")
@@ -160,13 +159,10 @@ def following(source: Any, /, *default: Any) -> Any:
     return next(source, *default)
 
 
-for _function in (*operators.BINARY, *operators.COMPARISONS):
+for _function in operators.COMPARISONS:
     replaces(_function)(partial(operators.binary, _function))
-for _function in operators.IN_PLACE:
-    replaces(_function)(partial(operators.in_place, _function))
-for _function in operators.UNARY:
-    replaces(_function)(partial(operators.unary, _function))
-replaces(operator.mod)(operators.modulo)
+for _function, _hook in operators.QUICK.items():
+    replaces(_function)(_hook)
 replaces(operator.getitem)(items.item)
 replaces(operator.setitem)(lambda owner, index, value, /: items.store(value, owner, index))
 replaces(operator.call)(lambda function, /, *arguments, **keywords: callee(function)(*arguments, **keywords))
@@ -194,6 +190,7 @@ RECOGNISERS.append(_of_getter)
 
 
 @replaces_method((list, deque), "append")
+@shortcuts.append
 def append(method: Any, *arguments: Any, **keywords: Any) -> None:
     method(*arguments, **keywords)
     if type(arguments[0]) not in PLAIN:

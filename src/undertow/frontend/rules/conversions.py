@@ -6,21 +6,22 @@ import operator
 from collections import deque
 from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents, numerical, operators, staleness
+from undertow.arrays.array import Array, as_array, given_way, holds_array, unboxed
+from undertow.arrays.numbers import Number, as_number, is_followed
+from undertow.frontend import contents, numerical, operators, shortcuts, staleness
 from undertow.frontend.calls import callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import PLAIN
 from undertow.frontend.methods import ndarray_method
-from undertow.frontend.operands import exposed, is_plain, operand_for_numpy, real_ndarray
+from undertow.frontend.operands import exposed, operand_for_numpy, real_ndarray
 from undertow.frontend.protocols import consumed
-from undertow.tracing import loans, refusals
-from undertow.tracing.array import Array, as_array, given_way, holds_array, unboxed
-from undertow.tracing.numbers import Number, as_number, is_followed
+from undertow.recording import loans, refusals
 
 
 def _scalar(kind: type, thing: Any) -> Any:
@@ -39,6 +40,7 @@ def _scalar(kind: type, thing: Any) -> Any:
 
 
 @replaces(float)
+@shortcuts.as_float
 def as_float(*arguments: Any, **keywords: Any) -> Any:
     if len(arguments) != 1 or keywords or type(arguments[0]) in PLAIN:
         return float(*arguments, **keywords)
@@ -49,6 +51,7 @@ def as_float(*arguments: Any, **keywords: Any) -> Any:
 
 
 @replaces(complex)
+@partial(shortcuts.plainly, complex)
 def as_complex(*arguments: Any, **keywords: Any) -> Any:
     given, named = [_scalar(complex, x) for x in arguments], {k: _scalar(complex, x) for k, x in keywords.items()}
     if not holds_array([*given, *named.values()]):
@@ -64,24 +67,24 @@ def _from_parts(real: Any = 0.0, imag: Any = 0.0) -> Any:
     return as_number(result)
 
 
-def _discrete(function: Callable[..., Any]) -> None:
-    replaces(function)(lambda *arguments, **keywords: function(*map(contents.bare, arguments), **keywords))
+def _on_bare(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*map(contents.bare, arguments), **keywords)
 
 
-_function: Any
-for _function in int, hash:
-    _discrete(_function)
-replaces(bool)(lambda *arguments: bool(*map(operators.tested, arguments)))
+replaces(int)(shortcuts.discrete(int, partial(_on_bare, int)))
+replaces(hash)(shortcuts.plainly(hash, partial(_on_bare, hash)))
+replaces(bool)(shortcuts.plainly(bool, lambda *arguments: bool(*map(operators.tested, arguments))))
 
 
 @replaces(round)
+@partial(shortcuts.discrete, round)
 def rounded(*arguments: Any, **keywords: Any) -> Any:
     if arguments and not isinstance(arguments[0], Array) and (method := python_method(type(arguments[0]), "__round__")):
         return callee(method)(*arguments, *keywords.values())
     return round(*arguments, **keywords)
 
 
-replaces(abs)(lambda x, /: operators.unary(operator.abs, x))
+replaces(abs)(operators.QUICK[operator.abs])
 replaces(divmod)(lambda x, y, /: operators.binary(divmod, x, y))
 
 
@@ -130,11 +133,10 @@ def _array_maker(function: Any) -> None:
     usual = numerical.calling(function)
 
     @replaces(function)
+    @partial(shortcuts.array, function)
     def make(*arguments: Any, **keywords: Any) -> Any:
         if not arguments:
             return usual(**keywords)
-        if len(arguments) == 1 and not keywords and is_plain(arguments):
-            return function(*arguments)
         thing, dtype = arguments[0], arguments[1] if len(arguments) > 1 else keywords.get("dtype")
         is_of_objects = type(thing) is np.ndarray and thing.dtype == object
         if is_of_objects and (dtype is None or np.dtype(dtype) == object):
@@ -260,6 +262,7 @@ def _equality(function: Any) -> None:
         return usual(*arguments, **keywords)
 
 
+_function: Any
 for _function in np.array_equal, np.array_equiv, np.allclose:
     _equality(_function)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, holds_array
 from undertow.frontend import contents, effects, numerical
 from undertow.frontend.calls import RECOGNISERS
 from undertow.frontend.rules import mapped_draws
 from undertow.numpy.fallback import anywhere
-from undertow.tracing.array import Array, as_array, holds_array
 
 
 def _size(size: Any, *parameters: Any) -> Any:

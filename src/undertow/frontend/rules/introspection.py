@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import attributes, calls, checking, contents, kinds
+from undertow.arrays.array import Array
+from undertow.arrays.methods import Flat
+from undertow.frontend import attributes, calls, checking, contents, kinds, shortcuts
 from undertow.frontend.calls import replaces, replaces_method
-from undertow.tracing import refusals
-from undertow.tracing.array import Array
+from undertow.recording import refusals
 
 _FRONT_END = os.path.dirname(kinds.__file__) + os.sep
 
@@ -29,6 +30,7 @@ for _function in (
 
 
 @replaces(isinstance)
+@partial(shortcuts.unless_first_is, (Array,), 2, isinstance)
 def is_instance(thing: Any, kinds: Any, /) -> bool:
     if not isinstance(thing, Array):
         return isinstance(thing, kinds)
@@ -44,6 +46,7 @@ def is_instance(thing: Any, kinds: Any, /) -> bool:
 
 
 @replaces(type)
+@partial(shortcuts.unless_first_is, (Array, Flat), 1, type)
 def type_of(*arguments: Any, **keywords: Any) -> Any:
     if len(arguments) == 1 and not keywords:
         return contents.apparent_type(arguments[0])

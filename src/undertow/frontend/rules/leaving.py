@@ -18,8 +18,8 @@ from undertow.frontend.calls import RECOGNISERS, replaces, replaces_method
 from undertow.frontend.classes import package_of
 from undertow.frontend.rewriting import rewritten_text
 from undertow.frontend.rules.introspection import caller
-from undertow.tracing import loans, refusals
-from undertow.tracing.buffers import SHADOWS
+from undertow.recording import loans, refusals
+from undertow.recording.buffers import SHADOWS
 
 _HANDING_OVER = ("start", "submit", "map", "imap", "imap_unordered", "starmap", "apply", "apply_async", "map_async")
 

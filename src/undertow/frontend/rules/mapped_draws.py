@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays import examples
+from undertow.arrays.array import Array
+from undertow.arrays.numbers import number
 from undertow.errors import BatchingError
 from undertow.frontend import contents, numerical
 from undertow.frontend.calls import LIBRARY_RECOGNISERS, RULES, replaces_method
 from undertow.numpy.fallback import without_rule
-from undertow.tracing import examples
-from undertow.tracing.array import Array
-from undertow.tracing.batches import note_failure
-from undertow.tracing.numbers import number
-from undertow.tracing.recorder import THREAD
+from undertow.recording.batches import note_failure
+from undertow.recording.recorder import THREAD
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 

@@ -12,15 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend import contents, operators
+from undertow.arrays.array import Array, as_array, holds_array, wrap
+from undertow.arrays.dispatch import TABLE
+from undertow.arrays.numbers import as_number, is_followed, is_not_finite, number, on_numbers
+from undertow.arrays.ops import UFUNC_OPS
+from undertow.frontend import contents, operators, shortcuts
 from undertow.frontend.calls import replaces
 from undertow.frontend.kinds import PLAIN
 from undertow.frontend.protocols import consumed
 from undertow.frontend.rules.conversions import as_complex, as_float
-from undertow.tracing.array import Array, as_array, holds_array, wrap
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.numbers import as_number, is_followed, is_not_finite, number, on_numbers
-from undertow.tracing.transcripts import happens, is_unknown
+from undertow.recording.transcripts import happens, is_unknown
 
 Rule = Callable[..., Any]
 
@@ -54,9 +55,12 @@ def _frexp(x: Any) -> tuple[Any, ...]:
     return tuple(map(as_number, np.frexp(x)))
 
 
+def _ufunc(name: str) -> Any:
+    return getattr(np, "arc" + name[1:] if name.startswith(("aco", "asi", "ata")) else name)
+
+
 def _by_ufunc(name: str) -> Rule:
-    ufunc = getattr(np, "arc" + name[1:] if name.startswith(("aco", "asi", "ata")) else name)
-    return TABLE.find(ufunc) or ufunc
+    return TABLE.find(_ufunc(name)) or _ufunc(name)
 
 
 _BOTH = ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "exp", "log10", "sin", "sinh", "sqrt", "tan"]
@@ -82,11 +86,10 @@ _CMATH: dict[str, Rule] = {name: _by_ufunc(name) for name in _BOTH} | {
 _TOTAL = {"asinh", "atan", "atan2", "cbrt", "copysign", "degrees", "erf", "erfc", "fabs", "hypot", "radians", "tanh"}
 
 
-def _enter(original: Rule, rule: Rule, convert: Rule, can_fail: bool = True) -> None:
-    @replaces(original)
+def _enter(original: Rule, rule: Rule, convert: Rule, can_fail: bool = True, ufunc: np.ufunc | None = None) -> None:
+    """`ufunc` is the same function, for one count of real arguments."""
+
     def function(*arguments: Any, **keywords: Any) -> Any:
-        if PLAIN.issuperset(map(type, arguments)):
-            return original(*arguments, **keywords)
         given = [x if type(x) is int or _is_ready(x, convert) else convert(x) for x in map(_unless_text, arguments)]
         if not holds_array(given):
             return original(*given, **keywords)
@@ -96,6 +99,10 @@ def _enter(original: Rule, rule: Rule, convert: Rule, can_fail: bool = True) -> 
         if can_fail and happens(result._value, is_not_finite):
             on_numbers(original, *given)
         return number(result._value)
+
+    op = UFUNC_OPS[ufunc] if ufunc else None
+    quick = op and ufunc and shortcuts.mathematical(original, op, ufunc.nin, can_fail, function)
+    replaces(original)(quick or shortcuts.plainly(original, function))
 
 
 def _unless_text(x: Any) -> Any:
@@ -110,7 +117,8 @@ def _is_ready(x: Any, convert: Rule) -> bool:
 
 for _name, _rule in _MATH.items():
     if hasattr(math, _name):
-        _enter(getattr(math, _name), _rule, as_float, _name not in _TOTAL)
+        _same = _ufunc(_name) if _name in (*_BOTH, *_REAL, "log", "pow", "hypot") else None
+        _enter(getattr(math, _name), _rule, as_float, _name not in _TOTAL, _same)
 for _name, _rule in _CMATH.items():
     _enter(getattr(cmath, _name), _rule, as_complex)
 _enter(cmath.rect, lambda r, phi: r * np.exp(1j * phi), as_float)
@@ -118,7 +126,10 @@ _enter(math.ldexp, np.ldexp, lambda x: contents.plain(x) if np.result_type(x).ki
 
 
 def _inspecting(original: Rule) -> None:
-    replaces(original)(lambda *arguments, **keywords: original(*contents.plain(arguments), **contents.plain(keywords)))
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        return original(*contents.plain(arguments), **contents.plain(keywords))
+
+    replaces(original)(shortcuts.discrete(original, function))
 
 
 for _module in math, cmath:
@@ -129,6 +140,7 @@ for _module in math, cmath:
 
 def _rounding(original: Rule) -> None:
     @replaces(original)
+    @partial(shortcuts.discrete, original)
     def function(x: Any, /) -> Any:
         return original(x if isinstance(x, Array) and x.dtype == float and not x.shape else contents.plain(x))
 

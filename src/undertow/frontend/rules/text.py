@@ -13,11 +13,11 @@ import numpy as np
 from undertow.frontend import adapters, contents
 from undertow.frontend.calls import replaces, replaces_method
 from undertow.frontend.kinds import SCALARS
-from undertow.frontend.operators import Operand
+from undertow.frontend.operators import Formatted
 
 
 def _shown(thing: Any) -> Any:
-    return thing if type(thing) in SCALARS else Operand(contents.current(thing))
+    return thing if type(thing) in SCALARS else Formatted(contents.current(thing))
 
 
 def _of_one(function: Callable[..., str]) -> None:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy._core import fromnumeric
 
+from undertow.arrays.array import Array
+from undertow.arrays.dispatch import TABLE
 from undertow.frontend import attributes, compiled, contents, reach
 from undertow.frontend.calls import RECOGNISERS, callee, remembered, replaces
 from undertow.frontend.classes import member
 from undertow.frontend.operands import exposed
 from undertow.frontend.twins import twin
-from undertow.tracing import tape
-from undertow.tracing.array import Array
-from undertow.tracing.dispatch import TABLE
+from undertow.recording import tape
 
 Rule = Callable[..., Any]
 

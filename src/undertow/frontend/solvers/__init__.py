@@ -1,7 +1,7 @@
 """SciPy's solvers that call the user's function: roots, minima, integrals and ODEs.
 
 A parameter can reach such a function through a closure or an attribute, so a solver needs its rule even when all its
-arguments are plain. That is why these rules are not in the table of `tracing/dispatch.py`.
+arguments are plain. That is why these rules are not in the table of `arrays/dispatch.py`.
 
 Each rule has SciPy solve the problem on plain numbers (`callbacks`), and takes the derivative from the equation that
 was solved.

@@ -24,7 +24,7 @@ from undertow.frontend.calls import callee, inside
 from undertow.frontend.kinds import SCALARS, is_unshadowed
 from undertow.frontend.operands import exposed
 from undertow.frontend.solvers.captures import Captures
-from undertow.tracing.recorder import THREAD
+from undertow.recording.recorder import THREAD
 
 T = TypeVar("T")
 
@@ -131,10 +131,10 @@ class Callbacks:
 
     def _recorded(self, callback: Callback, leading: tuple[Any, ...]) -> Any:
         recorder = THREAD.recorder
-        token, count = recorder.token, len(recorder.results)
+        before = recorder.progress()
         result = numbers_in(callback(*leading))
         is_plain = type(result) in SCALARS or not contents.has_arrays(result)
-        if not is_plain or recorder.token is not token or len(recorder.results) != count:
+        if not is_plain or recorder.progress() != before:
             self.are_followed = self.are_watched = True
         elif self.keep_state or not self.are_watched:
             return adapters.stopped(result)

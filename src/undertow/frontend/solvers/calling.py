@@ -15,6 +15,8 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, cell, holds_array, operand, value_of, wrap
+from undertow.arrays.numbers import number
 from undertow.errors import BatchingError, GradientError
 from undertow.frontend import escapes, numerical
 from undertow.frontend.calls import RULES, inside
@@ -24,12 +26,10 @@ from undertow.frontend.solvers.callbacks import Callback, Callbacks, has_gradien
 from undertow.ir import Var
 from undertow.primitives.elementwise import cast, stop_gradient
 from undertow.primitives.views import reshaped
-from undertow.tracing import callsites, excerpts, levels, refusals
-from undertow.tracing.array import Array, as_array, cell, holds_array, operand, value_of, wrap
-from undertow.tracing.levels import Level
-from undertow.tracing.numbers import number
-from undertow.tracing.recorder import THREAD, record
-from undertow.tracing.values import Value
+from undertow.recording import callsites, excerpts, levels, refusals
+from undertow.recording.levels import Level
+from undertow.recording.recorder import THREAD, record
+from undertow.runtime.values import Value
 
 T = TypeVar("T")
 

@@ -19,17 +19,17 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.holder import HOST
+from undertow.arrays.array import Array
+from undertow.backends.memory import HOST
 from undertow.frontend import adapters, contents, escapes, reach
-from undertow.frontend.calls import callee
+from undertow.frontend.calls import lasting_callee
 from undertow.frontend.classes import MISSING, package_of
 from undertow.frontend.items import store
 from undertow.frontend.kinds import DESCRIPTORS, SCALARS
-from undertow.tracing import borrowing, loans
-from undertow.tracing.array import Array
-from undertow.tracing.recorder import THREAD, peek
-from undertow.tracing.transcripts import is_unknown
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, loans
+from undertow.recording.recorder import THREAD, peek
+from undertow.recording.transcripts import is_unknown
+from undertow.runtime.values import Value
 
 # Looking through more than this would take longer than a solve. A container counts once more for so many items.
 _MAX_OBJECTS, _ITEMS_PER_OBJECT = 1024, 32
@@ -246,7 +246,7 @@ class Captures:
         self._watch(_of_dict(function.__globals__, names & function.__globals__.keys()))
         if function.__defaults__ or function.__kwdefaults__:
             # A twin copies the defaults when it is made, so it is the twin's that change, and never the function's.
-            twin = callee(function)
+            twin = lasting_callee(function)
             if twin is not function and twin.__code__.co_name == function.__code__.co_name:
                 self._watch(_of_attributes(twin, ("__defaults__", "__kwdefaults__")))
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from undertow.tracing import bases, levels, tape
-from undertow.tracing.array import Array, value_of, wrap
-from undertow.tracing.excerpts import Excerpt
-from undertow.tracing.levels import Level
-from undertow.tracing.values import Value
+from undertow.arrays import bases
+from undertow.arrays.array import Array, value_of, wrap
+from undertow.recording import levels, tape
+from undertow.recording.excerpts import Excerpt
+from undertow.recording.levels import Level
+from undertow.runtime.values import Value
 
 
 class Linearised:

@@ -10,6 +10,8 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import issparse
 
+from undertow.arrays import shadows
+from undertow.arrays.array import Array, as_array, cell, in_order, unboxed
 from undertow.frontend import contents, effects, items, reach
 from undertow.frontend.classes import package_of
 from undertow.frontend.effects import Arguments, Keywords
@@ -19,9 +21,9 @@ from undertow.frontend.sparse import matrices, operations, shortcuts
 from undertow.frontend.sparse.entries import Entries
 from undertow.frontend.sparse.matrices import NESTED, Contents
 from undertow.frontend.twins import twin
-from undertow.tracing import loans, orders, refusals, shadows
-from undertow.tracing.array import Array, as_array, cell, in_order, unboxed
-from undertow.tracing.buffers import WRITING
+from undertow.recording import loans, refusals
+from undertow.recording.buffers import WRITING
+from undertow.runtime import orders
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul", "pow")
 _IN_PLACE = {f"i{name}": name for name in _ARITHMETIC}

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import apply, as_array, wrap
+from undertow.arrays.ops import promoted
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import gather, scatter_add
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import broadcasted, full, reshaped
-from undertow.tracing import borrowing
-from undertow.tracing.array import apply, as_array, wrap
-from undertow.tracing.ops import promoted
+from undertow.recording import borrowing
 
 Shape = tuple[int, ...]
 Coordinates = tuple[np.ndarray, ...]

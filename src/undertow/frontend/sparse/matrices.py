@@ -19,14 +19,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from undertow.arrays import placing, shadows
+from undertow.arrays.array import Array, wrap
 from undertow.errors import BatchingError
 from undertow.frontend import adapters, contents, reach
 from undertow.frontend.operands import real_ndarray
 from undertow.frontend.sparse.entries import Coordinates, Entries, taken, totals
 from undertow.frontend.sparse.slots import Slots
-from undertow.tracing import borrowing, loans, placing, recorder, refusals, shadows
-from undertow.tracing.array import Array, wrap
-from undertow.tracing.batches import is_batched
+from undertow.recording import borrowing, loans, recorder, refusals
+from undertow.recording.batches import is_batched
 
 # The formats whose values do not lie in one array of numbers.
 NESTED = ("lil", "dok")

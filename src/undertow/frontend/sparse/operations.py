@@ -17,12 +17,12 @@ import numpy as np
 import scipy.sparse
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from undertow.arrays.array import Array, as_array, holds_array
 from undertow.frontend import contents
 from undertow.frontend.sparse.entries import Entries, flat, taken, totals
 from undertow.frontend.sparse.matrices import Contents, entries_with
 from undertow.frontend.sparse.slots import numbered
-from undertow.tracing import refusals
-from undertow.tracing.array import Array, as_array, holds_array
+from undertow.recording import refusals
 
 Rule = Callable[..., Any]
 

@@ -8,12 +8,12 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import issparse
 
+from undertow.arrays.array import Array, as_array, in_order
 from undertow.frontend import contents, items
 from undertow.frontend.effects import Arguments
 from undertow.frontend.sparse import matrices
 from undertow.frontend.sparse.matrices import COMPRESSED, NESTED
-from undertow.tracing import orders
-from undertow.tracing.array import Array, as_array, in_order
+from undertow.runtime import orders
 
 _INTEGERS = (int, np.integer)
 _NUMBERS = (int, float, complex, np.number)

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from undertow.arrays.array import as_array
 from undertow.frontend.sparse.entries import Entries, taken
-from undertow.tracing.array import as_array
 
 _MIN_CAPACITY = 256
 

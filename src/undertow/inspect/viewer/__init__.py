@@ -13,24 +13,22 @@ import json
 import math
 from importlib import resources
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from undertow.inspect import text
 from undertow.inspect.memory import Moment
 from undertow.inspect.records import Block
+from undertow.inspect.results import Results
 from undertow.inspect.words import Places, counted, duration, printable, size
 from undertow.ir import Graph, Source
 from undertow.primitives import sources
-
-if TYPE_CHECKING:
-    from undertow.inspect.report import Report
 
 _CONTEXT = 3  # lines of source on each side of one that ran
 _MAX_COLUMNS = 400
 _BANDS = 5  # lines that the timeline shows apart
 
 
-def _rows(report: Report, places: Places) -> tuple[list[dict[str, Any]], dict[Source | None, int]]:
+def _rows(report: Results, places: Places) -> tuple[list[dict[str, Any]], dict[Source | None, int]]:
     """The rows of the source pane, and the row of each line."""
     near = {Source(file, line + step) for file, line in report.lines for step in range(-_CONTEXT, _CONTEXT + 1)}
     rows: list[dict[str, Any]] = []
@@ -125,7 +123,7 @@ def _largest_row(moment: Moment, rows: dict[Source | None, int]) -> int:
     return next((rows[source] for source, _ in moment.by_line.most_common() if source in rows), -1)
 
 
-def _data(report: Report) -> dict[str, Any]:
+def _data(report: Results) -> dict[str, Any]:
     places = text.places_in(report)
     rows, numbers = _rows(report, places)
     tallest: dict[Source, int] = {}
@@ -155,7 +153,7 @@ def _data(report: Report) -> dict[str, Any]:
     }
 
 
-def page(report: Report) -> str:
+def page(report: Results) -> str:
     frame, style, script = (
         resources.files(__name__).joinpath(f"page.{ending}").read_text("utf-8") for ending in ("html", "css", "js")
     )
@@ -164,7 +162,7 @@ def page(report: Report) -> str:
     return Template(frame).substitute(style=style, script=script, digest=digest, data=data)
 
 
-def framed(report: Report) -> str:
+def framed(report: Results) -> str:
     """The page in a sandboxed frame, which keeps it and a notebook out of each other's way."""
     return (
         '<iframe title="Undertow report" sandbox="allow-scripts" style="width:100%;height:820px;border:0" '

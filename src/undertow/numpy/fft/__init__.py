@@ -2,9 +2,9 @@
 
 import numpy.fft as _original
 
+from undertow.arrays.dispatch import implements as _implements
 from undertow.numpy.fft import transforms as _transforms
 from undertow.numpy.mirroring import mirror as _mirror
-from undertow.tracing.dispatch import implements as _implements
 
 _FREQUENCIES = {"fftfreq": _transforms.fftfreq, "rfftfreq": _transforms.rfftfreq}
 for _name, _rule in _FREQUENCIES.items():

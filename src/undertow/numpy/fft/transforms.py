@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from undertow.arrays.array import Array, apply, as_array, asarray, boxed
+from undertow.arrays.dispatch import implements
 from undertow.ir import Var
 from undertow.numpy.layouts import like
 from undertow.numpy.outputs import deliver
@@ -17,8 +19,6 @@ from undertow.primitives import fourier
 from undertow.primitives.elementwise import cast
 from undertow.primitives.library import conj
 from undertow.primitives.views import full, joined, narrowed
-from undertow.tracing.array import Array, apply, as_array, asarray, boxed
-from undertow.tracing.dispatch import implements
 
 
 def resized(axis: int, n: int, x: Var) -> Var:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, apply
+from undertow.arrays.dispatch import TABLE, implements
 from undertow.numpy.diagonals import triangle_strides
 from undertow.numpy.layouts import by_rule
 from undertow.numpy.linalg.operands import (
@@ -19,10 +21,8 @@ from undertow.numpy.linalg.operands import (
 )
 from undertow.primitives import factorisations, ties
 from undertow.primitives.library import mirrored
-from undertow.tracing.array import Array, apply
-from undertow.tracing.dispatch import TABLE, implements
-from undertow.tracing.order_rules import as_stack
-from undertow.tracing.transcripts import happens
+from undertow.recording.order_rules import as_stack
+from undertow.recording.transcripts import happens
 
 # NumPy does not export the classes of its named results.
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SVDResult  # isort: skip

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from undertow.arrays.array import apply, as_array, unboxed
+from undertow.arrays.dispatch import implements
 from undertow.ir import Var
 from undertow.numpy.linalg.decompositions import svd, svdvals
 from undertow.numpy.linalg.operands import call, is_differentiated, matrices
@@ -16,9 +18,7 @@ from undertow.primitives import solvers
 from undertow.primitives.markers import valued
 from undertow.primitives.reductions import reduce_sum
 from undertow.primitives.views import reshaped
-from undertow.tracing.array import apply, as_array, unboxed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_reduction, order_rule
+from undertow.recording.order_rules import as_reduction, order_rule
 
 
 def _square(x: Var) -> Var:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from undertow.arrays.array import Array, apply, as_array, operand, wrap
 from undertow.ir import Primitive, Var
 from undertow.primitives.library import adjoint
 from undertow.primitives.markers import valued
-from undertow.tracing.array import Array, apply, as_array, operand, wrap
-from undertow.tracing.batches import every_example, failing_for, is_batched
-from undertow.tracing.levels import follows_autograd
-from undertow.tracing.order_rules import as_stack, order_rule
-from undertow.tracing.recorder import live_levels, read, record
-from undertow.tracing.transcripts import happens
+from undertow.recording.batches import every_example, failing_for, is_batched
+from undertow.recording.levels import follows_autograd
+from undertow.recording.order_rules import as_stack, order_rule
+from undertow.recording.recorder import live_levels, read, record
+from undertow.recording.transcripts import happens
 
 
 @order_rule(as_stack)

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import SlogdetResult
 
+from undertow.arrays.array import Array, apply, as_array
+from undertow.arrays.dispatch import implements
 from undertow.numpy.layouts import by_rule
 from undertow.numpy.linalg.decompositions import thin_svd
 from undertow.numpy.linalg.operands import call, checked, hermitian_transpose, known, matrices
 from undertow.primitives import solvers
 from undertow.primitives.elementwise import stop_gradient
 from undertow.primitives.library import mirrored
-from undertow.tracing.array import Array, apply, as_array
-from undertow.tracing.dispatch import implements
-from undertow.tracing.order_rules import as_stack
+from undertow.recording.order_rules import as_stack
 
 _UNSET: Any = object()
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from undertow.arrays.array import as_array, in_order, value_of
+from undertow.arrays.dispatch import implements
 from undertow.numpy.creation import asarray_chkfinite
 from undertow.numpy.fallback import values_of
 from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose
 from undertow.primitives import matrix_functions, structured
-from undertow.tracing import orders
-from undertow.tracing.array import as_array, in_order, value_of
-from undertow.tracing.dispatch import implements
-from undertow.tracing.transcripts import fails
+from undertow.recording.transcripts import fails
+from undertow.runtime import orders
 
 _MIN_WINDOW = 48  # columns that one step of a Cholesky factorisation finishes
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from undertow.arrays.array import apply, as_array, boxed
+from undertow.arrays.dispatch import implements
 from undertow.numpy.fft import transforms
 from undertow.numpy.layouts import by_rule
 from undertow.numpy.linalg.operands import call
 from undertow.primitives import fourier
-from undertow.tracing.array import apply, as_array, boxed
-from undertow.tracing.dispatch import implements
-from undertow.tracing.values import Signature
+from undertow.runtime.values import Signature
 
 
 def _offer(name: str, rule: Callable[..., Any]) -> None:

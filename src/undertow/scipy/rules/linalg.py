@@ -10,17 +10,17 @@ import scipy
 import scipy.linalg
 from numpy.linalg import LinAlgError
 
+from undertow.arrays.array import apply, as_array, holds_array, in_order, value_of, wrap
+from undertow.arrays.dispatch import implements
 from undertow.ir import Primitive
 from undertow.numpy.linalg import decompositions, norms, systems
 from undertow.numpy.linalg.operands import call, checked, floating, hermitian_transpose, known
 from undertow.primitives import matrix_functions, orientation, solvers
 from undertow.primitives.library import mirrored
+from undertow.recording.batches import for_each_example
+from undertow.recording.transcripts import fails, happens
+from undertow.runtime import orders
 from undertow.scipy.rules import banded, riccati  # noqa: F401
-from undertow.tracing import orders
-from undertow.tracing.array import apply, as_array, holds_array, in_order, value_of, wrap
-from undertow.tracing.batches import for_each_example
-from undertow.tracing.dispatch import implements
-from undertow.tracing.transcripts import fails, happens
 
 # Whether cho_factor leaves the matrix's own elements in the triangle that it does not use.
 _LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,14 +9,14 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
+from undertow.arrays.array import apply, as_array, boxed, holds_array, unboxed
+from undertow.arrays.dispatch import TABLE, Rule, implements
 from undertow.ir import DType, Var
 from undertow.numpy.fallback import ever
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
 from undertow.primitives import orthogonal
 from undertow.scipy.rules.ufuncs import call_special
-from undertow.tracing.array import apply, as_array, boxed, holds_array, unboxed
-from undertow.tracing.dispatch import TABLE, Rule
 
 # Each gives the factors of the polynomials of degrees `k - 1` and `k - 2` in that of degree `k`.
 
@@ -65,17 +64,19 @@ for _ufunc, _step in (
     TABLE.functions[_ufunc] = partial(_by_recurrence, _ufunc, _step)
 
 
-def _nodes(function: Any, is_special: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """For special parameters SciPy gives another family's nodes, which do not move as this one's do."""
-    given = inspect.signature(function).bind(*arguments, **keywords).arguments
-    parameters = [as_array(given[name]) for name in ("alpha", "beta") if name in given]
-    if any(map(is_differentiated, parameters)) and ever(is_special(*parameters)):
-        return TABLE.without_rule(function, arguments, keywords)
-    return NotImplemented
+# For special parameters SciPy gives another family's nodes, which do not move as this one's do.
 
 
-TABLE.functions[sp.roots_jacobi] = partial(_nodes, sp.roots_jacobi, lambda a, b: abs(a) == abs(b))
-TABLE.functions[sp.roots_gegenbauer] = partial(_nodes, sp.roots_gegenbauer, lambda a: a == 0)
+@implements(sp.roots_jacobi)
+def roots_jacobi(n: Any, alpha: Any, beta: Any, mu: bool = False) -> Any:
+    is_special = (is_differentiated(alpha) or is_differentiated(beta)) and ever(abs(as_array(alpha)) == abs(beta))
+    return TABLE.without_rule(sp.roots_jacobi, (n, alpha, beta, mu), {}) if is_special else NotImplemented
+
+
+@implements(sp.roots_gegenbauer)
+def roots_gegenbauer(n: Any, alpha: Any, mu: bool = False) -> Any:
+    is_special = is_differentiated(alpha) and ever(alpha == 0)
+    return TABLE.without_rule(sp.roots_gegenbauer, (n, alpha, mu), {}) if is_special else NotImplemented
 
 
 def _in_float64(build: Callable[..., Var], dtype: DType, *operands: Var) -> Var:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
+from undertow.arrays.array import as_array, holds_array, in_order, value_of, wrap
+from undertow.arrays.dispatch import TABLE, implements
 from undertow.ir import Var
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.shapes import moveaxis
@@ -17,11 +19,9 @@ from undertow.primitives import elementwise as e
 from undertow.primitives import recursive_filters
 from undertow.primitives.sources import iota
 from undertow.primitives.views import narrowed
-from undertow.tracing import orders
-from undertow.tracing.array import as_array, holds_array, in_order, value_of, wrap
-from undertow.tracing.dispatch import TABLE, implements
-from undertow.tracing.recorder import record
-from undertow.tracing.transcripts import happens
+from undertow.recording.recorder import record
+from undertow.recording.transcripts import happens
+from undertow.runtime import orders
 
 
 def _operands(*things: Any) -> list[Any] | None:

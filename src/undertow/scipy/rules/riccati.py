@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from undertow.arrays.array import apply, as_array, in_order
+from undertow.arrays.dispatch import TABLE
 from undertow.numpy.fallback import values_of
 from undertow.numpy.linalg.operands import call, hermitian_transpose
 from undertow.primitives import structured
 from undertow.primitives.elementwise import stop_gradient
-from undertow.tracing import orders
-from undertow.tracing.array import apply, as_array, in_order
-from undertow.tracing.dispatch import TABLE
+from undertow.runtime import orders
 
 
 def _riccati(solver: Any, a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True) -> Any:

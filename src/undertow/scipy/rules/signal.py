@@ -9,14 +9,14 @@ import numpy as np
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from undertow.arrays.array import as_array, in_order
+from undertow.arrays.dispatch import implements
 from undertow.numpy.layouts import by_rule
 from undertow.numpy.shapes import moveaxis
 from undertow.numpy.signal import convolved
+from undertow.runtime import orders
+from undertow.runtime.values import Signature
 from undertow.scipy.rules import recursive_filters  # noqa: F401
-from undertow.tracing import orders
-from undertow.tracing.array import as_array, in_order
-from undertow.tracing.dispatch import implements
-from undertow.tracing.values import Signature
 
 _METHODS = ("auto", "direct", "fft")
 _PADDING = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}

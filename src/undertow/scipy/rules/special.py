@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from undertow.arrays.array import apply, as_array, boxed, holds_array, unboxed
+from undertow.arrays.dispatch import TABLE, implements
+from undertow.arrays.ops import promoted
 from undertow.ir import DType, Primitive, Var
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg.operands import is_differentiated
@@ -16,9 +19,6 @@ from undertow.primitives import bessel, hypergeometric
 from undertow.primitives import elementwise as e
 from undertow.primitives import special as primitives
 from undertow.scipy.rules import orthogonal  # noqa: F401
-from undertow.tracing.array import apply, as_array, boxed, holds_array, unboxed
-from undertow.tracing.dispatch import TABLE, implements
-from undertow.tracing.ops import promoted
 
 
 def _inexact(thing: Any) -> Any:

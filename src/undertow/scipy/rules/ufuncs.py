@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import scipy.special as sp
 
+from undertow.arrays.array import operand, wrap
+from undertow.arrays.dispatch import TABLE
 from undertow.ir import DType, Var
 from undertow.primitives import bessel, cumulative, elliptic, hypergeometric, incomplete, orthogonal  # noqa: F401
 from undertow.primitives import elementwise as e
 from undertow.primitives.special import SPECIAL, Special, wofz
 from undertow.primitives.views import full
-from undertow.tracing.array import operand, wrap
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.order_rules import as_ufunc, order_rule
-from undertow.tracing.recorder import live_levels, record
-from undertow.tracing.values import Value
+from undertow.recording.order_rules import as_ufunc, order_rule
+from undertow.recording.recorder import live_levels, record
+from undertow.runtime.values import Value
 
 _SERIES_TERMS = 18  # of exprel, below 1/2
 _ODD_TERMS = 8  # of arctanh, below 1/15

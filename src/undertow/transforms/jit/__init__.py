@@ -16,12 +16,12 @@ import numpy as np
 import optree
 
 from undertow import frontend, settings
+from undertow.arrays.array import Array
 from undertow.errors import JitWarning
 from undertow.ir import Source
-from undertow.tracing.array import Array
-from undertow.tracing.loans import lending
-from undertow.tracing.recorder import THREAD
-from undertow.tracing.transcripts import Refusal
+from undertow.recording.loans import lending
+from undertow.recording.recorder import THREAD
+from undertow.recording.transcripts import Refusal
 from undertow.transforms import trees
 from undertow.transforms.jit.border import Border, contained
 from undertow.transforms.jit.fresh_calls import afresh, made_already

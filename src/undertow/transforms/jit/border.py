@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from undertow import frontend
+from undertow.arrays import lenses, placing
+from undertow.arrays.array import View, cell
 from undertow.dtypes import is_number
-from undertow.tracing import borrowing, lenses, placing
-from undertow.tracing.array import View, cell
-from undertow.tracing.recorder import read
-from undertow.tracing.values import Value
+from undertow.recording import borrowing
+from undertow.recording.recorder import read
+from undertow.runtime.values import Value
 from undertow.transforms import trees
 from undertow.transforms.jit import changes
 from undertow.transforms.jit.surveys import Survey

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.tracing.transcripts import Refusal
+from undertow.recording.transcripts import Refusal
 from undertow.transforms.jit.scopes import Scope
 from undertow.transforms.jit.surveys import UNSET, Survey, attribute_of
 

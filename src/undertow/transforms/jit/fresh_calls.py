@@ -13,9 +13,9 @@ from typing import Any, ParamSpec, TypeAlias
 import numpy as np
 
 from undertow import frontend
-from undertow.tracing.array import Array
-from undertow.tracing.examples import differ_in
-from undertow.tracing.recorder import THREAD
+from undertow.arrays.array import Array
+from undertow.arrays.examples import differ_in
+from undertow.recording.recorder import THREAD
 from undertow.transforms import trees
 from undertow.transforms.jit.recordings import Recording
 from undertow.transforms.jit.scopes import AFRESH

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from undertow.ir import Source
-from undertow.tracing.transcripts import Refusal
+from undertow.recording.transcripts import Refusal
 from undertow.transforms.jit.mentions import Mentions
 
 _DRAWING = "draws random numbers or reads the clock. Pass the result in, or use nn.Generator or ut.afresh"

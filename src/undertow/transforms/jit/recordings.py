@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.arrays.array import Array, View, ZeroDimensional, wrap
+from undertow.arrays.lenses import Lens
 from undertow.primitives.elementwise import identity
-from undertow.tracing import borrowing, levels, tape
-from undertow.tracing.array import Array, View, ZeroDimensional, wrap
-from undertow.tracing.callsites import user_line
-from undertow.tracing.lenses import Lens
-from undertow.tracing.recorder import THREAD, record1
-from undertow.tracing.segments import Segment
-from undertow.tracing.transcripts import Refusal, Transcript
-from undertow.tracing.values import Signature, Value
+from undertow.recording import borrowing, levels, tape
+from undertow.recording.callsites import user_line
+from undertow.recording.recorder import THREAD, record1
+from undertow.recording.segments import Segment
+from undertow.recording.transcripts import Refusal, Transcript
+from undertow.runtime.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.jit import changes, hazards
 from undertow.transforms.jit.surveys import Survey
@@ -97,7 +97,7 @@ class Recording(Transcript):
             return result
 
         result = self.listen(call)
-        if any(type(x) is Segment or type(x[0]) is tape.Opaque for entries, old in tapes for x in entries[old:]):
+        if any(type(x) is Segment or type(x) is tape.Opaque for entries, old in tapes for x in entries[old:]):
             reason = "has a custom rule or a checkpoint for a transform outside it. Put jit around that transform"
             self.refusal = self.refusal or Refusal(reason)
         del self.survey, self._values, self._members, self._generators

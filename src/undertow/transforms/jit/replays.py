@@ -8,25 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from undertow.bounded import remember
+from undertow.arrays.array import Array, View
+from undertow.arrays.ops import in_order
+from undertow.arrays.sharing import shared_value, underived
+from undertow.recording import borrowing, recorder, tape
+from undertow.recording.operations import op_of
+from undertow.recording.recorder import THREAD, peek, record
 from undertow.runtime import queue
-from undertow.runtime.programs import Block
 from undertow.runtime.scripts import Script
-from undertow.tracing import borrowing, recorder, tape
-from undertow.tracing.array import Array, View
-from undertow.tracing.ops import in_order
-from undertow.tracing.recorder import THREAD, peek, record
-from undertow.tracing.sharing import shared_value, underived
-from undertow.tracing.trie import Op
-from undertow.tracing.values import Signature, Value, next_token
+from undertow.runtime.values import Signature, Value, next_token
 from undertow.transforms import trees
 from undertow.transforms.jit.changes import Place
 from undertow.transforms.jit.fresh_calls import UNDOING, Results
 from undertow.transforms.jit.recordings import Call, NewCell, Recording
 from undertow.transforms.jit.surveys import Survey
-
-_MAX_OPS = 1024
-_ops: dict[Block, Op] = {}
 
 
 class Abandoned(Exception):
@@ -104,13 +99,8 @@ class Replay:
 
     def _blank(self, script: Script, given: list[Value]) -> dict[int, Value]:
         """By register, a value for each result that the script is to compute, and the given ones that are outputs."""
-        recording, token, values = self.recording, next_token(), {}
-        for slot, register in enumerate(script.wanted):
-            value = values[register] = Value()
-            value.data = None
-            value.run = token
-            value.slot = slot
-            value.signature = recording.signatures.get(register)  # type: ignore[assignment]
+        recording, token = self.recording, next_token()
+        values = {n: Value(recording.signatures.get(n), token, slot) for slot, n in enumerate(script.wanted)}
         return values | {register: given[~register] for register in recording.passed}
 
     def _checked(self, script: Script, given: list[Value]) -> dict[int, Value]:
@@ -142,8 +132,7 @@ class Replay:
         values = {~position: value for position, value in enumerate(given)}
         for block, inputs, scalars, results in self.recording.lines:
             THREAD.recorder.close("loop")
-            op = _ops.get(block) or remember(_ops, block, tape.op_of(block), _MAX_OPS)
-            values.update(zip(results, record(op, *map(values.__getitem__, inputs), *scalars)))
+            values.update(zip(results, record(op_of(block), *map(values.__getitem__, inputs), *scalars)))
         ordered = {register: in_order(values[register], x.order) for register, x in self.recording.signatures.items()}
         return ordered | {register: values[register] for register in self.recording.passed}
 

@@ -15,8 +15,8 @@ import optree
 
 from undertow.bounded import remember
 from undertow.ir import Source
-from undertow.tracing.callsites import installed_folders
-from undertow.tracing.transcripts import Refusal
+from undertow.recording.callsites import installed_folders
+from undertow.recording.transcripts import Refusal
 from undertow.transforms.jit import hazards
 from undertow.transforms.jit.mentions import Mentions, mentions_of
 from undertow.transforms.trees import NAMESPACE

@@ -29,10 +29,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from undertow.tracing.array import Array, View, ZeroDimensional
-from undertow.tracing.numbers import Number
-from undertow.tracing.recorder import live_levels
-from undertow.tracing.transcripts import Refusal
+from undertow.arrays.array import Array, View, ZeroDimensional
+from undertow.arrays.numbers import Number
+from undertow.recording.recorder import live_levels
+from undertow.recording.transcripts import Refusal
 from undertow.transforms.jit.mentions import Mentions, mentions_of
 from undertow.transforms.jit.scopes import AFRESH, Scope
 

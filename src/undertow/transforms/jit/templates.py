@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any, Generic
 
-from undertow.tracing.array import Array
-from undertow.tracing.transcripts import Refusal
+from undertow.arrays.array import Array
+from undertow.recording.transcripts import Refusal
 from undertow.transforms.jit.scopes import AFRESH
 from undertow.transforms.jit.surveys import UNSET, Members, Survey, attribute_of
 

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
+from undertow.arrays.array import Array, wrap
 from undertow.frontend.solvers import modes
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import NoDerivative
 from undertow.frontend.solvers.integrals.samples import Channels
 from undertow.frontend.solvers.linearised import Linearised
 from undertow.ir import Graph, Var
-from undertow.tracing import excerpts, levels, trie
-from undertow.tracing.array import Array, wrap
-from undertow.tracing.intercepting import Interceptor, Operation, intercepting
-from undertow.tracing.recorder import live_levels, record
-from undertow.tracing.values import Value
+from undertow.recording import excerpts, levels, operations
+from undertow.recording.intercepting import Interceptor, Operation, intercepting
+from undertow.recording.recorder import live_levels, record
+from undertow.runtime.values import Value
 
 
 class Watch(Interceptor):
@@ -53,7 +53,7 @@ class Watch(Interceptor):
 
 
 def _surfaces_of(op: Any, *operands: Var) -> Var:
-    built = trie.build(op, operands)
+    built = operations.build(op, operands)
     nodes = Graph.of(operands, (), [built] if isinstance(built, Var) else built).nodes
     return modes.together(list(filter(None, map(modes.break_of, nodes)))).surface
 

@@ -20,8 +20,8 @@ from undertow.frontend.solvers.calling import NoDerivative, attempt
 from undertow.frontend.solvers.integrals import breaks
 from undertow.frontend.solvers.integrals.panels import Panels, Piece
 from undertow.frontend.solvers.integrals.samples import Integrand
-from undertow.tracing import levels
-from undertow.tracing.intercepting import intercepting
+from undertow.recording import levels
+from undertow.recording.intercepting import intercepting
 
 _MAX_ATTEMPTS = 8
 _BESIDE = 1e-9

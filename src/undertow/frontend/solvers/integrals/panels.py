@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
+from undertow.arrays.array import Array
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import NoDerivative
 from undertow.frontend.solvers.integrals import tails
 from undertow.frontend.solvers.integrals.breaks import Watch
 from undertow.frontend.solvers.integrals.samples import Channels, Integrand
-from undertow.tracing import excerpts, levels
-from undertow.tracing.array import Array
-from undertow.tracing.intercepting import intercepting
+from undertow.recording import excerpts, levels
+from undertow.recording.intercepting import intercepting
 
 ORDER = 20
 _ROOTS, _WEIGHTS = legendre.leggauss(ORDER)

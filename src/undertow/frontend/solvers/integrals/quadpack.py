@@ -15,7 +15,7 @@ from undertow.frontend.solvers.callbacks import Callback, has_gradient, plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, attempt, numeric, solves
 from undertow.frontend.solvers.integrals.integral import Problem, integral
 from undertow.frontend.solvers.integrals.samples import Integrand
-from undertow.tracing import levels
+from undertow.recording import levels
 
 _TOLERANCE = 1.49e-8
 

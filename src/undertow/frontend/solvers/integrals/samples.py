@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, value_of, wrap
 from undertow.frontend.solvers.calling import NoDerivative, attempt, numeric
-from undertow.tracing import borrowing, excerpts, levels
-from undertow.tracing.array import Array, as_array, value_of, wrap
-from undertow.tracing.batches import Batching
-from undertow.tracing.excerpts import Excerpt
-from undertow.tracing.recorder import read
-from undertow.tracing.tape import Origin
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, excerpts, levels
+from undertow.recording.batches import Batching
+from undertow.recording.excerpts import Excerpt
+from undertow.recording.recorder import read
+from undertow.recording.tape import Origin
+from undertow.runtime.values import Value
 
 # A parameter that counts for less than this, beside the largest, may be showing nothing but rounding.
 _FAINT = 1e-6

@@ -13,15 +13,15 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, cell
+from undertow.arrays.numbers import number
 from undertow.frontend import contents
 from undertow.frontend.solvers.callbacks import Callback, Callbacks, numbers_in, plain
 from undertow.frontend.solvers.captures import Captures, Stores
 from undertow.frontend.solvers.odes.failures import refusing
-from undertow.tracing import levels, refusals
-from undertow.tracing.array import Array, as_array, cell
-from undertow.tracing.buffers import SHADOWS
-from undertow.tracing.numbers import number
-from undertow.tracing.recorder import THREAD, live_levels
+from undertow.recording import levels, refusals
+from undertow.recording.buffers import SHADOWS
+from undertow.recording.recorder import THREAD, live_levels
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class Calls(Callbacks):
     def _hooked(self, callback: Callback, leading: tuple[Any, ...]) -> tuple[Any, bool]:
         """The plain result, and whether the call has touched an `Array`."""
         recorder = THREAD.recorder
-        token, count = recorder.token, len(recorder.results)
+        progress = recorder.progress()
         try:
             result = numbers_in(callback(*leading))
         except (AttributeError, TypeError):
@@ -126,7 +126,7 @@ class Calls(Callbacks):
             self._watched.restore()
             self._is_plain = False
             return self._hooked(callback, leading)
-        has_touched = recorder.token is not token or len(recorder.results) != count or contents.has_arrays(result)
+        has_touched = recorder.progress() != progress or contents.has_arrays(result)
         self.are_followed |= has_touched
         result = plain(result)
         if self._watched is None:
@@ -146,12 +146,12 @@ class Calls(Callbacks):
         def call(first: Any, second: Any) -> Any:
             nonlocal is_trusted, misses
             if is_trusted:
-                token, count, earlier = recorder.token, len(recorder.results), len(noted)
+                progress, earlier = recorder.progress(), len(noted)
                 try:
                     result = np.asarray(parts[0](first, second, *parts[1]))
                     # A shadowed buffer that was not found reads as NaN.
                     is_sound = not SHADOWS or not np.isnan(result).any()
-                    if is_sound and recorder.token is token and len(recorder.results) == count:
+                    if is_sound and recorder.progress() == progress:
                         return result
                 except Exception:  # a branch may have met an `Array`. If not, the error comes again.
                     pass

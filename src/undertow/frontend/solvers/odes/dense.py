@@ -12,16 +12,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.integrate import OdeSolution
 
+from undertow.arrays.array import Array, as_array, wrap
 from undertow.frontend import numerical
 from undertow.frontend.calls import replaces
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.odes.failures import refusing
 from undertow.frontend.solvers.odes.problems import Problem
 from undertow.frontend.solvers.odes.trajectories import Trajectory, sampled_steps
-from undertow.tracing import borrowing, levels, refusals
-from undertow.tracing.array import Array, as_array, wrap
-from undertow.tracing.recorder import THREAD, live_levels
-from undertow.tracing.transcripts import fails, is_unknown
+from undertow.recording import borrowing, levels, refusals
+from undertow.recording.recorder import THREAD, live_levels
+from undertow.recording.transcripts import fails, is_unknown
 
 _HIGHEST_DEGREE = 12  # that of LSODA
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from undertow.tracing import borrowing, levels, refusals
-from undertow.tracing.array import Array, wrap
-from undertow.tracing.batches import every_example
-from undertow.tracing.callsites import described
-from undertow.tracing.values import Value
+from undertow.arrays.array import Array, wrap
+from undertow.recording import borrowing, levels, refusals
+from undertow.recording.batches import every_example
+from undertow.recording.callsites import described
+from undertow.runtime.values import Value
 
 
 class NoDerivative(Exception):

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.arrays import shadows
+from undertow.arrays.array import Array, wrap
 from undertow.errors import BatchingError, GradientError
 from undertow.frontend.solvers.captures import Captures
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.pieces import Called, Replayed, Tangents
 from undertow.frontend.solvers.odes.traces import Function, Trace
-from undertow.tracing import refusals, shadows, tape
-from undertow.tracing.array import Array, wrap
-from undertow.tracing.recorder import live_levels
-from undertow.tracing.values import Value
+from undertow.recording import refusals, tape
+from undertow.recording.recorder import live_levels
+from undertow.runtime.values import Value
 
 
 class Points(NamedTuple):

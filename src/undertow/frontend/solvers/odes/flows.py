@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import apply
 from undertow.frontend.solvers.odes.fields import Field, Points
 from undertow.primitives.elementwise import stop_gradient
-from undertow.tracing.array import apply
 
 
 def variation(x: Any) -> Any:

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.arrays.array import Array, wrap
 from undertow.autodiff.batching import batch
 from undertow.autodiff.expand import Port, Tracking, expand
 from undertow.autodiff.zeros import hardened
-from undertow.backends.holder import Holder
 from undertow.bounded import remember
 from undertow.ir import Dim, Graph, Var
 from undertow.ir.generalise import named_sizes, size_name
 from undertow.ir.sizes import evaluate_shape, symbol, symbols_of
 from undertow.primitives.elementwise import identity
 from undertow.primitives.views import broadcasted, full
+from undertow.recording.operations import whole_graph
+from undertow.recording.recorder import THREAD, record
 from undertow.runtime import queue
 from undertow.runtime.programs import Block, Program
-from undertow.tracing.array import Array, wrap
-from undertow.tracing.recorder import THREAD, record
-from undertow.tracing.tape import whole_graph
-from undertow.tracing.values import Value
+from undertow.runtime.runs import Run
+from undertow.runtime.values import Value
 
 # The positions of a graph's first two inputs. The others are the same at all points.
 TIME, STATE = 0, 1
@@ -75,12 +75,6 @@ def _room(count: int) -> int:
     return max(_MIN_POINTS, 1 << (count - 1).bit_length())
 
 
-def _held(data: np.ndarray | None) -> Holder:
-    holder = Holder()
-    holder.data = data
-    return holder
-
-
 class _Kernel:
     """A graph for any number of points and a fixed number of columns.
 
@@ -110,18 +104,18 @@ class _Kernel:
     def _run(self, inputs: Sequence[Any], scalars: list[Any], start: int, stop: int) -> list[np.ndarray]:
         room = _room(stop - start)
         chosen = np.minimum(np.arange(start, start + room), stop - 1)
-        holders = [
-            _held(x.take(chosen, self._axes[position]))
+        given = [
+            Value(data=x.take(chosen, self._axes[position]))
             if position in self._axes
-            else _held(np.array(x, order="C"))
+            else Value(data=np.array(x, order="C"))
             if type(x) is np.ndarray
             else x
             for position, x in enumerate(inputs)
         ]
         block = self._blocks.get(room) or self._blocks.setdefault(room, Block(self._program, (room,)))
-        results = [_held(None) for _ in self._program.graph.outputs]
+        results = [Value() for _ in self._program.graph.outputs]
         THREAD.recorder.close()
-        runs = [[block, holders, scalars, results[:], None]]
+        runs = [Run(block, given, scalars, results[:])]
         with queue.LOCK:
             queue.prepare(runs)
             queue.run(runs)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array
 from undertow.frontend.solvers.odes import collocation, switches
 from undertow.frontend.solvers.odes.collocation import PLACES, STAGES, weights_at
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.fields import Field, Points
 from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, fractions, tables_for, within_steps
-from undertow.tracing.array import Array
 
 # Where the state is at rest, SciPy's steps tell nothing of what the parameters would do.
 _MIN_STEPS = 16

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
+from undertow.arrays.array import Array
+from undertow.arrays.numbers import number
 from undertow.frontend.calls import replaces
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.captures import Captures
@@ -18,8 +20,6 @@ from undertow.frontend.solvers.odes.calls import Calls, followed
 from undertow.frontend.solvers.odes.failures import NoDerivative
 from undertow.frontend.solvers.odes.problems import Method, Problem, Sampled, plain_options
 from undertow.frontend.solvers.odes.trajectories import Trajectory, fractions, within_steps
-from undertow.tracing.array import Array
-from undertow.tracing.numbers import number
 
 _SIGNATURE = inspect.signature(integrate.odeint)
 _DEFAULT_TOLERANCE = 1.49012e-8

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, cell, wrap
 from undertow.frontend.solvers.odes.mapped import STATE, TIME, Mapped
 from undertow.frontend.solvers.odes.traces import Function, Trace
-from undertow.tracing import borrowing, tape
-from undertow.tracing.array import Array, as_array, cell, wrap
-from undertow.tracing.levels import Level
-from undertow.tracing.recorder import live_levels, read
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, tape
+from undertow.recording.levels import Level
+from undertow.recording.recorder import live_levels, read
+from undertow.runtime.values import Value
 
 # For a parameter, how it moves in each column.
 Directions: TypeAlias = Callable[[Value], np.ndarray]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array
 from undertow.frontend.solvers.callbacks import Callback, numbers_in, plain
 from undertow.frontend.solvers.odes import flows
 from undertow.frontend.solvers.odes.accuracy import accurate
@@ -19,9 +20,8 @@ from undertow.frontend.solvers.odes.fields import Field
 from undertow.frontend.solvers.odes.meshes import Mesh
 from undertow.frontend.solvers.odes.readings import Readings
 from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory
-from undertow.tracing import levels
-from undertow.tracing.array import Array, as_array
-from undertow.tracing.recorder import THREAD
+from undertow.recording import levels
+from undertow.recording.recorder import THREAD
 
 _MAX_SAMPLES = 48
 _LEAST_RTOL = 100 * np.finfo(float).eps

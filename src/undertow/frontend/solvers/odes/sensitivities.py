@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import cell, wrap
 from undertow.frontend.solvers.odes import collocation, flows, jacobians
 from undertow.frontend.solvers.odes.collocation import INTEGRATION, STAGES, Saltation, SmallSystem, weights_at
 from undertow.frontend.solvers.odes.failures import NoDerivative
@@ -24,11 +25,10 @@ from undertow.frontend.solvers.odes.meshes import Mesh
 from undertow.frontend.solvers.odes.pieces import Tangents
 from undertow.frontend.solvers.odes.switches import Jumps
 from undertow.frontend.solvers.odes.trajectories import tables_for
-from undertow.tracing import borrowing, levels, tape
-from undertow.tracing.array import cell, wrap
-from undertow.tracing.batches import for_all_examples
-from undertow.tracing.recorder import read
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, levels, tape
+from undertow.recording.batches import for_all_examples
+from undertow.recording.recorder import read
+from undertow.runtime.values import Value
 
 # How many parameters are few, for a small system and for a large one.
 _FEW, _FEW_IF_LARGE = 16, 4

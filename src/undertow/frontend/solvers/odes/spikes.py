@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array
 from undertow.frontend.solvers.odes.flows import variation
 from undertow.frontend.solvers.odes.traces import Function
 from undertow.frontend.solvers.odes.trajectories import Tolerance, Trajectory, tables_for
-from undertow.tracing.array import Array, as_array
 
 # The clock works wherever the suddenness is above this, and settles at this rate for each interval.
 _SUDDEN, _RATE = 1.0, 2.0

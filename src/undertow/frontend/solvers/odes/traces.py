@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from undertow.backends.holder import HOST
+from undertow.arrays.array import Array, cell, wrap
+from undertow.backends.memory import HOST
 from undertow.bounded import remember
 from undertow.frontend.solvers import modes
 from undertow.frontend.solvers.odes.mapped import STATE, TIME, Given, Mapped
@@ -20,15 +21,14 @@ from undertow.primitives.indexing import gather
 from undertow.primitives.reductions import reduce_min
 from undertow.primitives.sources import literal
 from undertow.primitives.views import reshaped
+from undertow.recording import borrowing, levels
+from undertow.recording.levels import Level
+from undertow.recording.recorder import THREAD, computed, live_levels, moved, peek
+from undertow.recording.segments import Segment
+from undertow.recording.tape import Opaque, origin
+from undertow.recording.transcripts import Transcript
 from undertow.runtime.programs import Block
-from undertow.tracing import borrowing, levels
-from undertow.tracing.array import Array, cell, wrap
-from undertow.tracing.levels import Level
-from undertow.tracing.recorder import THREAD, computed, live_levels, moved, peek
-from undertow.tracing.segments import Segment
-from undertow.tracing.tape import Opaque, origin
-from undertow.tracing.transcripts import Transcript
-from undertow.tracing.values import Value, concrete
+from undertow.runtime.values import Value, concrete
 
 Function: TypeAlias = Callable[[Any, Array], Array]
 
@@ -81,7 +81,7 @@ class _Listener(Transcript):
 
 
 def _has_python_rule(tape: list[Any]) -> bool:
-    return any(_has_python_rule(x.items) if type(x) is Segment else type(x[0]) is Opaque for x in tape)
+    return any(_has_python_rule(x.items) if type(x) is Segment else type(x) is Opaque for x in tape)
 
 
 def _in_range(node: Node, operands: list[Var]) -> Sequence[Var]:

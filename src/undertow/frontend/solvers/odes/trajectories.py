@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.integrate._ivp.rk import RkDenseOutput
 
-from undertow.tracing.array import Array, as_array
+from undertow.arrays.array import Array, as_array
 
 
 class Tolerance(NamedTuple):

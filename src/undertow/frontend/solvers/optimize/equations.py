@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.arrays.array import value_of, wrap
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, attempt
 from undertow.frontend.solvers.linearised import Linearised
 from undertow.frontend.solvers.optimize.inverses import SINGULAR, Inverse, inverse_of
-from undertow.tracing import excerpts, levels
-from undertow.tracing.array import value_of, wrap
-from undertow.tracing.recorder import read
-from undertow.tracing.values import Value
+from undertow.recording import excerpts, levels
+from undertow.recording.recorder import read
+from undertow.runtime.values import Value
 
 # Distances are relative to the scale of each unknown. SciPy's answer may be this far from the root, according to
 # whether it reports success, does not say, or reports failure, as it often does when rounding stops its progress.

@@ -11,12 +11,12 @@ import numpy as np
 import scipy.linalg
 from scipy import optimize
 
+from undertow.arrays.array import Array
 from undertow.frontend.calls import inside
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, numeric, solves
 from undertow.frontend.solvers.optimize.equations import CONVERGED, Root, slack_of, solved
 from undertow.frontend.solvers.optimize.minima import UNBOUNDED, Minimum, Point
-from undertow.tracing.array import Array
 
 # Of the squared residuals. Huber's takes no root where it is not used, since that of 0 has no slope.
 _LOSSES: dict[str, Callable[[Any], Any]] = {

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gcrotmk
 
+from undertow.arrays.array import Array, wrap
 from undertow.frontend.solvers.calling import NoDerivative
 from undertow.frontend.solvers.linearised import Linearised
 from undertow.frontend.solvers.sparse.linear import Map
-from undertow.tracing import excerpts, levels, refusals
-from undertow.tracing.array import Array, wrap
-from undertow.tracing.recorder import read
-from undertow.tracing.values import Value
+from undertow.recording import excerpts, levels, refusals
+from undertow.recording.recorder import read
+from undertow.runtime.values import Value
 
 # Numbers of unknowns. From the first on, two products are spent on a test for a diagonal. Beyond the second an
 # iteration is tried first, and beyond the third it is all there is.

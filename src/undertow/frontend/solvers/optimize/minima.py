@@ -14,12 +14,12 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
+from undertow.arrays.array import Array, as_array
 from undertow.frontend.solvers.callbacks import plain
 from undertow.frontend.solvers.calling import Call, NoDerivative, numeric
 from undertow.frontend.solvers.linearised import Linearised
 from undertow.frontend.solvers.optimize.equations import Root, polished, scale_of
 from undertow.frontend.solvers.optimize.inverses import MANY, generic
-from undertow.tracing.array import Array, as_array
 
 # Relative to the scale of the unknowns: a limit this near may be active, and one may be passed by this much.
 _NEAR, _ROUNDING = 3e-2, 1e-9

@@ -14,6 +14,7 @@ import scipy.sparse
 import scipy.sparse.linalg as original
 from scipy.sparse import issparse
 
+from undertow.arrays.array import as_array, holds_array
 from undertow.frontend import adapters, contents, numerical
 from undertow.frontend.calls import inside, replaces
 from undertow.frontend.operands import operand_for_numpy
@@ -23,8 +24,7 @@ from undertow.frontend.solvers.sparse.pivots import pivots
 from undertow.frontend.sparse import matrices, operations
 from undertow.frontend.sparse.entries import Entries
 from undertow.numpy.fallback import refuser, values_of
-from undertow.tracing import refusals
-from undertow.tracing.array import as_array, holds_array
+from undertow.recording import refusals
 
 # What the factors that `spsolve` keeps for the backward pass may take. Older ones are then computed again.
 _MAX_FACTOR_BYTES = 1 << 30

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg as original
 
+from undertow.arrays.array import as_array
 from undertow.frontend import contents
 from undertow.frontend.solvers.callbacks import Callbacks, plain
 from undertow.frontend.solvers.sparse.iterative import converged
@@ -22,8 +23,7 @@ from undertow.frontend.solvers.sparse.operators import Matrix, Operator, as_oper
 from undertow.frontend.twins import twin
 from undertow.numpy import fallback
 from undertow.primitives import ties
-from undertow.tracing import callsites, refusals
-from undertow.tracing.array import as_array
+from undertow.recording import callsites, refusals
 
 _OPERATORS = ("A", "B", "M", "Minv", "OPinv")
 

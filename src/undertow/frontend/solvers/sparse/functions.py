@@ -10,6 +10,7 @@ import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg as original
 
+from undertow.arrays.array import as_array
 from undertow.frontend import contents, numerical
 from undertow.frontend.calls import inside, replaces
 from undertow.frontend.operands import operand_for_numpy
@@ -23,7 +24,6 @@ from undertow.frontend.solvers.sparse.operators import (
     replaces_if_followed,
 )
 from undertow.frontend.sparse import matrices, operations
-from undertow.tracing.array import as_array
 
 # The largest norm of the exponent in one step. Its series loses fewer than two digits to cancellation.
 _MAX_STEP = 4.0

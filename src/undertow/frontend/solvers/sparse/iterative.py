@@ -16,7 +16,7 @@ from undertow.frontend.solvers.callbacks import Callbacks, plain
 from undertow.frontend.solvers.sparse.linear import Map, order_of, refuser, refusing, solution
 from undertow.frontend.solvers.sparse.operators import Matrix, Operator, as_operator, operator_of, replaces_if_followed
 from undertow.frontend.sparse import matrices, operations
-from undertow.tracing import callsites, refusals
+from undertow.recording import callsites, refusals
 
 _SOLVERS = ("cg", "minres", "gmres", "lgmres", "gcrotmk", "bicg", "bicgstab", "cgs", "qmr", "tfqmr")
 _HERMITIAN = (original.cg, original.minres)

@@ -17,7 +17,7 @@ from undertow.frontend.solvers.sparse.iterative import converged
 from undertow.frontend.solvers.sparse.linear import Function, Map, change, order_of, probe, refuser, refusing, solution
 from undertow.frontend.solvers.sparse.operators import as_operator, operator_of, replaces_if_followed
 from undertow.frontend.sparse import matrices, operations
-from undertow.tracing import callsites
+from undertow.recording import callsites
 
 # The values of `istop` for a matrix that is too ill-conditioned, and for too many iterations.
 _FAILURES = (3, 6, 7)

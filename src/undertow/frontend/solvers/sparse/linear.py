@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from undertow.arrays.array import Array, apply, as_array, wrap
 from undertow.primitives.elementwise import stop_gradient
-from undertow.tracing import borrowing, levels, refusals
-from undertow.tracing.array import Array, apply, as_array, wrap
-from undertow.tracing.batches import for_each_example
-from undertow.tracing.recorder import live_levels
-from undertow.tracing.values import Value
+from undertow.recording import borrowing, levels, refusals
+from undertow.recording.batches import for_each_example
+from undertow.recording.recorder import live_levels
+from undertow.runtime.values import Value
 
 Function = Callable[[Any], Any]
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
+from undertow.arrays.array import as_array, holds_array, wrap
 from undertow.frontend import contents, numerical, reach
 from undertow.frontend.calls import inside, replaces
 from undertow.frontend.operands import operand_for_numpy
@@ -17,10 +18,9 @@ from undertow.frontend.solvers.callbacks import Callbacks
 from undertow.frontend.solvers.sparse.linear import Function, Map
 from undertow.frontend.sparse import matrices, operations
 from undertow.frontend.sparse.entries import Entries
-from undertow.tracing import tape
-from undertow.tracing.array import as_array, holds_array, wrap
-from undertow.tracing.levels import Level
-from undertow.tracing.values import Value
+from undertow.recording import tape
+from undertow.recording.levels import Level
+from undertow.runtime.values import Value
 
 
 def replaces_if_followed(solver: Any) -> Callable[[Any], Any]:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import apply
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import gather
 from undertow.primitives.sources import length
 from undertow.primitives.views import full
 from undertow.scipy.rules.taps import DOUBLE, Taps, any_of, clamped, consecutive, filled, piece_of, weighted_sum
-from undertow.tracing.array import apply
 
 
 def basis(k: int, nu: int, t: Var, piece: Var, x: Var) -> Taps:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
+from undertow.arrays.array import apply
+from undertow.arrays.dispatch import implements
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.views import joined, narrowed, reshaped
 from undertow.scipy.rules.interpolate import bases, fitting
 from undertow.scipy.rules.interpolate.instances import assign, check_with, fields, numbers
 from undertow.scipy.rules.taps import with_rank
-from undertow.tracing.array import apply
-from undertow.tracing.dispatch import implements
 
 
 def _hermite(x: Var, y: Var, slopes: Var) -> Var:

@@ -12,6 +12,10 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import _fitpack_impl
 
+from undertow.arrays.array import as_array, boxed, holds_array
+from undertow.arrays.dispatch import implements, implements_method
+from undertow.arrays.numbers import number
+from undertow.recording import callsites, refusals
 from undertow.scipy.rules.interpolate import bases, fitting
 from undertow.scipy.rules.interpolate.instances import (
     as_it_is,
@@ -23,10 +27,6 @@ from undertow.scipy.rules.interpolate.instances import (
     plain,
 )
 from undertow.scipy.rules.interpolate.polynomials import as_roots
-from undertow.tracing import callsites, refusals
-from undertow.tracing.array import as_array, boxed, holds_array
-from undertow.tracing.dispatch import implements, implements_method
-from undertow.tracing.numbers import number
 
 # What `bases.brought_inside` calls each value of `ext`. For 2, a point outside is an error.
 _BEYOND = {0: "extrapolate", 1: "zero", 2: "extrapolate", 3: "clamp"}

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import apply
 from undertow.ir import Var
 from undertow.numpy.linalg.operands import call, floating
 from undertow.primitives import matrix_functions
@@ -18,7 +19,6 @@ from undertow.primitives.indexing import scatter_add
 from undertow.primitives.views import full
 from undertow.scipy.rules.interpolate import bases
 from undertow.scipy.rules.interpolate.instances import numbers, plain
-from undertow.tracing.array import apply
 
 _NAMED_ORDERS: dict[str, list[int]] = {"not-a-knot": [], "clamped": [1], "natural": [2]}
 

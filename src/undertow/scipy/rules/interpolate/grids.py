@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import NdBSpline, RegularGridInterpolator, _rgi
 
+from undertow.arrays.array import apply, holds_array
+from undertow.arrays.dispatch import TABLE, implements, implements_method
 from undertow.ir import Var
 from undertow.numpy.fallback import map_leaves, values_of
 from undertow.primitives import elementwise as e
@@ -18,8 +20,6 @@ from undertow.primitives.views import full
 from undertow.scipy.rules.interpolate import fitting
 from undertow.scipy.rules.interpolate.instances import as_it_is, doubles, fields, holds_anywhere, numbers
 from undertow.scipy.rules.taps import DOUBLE, Taps, any_of, consecutive, filled, piece_of, weighted_sum
-from undertow.tracing.array import apply, holds_array
-from undertow.tracing.dispatch import TABLE, implements, implements_method
 
 _SPLINES = "slinear", "cubic", "quintic"
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.arrays.array import Array, as_array, boxed, holds_array
+from undertow.arrays.dispatch import TABLE
 from undertow.numpy.fallback import anywhere, map_leaves, values_of
-from undertow.tracing.array import Array, as_array, boxed, holds_array
-from undertow.tracing.buffers import SHADOWS, shadowed
-from undertow.tracing.dispatch import TABLE
-from undertow.tracing.recorder import read
+from undertow.recording.buffers import SHADOWS, shadowed
+from undertow.recording.recorder import read
 
 
 def _current(thing: Any) -> Any:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BPoly, PPoly
 
+from undertow.arrays.array import apply, as_array, boxed, holds_array
+from undertow.arrays.dispatch import TABLE, implements_method
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import gather
@@ -20,8 +22,6 @@ from undertow.primitives.views import full
 from undertow.scipy.rules.interpolate.bases import brought_inside
 from undertow.scipy.rules.interpolate.instances import as_it_is, fields, numbers, plain, points_at
 from undertow.scipy.rules.taps import DOUBLE, filled, piece_of, with_rank
-from undertow.tracing.array import apply, as_array, boxed, holds_array
-from undertow.tracing.dispatch import TABLE, implements_method
 
 _JUMP = 1e-9  # of the largest value at a break
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BSpline, NdBSpline, make_interp_spline, make_lsq_spline
 
+from undertow.arrays.array import boxed, holds_array, in_order
+from undertow.arrays.dispatch import TABLE, implements, implements_method
+from undertow.runtime import orders
 from undertow.scipy.rules.interpolate import bases, fitting
 from undertow.scipy.rules.interpolate.instances import as_it_is, check_with, doubles, fields, numbers, points_at
 from undertow.scipy.rules.interpolate.polynomials import beyond_of
-from undertow.tracing import orders
-from undertow.tracing.array import boxed, holds_array, in_order
-from undertow.tracing.dispatch import TABLE, implements, implements_method
 
 
 @implements_method(BSpline.__call__)

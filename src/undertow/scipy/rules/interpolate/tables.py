@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import interp1d
 
+from undertow.arrays.array import apply, holds_array
+from undertow.arrays.dispatch import implements_method
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import gather
@@ -14,8 +16,6 @@ from undertow.primitives.sources import length
 from undertow.scipy.rules.interpolate import bases
 from undertow.scipy.rules.interpolate.instances import as_it_is, fields, holds_anywhere, numbers, points_at
 from undertow.scipy.rules.taps import filled, piece_of, with_rank
-from undertow.tracing.array import apply, holds_array
-from undertow.tracing.dispatch import implements_method
 
 
 def _linear(side: str, dtype: np.dtype[Any], x: Var, y: Var, points: Var) -> Var:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import _nd_image
 
+from undertow.arrays.array import Array
 from undertow.numpy.linalg.operands import call
 from undertow.primitives import image_filters
 from undertow.scipy.rules.ndimage.kernels import MODES, replaces_kernel
-from undertow.tracing.array import Array
 
 _GAUSSIAN, _BOX = 0, 1  # SciPy's codes for its filters of a Fourier transform
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import _ni_support
 
+from undertow.arrays import ops, shadows
+from undertow.arrays.array import Array, as_array, cell
+from undertow.arrays.dispatch import implements
 from undertow.numpy.fallback import values_of
-from undertow.tracing import ops, shadows
-from undertow.tracing.array import Array, as_array, cell
-from undertow.tracing.dispatch import implements
-from undertow.tracing.recorder import record
+from undertow.recording.recorder import record
 
 MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import _nd_image, affine_transform
 
+from undertow.arrays.array import apply
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.image_filters import sources
@@ -19,7 +20,6 @@ from undertow.primitives.sources import INDEX, length
 from undertow.primitives.views import full
 from undertow.scipy.rules.ndimage.kernels import MODES, replaces_kernel
 from undertow.scipy.rules.taps import DOUBLE, Taps, any_of, clamped, consecutive, filled, weighted_sum
-from undertow.tracing.array import apply
 
 # How the coefficients go on beyond the border. For "grid-constant" they have been given a frame of the constant.
 _EXTENSIONS = {"nearest": "nearest", "grid-constant": "nearest", "reflect": "reflect", "grid-wrap": "wrap"}

@@ -16,14 +16,15 @@ import scipy.spatial
 from scipy.spatial import distance
 from scipy.special import rel_entr
 
+from undertow.arrays import shadows
+from undertow.arrays.array import apply, as_array, in_order, value_of
+from undertow.arrays.dispatch import TABLE, implements
 from undertow.numpy import outputs
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.primitives import elementwise as e
-from undertow.tracing import orders, shadows
-from undertow.tracing.array import apply, as_array, in_order, value_of
-from undertow.tracing.dispatch import TABLE, implements
-from undertow.tracing.transcripts import fails
+from undertow.recording.transcripts import fails
+from undertow.runtime import orders
 
 # A function of one coordinate of each of two points.
 Term: TypeAlias = Callable[[Any, Any], Any]

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import _rigid_transform_cy, _rigid_transform_xp, _rotation_cy, _rotation_xp
 
+from undertow.arrays.array import apply, as_array, wrap
+from undertow.arrays.dispatch import TABLE, implements
 from undertow.ir import Var
 from undertow.numpy.fallback import anywhere, ever, values_of
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.numpy.mapping import called
 from undertow.primitives import elementwise as e
 from undertow.primitives.markers import valued
-from undertow.tracing.array import apply, as_array, wrap
-from undertow.tracing.dispatch import TABLE, implements
-from undertow.tracing.recorder import record
+from undertow.recording.recorder import record
 
 # Power series in the square of an angle or of a tangent, which are exact to rounding below `_SMALL`.
 _SMALL = 0.01

@@ -10,14 +10,14 @@ import numpy as np
 import scipy.sparse
 from scipy.spatial import KDTree, cKDTree
 
+from undertow.arrays.array import Array, as_array, holds_array, unboxed
+from undertow.arrays.dispatch import TABLE, implements, implements_method
+from undertow.arrays.numbers import number
 from undertow.numpy.fallback import map_leaves, values_of
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.numpy.mapping import called
-from undertow.tracing import refusals
-from undertow.tracing.array import Array, as_array, holds_array, unboxed
-from undertow.tracing.dispatch import TABLE, implements, implements_method
-from undertow.tracing.numbers import number
-from undertow.tracing.recorder import read
+from undertow.recording import refusals
+from undertow.recording.recorder import read
 
 
 def _plain(thing: Any) -> Any:

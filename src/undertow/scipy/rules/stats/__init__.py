@@ -16,8 +16,8 @@ from typing import Any
 import scipy.stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
+from undertow.arrays.dispatch import TABLE, Rule
 from undertow.scipy.rules.stats import continuous, direct, discrete, kernels, multivariate, special_cases  # noqa: F401
-from undertow.tracing.dispatch import TABLE, Rule
 
 UNIVARIATE = continuous.METHODS | discrete.METHODS
 METHODS = UNIVARIATE | multivariate.METHODS

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from scipy.stats import rv_continuous
 
+from undertow.arrays.array import Array, as_array, holds_array, unboxed
+from undertow.arrays.dispatch import Rule
 from undertow.numpy.fallback import ever
 from undertow.numpy.mapping import called
-from undertow.tracing.array import Array, as_array, holds_array, unboxed
-from undertow.tracing.dispatch import Rule
 
 # Any other formulas may rely on getting parameters as long as the points.
 _SCIPYS_OWN = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")

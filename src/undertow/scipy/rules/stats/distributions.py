@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from undertow.tracing.array import as_array, holds_array, unboxed
+from undertow.arrays.array import as_array, holds_array, unboxed
 
 Methods: TypeAlias = dict[str, Callable[..., Any]]
 

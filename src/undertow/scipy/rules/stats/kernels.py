@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import _stats
 
+from undertow.arrays.array import as_array
+from undertow.arrays.dispatch import implements
 from undertow.numpy.linalg.operands import call
 from undertow.primitives import solvers
 from undertow.scipy.rules.spatial.distances import cdist
 from undertow.scipy.rules.special import logsumexp
-from undertow.tracing.array import as_array
-from undertow.tracing.dispatch import implements
 
 
 def _log_kernels(centres: Any, points: Any, factor: Any) -> Any:

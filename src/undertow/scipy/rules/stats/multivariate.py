@@ -12,6 +12,8 @@ import scipy.stats
 from scipy.stats._covariance import CovViaPSD
 from scipy.stats._multivariate import _PSD, dirichlet_frozen, multivariate_normal_frozen
 
+from undertow.arrays.array import apply, as_array
+from undertow.arrays.dispatch import TABLE, Rule, implements
 from undertow.numpy.fallback import anywhere
 from undertow.numpy.linalg import decompositions, systems
 from undertow.numpy.linalg.operands import call, symmetric
@@ -19,12 +21,10 @@ from undertow.numpy.mapping import called
 from undertow.primitives import solvers
 from undertow.primitives.library import mirrored
 from undertow.primitives.markers import valued
+from undertow.recording.batches import every_example
+from undertow.recording.recorder import read
+from undertow.recording.transcripts import fails, happens
 from undertow.scipy.rules.stats.distributions import Methods, real
-from undertow.tracing.array import apply, as_array
-from undertow.tracing.batches import every_example
-from undertow.tracing.dispatch import TABLE, Rule, implements
-from undertow.tracing.recorder import read
-from undertow.tracing.transcripts import fails, happens
 
 _LOG_2PI = math.log(2 * math.pi)
 # SciPy takes an eigenvalue below this fraction of the largest for zero.

@@ -18,14 +18,14 @@ import scipy.special as sp
 from scipy import stats
 from scipy.stats import _morestats
 
+from undertow.arrays.array import apply, as_array, boxed
+from undertow.arrays.dispatch import TABLE, implements
 from undertow.numpy.fallback import anywhere, ever
 from undertow.numpy.linalg.operands import is_differentiated
 from undertow.numpy.mapping import called
+from undertow.recording import refusals
 from undertow.scipy.rules import ufuncs
 from undertow.scipy.rules.stats import continuous, discrete
-from undertow.tracing import refusals
-from undertow.tracing.array import apply, as_array, boxed
-from undertow.tracing.dispatch import TABLE, implements
 
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _NEAR = 0.01

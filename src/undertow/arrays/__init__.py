@@ -1,0 +1,1 @@
+"""`Array`, its views and indices, and the border with ndarrays."""

@@ -1,0 +1,3 @@
+from undertow.runtime.values cimport Value
+
+cpdef Value borrow(array)

@@ -1,0 +1,3 @@
+from undertow.recording.steps cimport Step
+
+cdef Step root_here(tuple mode, object settings)
