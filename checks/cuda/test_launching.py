@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import simulated
 from numpy.testing import assert_allclose, assert_array_equal
-from undertow.recording.recorder import flush
 
 import undertow as ut
 from jobs import run_job
 from undertow import optim
 from undertow.backends.cuda import arithmetic, driver, kernels, stream
+from undertow.recording.recorder import flush
 from undertow.runtime import devices
 
 pytestmark = pytest.mark.filterwarnings("error::undertow.CompileWarning")

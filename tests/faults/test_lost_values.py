@@ -12,12 +12,12 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from undertow.recording.recorder import flush, read, record1
 
 import undertow as ut
 from undertow import nn, optim
 from undertow.arrays.array import wrap
 from undertow.ir import Kind, Primitive
+from undertow.recording.recorder import flush, read, record1
 
 SIZE = 20_000  # so many are overwritten in place, even beside a host call
 X = np.linspace(0, 1, SIZE)

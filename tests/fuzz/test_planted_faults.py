@@ -4,7 +4,6 @@ import inspect
 import textwrap
 
 import pytest
-from undertow.runtime.runs import Run
 
 import undertow as ut
 from fuzz.guards import forget_programs
@@ -14,6 +13,7 @@ from undertow.backends.cpu import nests
 from undertow.compiler import memory, storing
 from undertow.primitives import views
 from undertow.runtime import launches
+from undertow.runtime.runs import Run
 
 
 def edited(function, old, new):

@@ -9,10 +9,10 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from undertow.recording.recorder import read
 
 import undertow as ut
 from graphs import graphs_of
+from undertow.recording.recorder import read
 
 X = np.array([0.5, -1.0, 2.0])
 

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from undertow.recording.recorder import read
 
 import undertow as ut
 import undertow.numpy as xp
 from undertow import nn, optim
+from undertow.recording.recorder import read
 from undertow.runtime import queue, scripts
 from undertow.transforms import jit as jit_package
 
