@@ -46,6 +46,7 @@ def config(
     cache_dir: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     device: str | None = None,
+    loops: str | None = None,
 ) -> Iterator[None]:
     """Change settings, for the whole process, until the `with` block ends. Each has an environment variable too.
 
@@ -55,10 +56,11 @@ def config(
         cache_dir: Where machine code is kept (`UNDERTOW_CACHE_DIR`).
         threads: How many threads kernels may use (`UNDERTOW_THREADS`).
         device: Where new arrays are made, "cpu" or "cuda" (`UNDERTOW_DEVICE`).
+        loops: "on", or "off" to record every loop (`UNDERTOW_LOOPS`).
     """
     before = settings.current
     changes = {"compile": compile, "interpret": interpret, "cache_dir": cache_dir, "threads": threads, "device": device}
-    after = settings.changed(before, changes)
+    after = settings.changed(before, changes | {"loops": loops})
     devices.check_device(device)
     _check_names(after.interpret - before.interpret)
     try:

@@ -14,6 +14,9 @@ class Stats:
         native_ops: Operations that ran as machine code.
         interpreted_ops: Operations that ran through NumPy.
         misses: How often the recorder met something new, and took a fraction of a millisecond to learn it.
+        compiled_loops: Loops translated to machine code. One that meets other types counts again.
+        refused_loops: Hot loops that could not be, and are recorded.
+        loop_runs: How often a compiled loop has run.
     """
 
     compiles: int
@@ -21,6 +24,9 @@ class Stats:
     native_ops: int
     interpreted_ops: int
     misses: int
+    compiled_loops: int
+    refused_loops: int
+    loop_runs: int
 
 
 class _Counters(ctypes.Structure):

@@ -40,6 +40,9 @@ class Observer:
     def compiled(self, launch: Any, reason: str, seconds: float) -> None:
         """A compilation has begun, and has taken this long on the caller's thread."""
 
+    def looped(self, source: Any, obstacle: Any, compiling: float, running: float) -> None:
+        """The loop at a line has run as machine code, or has met an obstacle and is recorded. The rest are seconds."""
+
     def merged(self, runs: Sequence[Any], run: Any) -> None:
         """`run` takes the place of `runs`."""
 

@@ -18,6 +18,7 @@ class Settings:
     cache_dir: Path | None
     threads: int
     device: str
+    loops: str = "on"
 
     def cache_folder(self) -> Path:
         if self.cache_dir:
@@ -36,6 +37,12 @@ def _compile_mode(given: str) -> str:
 def _device(given: str) -> str:
     if given not in DEVICES:
         raise ValueError(f"device (UNDERTOW_DEVICE): expected one of {', '.join(DEVICES)}, got {given!r}.")
+    return given
+
+
+def _loops(given: str) -> str:
+    if given not in ("on", "off"):
+        raise ValueError(f"loops (UNDERTOW_LOOPS): expected on or off, got {given!r}.")
     return given
 
 
@@ -60,6 +67,7 @@ _PARSERS: dict[str, Any] = {
     "cache_dir": Path,
     "threads": _thread_count,
     "device": _device,
+    "loops": _loops,
 }
 
 

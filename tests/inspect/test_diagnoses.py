@@ -271,9 +271,9 @@ def test_a_write_that_has_to_copy(mode):
 def test_a_minor_call_of_numpy_comes_after_recording():
     tiny, transform = Line(Source("model.py", 1), operations=9000, record_seconds=0.5), Line(Source("model.py", 2))
     transform.event("numpy", "operation", "rfft").add(0.02)
-    assert [finding.kind for finding in findings_in([transform, tiny], 1.0)] == ["recording", "numpy"]
+    assert [finding.kind for finding in findings_in([transform, tiny], [], 1.0)] == ["recording", "numpy"]
     transform.event("numpy", "operation", "rfft").add(0.6)
-    assert [finding.kind for finding in findings_in([transform, tiny], 1.0)] == ["numpy", "recording"]
+    assert [finding.kind for finding in findings_in([transform, tiny], [], 1.0)] == ["numpy", "recording"]
 
 
 def test_operations_on_tiny_arrays():
@@ -283,7 +283,7 @@ def test_operations_on_tiny_arrays():
             result = result + x[i] * x[i]  # here
         return result
 
-    with ut.config(compile="now"):
+    with ut.config(compile="now", loops="off"):
         report = explained(total, np.ones(3000))
     assert report.lines[marked(total)].operations >= 4 * 3000
     assert [finding.source for finding in found(report, "recording")] == [marked(total)]

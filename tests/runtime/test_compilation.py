@@ -91,7 +91,7 @@ def test_a_block_that_recurs_is_compiled_in_the_background():
 
 
 def test_a_block_that_fails_to_compile_is_interpreted_with_one_warning(monkeypatch):
-    def refuse(text, target):
+    def refuse(*arguments):
         raise RuntimeError("no code today")
 
     x = np.linspace(0, 1, 77)

@@ -14,8 +14,8 @@ from libc.math cimport isfinite
 from undertow.arrays.basic cimport applied, basic, look, picking, writing
 from undertow.recording.borrowing cimport borrow
 from undertow.recording.entries cimport Taping
-from undertow.recording.recorder cimport Recorder, current, is_live, read, record1, record2, scalar_memory
-from undertow.runtime.values cimport BOOLEAN, DOUBLE, signature_of
+from undertow.recording.recorder cimport Recorder, current, is_live, live_levels, read, record1, record2, scalar_memory
+from undertow.runtime.values cimport BOOLEAN, DOUBLE, Signature, new_token, pending, signature_of
 
 import operator
 
@@ -296,11 +296,16 @@ cdef int _note_branch() except -1:
     return 0
 
 
-cdef object branch_on(int relation, double x, double y):
-    """A comparison of the numbers in `Array`s, of which only the truth counts."""
-    _note_branch()
+cpdef int note_comparison() except -1:
+    """Something has been done with the numbers in `Array`s, of which nothing may have been recorded."""
     cdef Recorder recorder = current()
     recorder.comparisons += 1
+    return _note_branch()
+
+
+cdef object branch_on(int relation, double x, double y):
+    """A comparison of the numbers in `Array`s, of which only the truth counts."""
+    note_comparison()
     if relation == Py_EQ or relation == Py_NE:
         return (x == y) == (relation == Py_EQ)
     return x < y if relation == Py_LT else x <= y if relation == Py_LE else x > y if relation == Py_GT else x >= y
@@ -344,8 +349,46 @@ cdef Value _stacked(parts):
     return current().record(_STACKED, items_of(operands), len(operands), False)
 
 
+# By the id of the first element of each vector that has been taken apart: that vector, and all its elements.
+UNSTACKED = {}
+
+
+def unstacked(Value vector not None, bint is_numpy):
+    """The elements of a float64 vector, outside a `vmap`, as a list that `np.array` can put together again at no cost.
+
+    Returns their values too, which are the results of one run that the caller is to tape.
+    """
+    if vector.signature.element != DOUBLE or vector.signature.ndim != 1:
+        raise TypeError("Expected a vector of float64.")
+    cdef cnp.ndarray data = read(vector)
+    cdef double* numbers = <double*>cnp.PyArray_DATA(data)
+    cdef Signature whole = vector.signature
+    cdef Signature each = signature_of((), whole.dtype, live_levels(vector), whole.device, (), whole.traits)
+    cdef long long token = new_token()
+    cdef list elements = [pending(each, token, position) for position in range(len(data))]
+    cdef Value element
+    for element in elements:
+        element.inside[0], element.memory = numbers[element.slot], <char*>element.inside
+    UNSTACKED[id(elements[0])] = vector, elements
+    return elements, [_holding(_Array if is_numpy else _Number, element) for element in elements]
+
+
+cdef Value _restacked(parts):
+    cdef Py_ssize_t position
+    found = UNSTACKED.get(id((<Cell>parts[0]).held)) if len(parts) and is_array(parts[0]) else None
+    if found is None or len(found[1]) != len(parts):
+        return None
+    cdef list elements = found[1]
+    for position in range(len(elements)):
+        if scalar_in(parts[position]) is not elements[position]:
+            return None
+    return found[0]
+
+
 cdef Value stacked(parts):
     """What `np.array` makes of a short nest of numbers, some of which have a gradient. None for any other."""
+    if len(UNSTACKED) and (vector := _restacked(parts)) is not None:
+        return vector
     return _stacked(parts) if _weigh_numbers(parts) == 1 else None
 
 

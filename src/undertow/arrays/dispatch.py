@@ -70,14 +70,14 @@ class Table:
         if found is None:
             module = getattr(function, "__module__", None)
             if type(module) is str and module.startswith("scipy."):
-                self._load(module.split(".")[1])
+                self.load(module.split(".")[1])
                 return entries.get(function)
         return found
 
     def _of_ufunc(self, function: Any, ufunc: np.ufunc, method: str) -> Rule | None:
         return remember(self._ufuncs, function, self.ufunc_rule(ufunc, method), _MAX_UFUNCS)
 
-    def _load(self, family: str) -> None:
+    def load(self, family: str) -> None:
         if load := self.unloaded.get(family):
             # It stays listed during the import, so that another thread waits for its rules.
             load()
@@ -89,7 +89,7 @@ class Table:
         if implementation is None:
             # A ufunc does not say which module it is from.
             if "scipy.special" in sys.modules and isinstance(function, np.ufunc):
-                self._load("special")
+                self.load("special")
             implementation = self.functions.get(function)
         if implementation is None:
             return self.without_rule(function, arguments, keywords)

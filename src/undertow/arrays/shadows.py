@@ -211,6 +211,8 @@ def undoing() -> Iterator[None]:
 
 
 def _has_mark(data: np.ndarray) -> bool:
+    if not data.ndim and (number := data.item()) == number:
+        return False
     nans = data.real[np.isnan(data.real)].astype(np.float32)
     return bool((nans.view(np.uint32) & 0x7FFFFFFF == _MARK).any())
 

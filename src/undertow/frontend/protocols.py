@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend import adapters, contents, hooks, items, unhooked
-from undertow.frontend.building import hook, is_rewritten, quick_hook
+from undertow.frontend.building import HOOKS, hook, is_rewritten, quick_hook
 from undertow.frontend.calls import callee
 from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
 from undertow.frontend.kinds import ARRAY_TYPES
+from undertow.frontend.loops.turns import Combined
 from undertow.recording.buffers import SHADOWS, WRITING, shadowed
 
 _VIEWS = [type(getattr(kind(), name)()) for kind in (dict, OrderedDict) for name in ("keys", "values", "items")]
@@ -110,6 +111,26 @@ def iterated_and_unpacked(thing: Any) -> Any:
 @hook
 def iterated_and_nested(thing: Any) -> Any:
     return map(unpacked, iterated(thing))
+
+
+@hook
+def combined(function: Any, *arguments: Any) -> Any:
+    """A call at the head of a `for` loop, which is put off if it is one of Python's own."""
+    if function is enumerate or function is zip or function is reversed:
+        return Combined(function, arguments)
+    return callee(function)(*map(_made, arguments))
+
+
+def _made(source: Any) -> Any:
+    return callee(source.function)(*map(_made, source.arguments)) if type(source) is Combined else source
+
+
+def _through(iteration: Callable[[Any], Any], source: Any) -> Any:
+    return iteration(_made(source))
+
+
+for _iteration in iterated, iterated_and_unpacked, iterated_and_nested:
+    HOOKS[_iteration.__name__, "combined"] = hooks.unless_among(frozenset({range}), partial(_through, _iteration))
 
 
 class _Managed:

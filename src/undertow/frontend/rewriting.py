@@ -16,14 +16,17 @@ its author wrote, and is rewritten in turn when it is called. The tree that come
 from __future__ import annotations
 
 import ast
+import inspect
 import operator
 from collections.abc import Callable
 from copy import copy
 from types import CodeType
 from typing import Any, TypeVar
 
-from undertow.frontend.building import Builder
+from undertow.frontend.building import HOOKS, Builder
 from undertow.frontend.guards import NeedsHooks
+from undertow.frontend.loops.heads import Head
+from undertow.frontend.loops.liveness import in_own_scope
 from undertow.frontend.plain_loops import LoopGuard
 from undertow.frontend.sources import Source, quietly
 
@@ -53,13 +56,19 @@ _COMPARISONS = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_INTROSPECTORS = frozenset({"locals", "vars", "eval", "exec", "dir", "f_locals", "breakpoint"})
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_COMBINERS = ("enumerate", "zip", "reversed")
 _SEQUENCES = (ast.Tuple, ast.List)
 
 
 def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
     code, classes = source.code, [name for name, is_class in source.scopes if is_class]
     build = Builder(source.definition, classes[-1] if classes else None)
-    rewriter = _Rewriter(build, namespace, {*code.co_varnames, *code.co_cellvars, *code.co_freevars})
+    variables = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    # The hook of a loop has a variable of its own, and leaves out those that are not read again.
+    sees_variables = not _INTROSPECTORS.isdisjoint(code.co_names) or code.co_flags & _ASYNCHRONOUS
+    rewriter = _Rewriter(build, namespace, variables, None if sees_variables else source)
     definition = _changed(source.definition, body=rewriter.visit(source.definition.body))
     return build.with_objects(source.compiled(definition))
 
@@ -67,7 +76,9 @@ def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
 def rewritten_text(tree: Any, mode: str) -> CodeType:
     """The code for what is given to `eval` or `exec`."""
     build = Builder(tree, None)
-    return build.with_objects(quietly(compile, _Rewriter(build, {}, set()).visit(tree), "<string>", mode, 0, True))
+    return build.with_objects(
+        quietly(compile, _Rewriter(build, {}, set(), None).visit(tree), "<string>", mode, 0, True)
+    )
 
 
 def _changed(node: N, **fields: Any) -> N:
@@ -80,6 +91,13 @@ def _is_flat(target: ast.Tuple | ast.List) -> bool:
     return not any(isinstance(part, _SEQUENCES) for part in target.elts)
 
 
+def _iteration(node: ast.For | ast.comprehension) -> str:
+    """The name of the hook for a loop's source."""
+    if not isinstance(node.target, _SEQUENCES):
+        return "iterated"
+    return "iterated_and_unpacked" if _is_flat(node.target) else "iterated_and_nested"
+
+
 def _is_constant(node: ast.expr) -> bool:
     if isinstance(node, ast.BinOp):
         return _is_constant(node.left) and _is_constant(node.right)
@@ -87,7 +105,8 @@ def _is_constant(node: ast.expr) -> bool:
 
 
 class _Rewriter:
-    def __init__(self, build: Builder, namespace: dict[str, Any], variables: set[str]) -> None:
+    def __init__(self, build: Builder, namespace: dict[str, Any], variables: set[str], function: Source | None) -> None:
+        self._function = function
         self.build, self._namespace, self._variables = build, namespace, variables
 
     def visit(self, node: Any) -> Any:
@@ -157,12 +176,34 @@ class _Rewriter:
     _IfExp = _Assert = _If
 
     def _While(self, node: ast.While) -> Any:
-        return self._loop(node, self._If(node))
+        hooked: Any = self._If(node)
+        if (head := self._head(node)) is None:
+            return self._loop(node, [hooked])
+        hooked.test = self.build.node(ast.BoolOp, ast.And(), [head.part("is_open"), hooked.test])
+        return self._loop(node, head.around(hooked))
 
     def _For(self, node: ast.For) -> Any:
-        return self._loop(node, self._comprehension(node))
+        if (head := self._head(node)) is None:
+            return self._loop(node, [self._comprehension(node)])
+        source = self._at(node.iter, self._combined)
+        hooked = self._children(node, iter=head.turns())
+        iterated = self.build.constant(HOOKS[_iteration(node), "combined"])
+        return self._loop(node, head.around(hooked, iterated, source))
 
-    def _loop(self, node: ast.For | ast.While, hooked: Any) -> Any:
+    def _head(self, node: ast.For | ast.While) -> Head | None:
+        is_hopeless = any(
+            isinstance(x, ast.Yield | ast.YieldFrom | ast.Global | ast.Nonlocal) for x in in_own_scope(node)
+        )
+        return None if self._function is None or is_hopeless else Head(self.build, self._function, node)
+
+    def _combined(self, node: ast.expr) -> ast.expr:
+        """The source of a loop. A call that may be one of `zip` or its kin shows its arguments."""
+        is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _COMBINERS
+        if not is_call or node.keywords or any(isinstance(x, ast.Starred) for x in node.args):  # type: ignore[attr-defined]
+            return self.visit(node)
+        return self.build.call("combined", node.func, *map(self._combined, node.args))  # type: ignore[attr-defined]
+
+    def _loop(self, node: ast.For | ast.While, hooked: list[Any]) -> Any:
         """The tests come before the statements that they are for, so one may fail by raising."""
         build, guard = self.build, LoopGuard(self.build, self._namespace, self._variables)
         try:
@@ -182,7 +223,7 @@ class _Rewriter:
         forget = build.node(ast.Delete, [flag(ast.Del())])
         return [
             build.node(ast.Try, [tried], [handler], [], []),
-            build.node(ast.If, flag(ast.Load()), [forget, node], [forget, hooked]),
+            build.node(ast.If, flag(ast.Load()), [forget, node], [forget, *hooked]),
         ]
 
     def _Compare(self, node: ast.Compare, is_tested: bool = False) -> ast.expr:
@@ -233,11 +274,8 @@ class _Rewriter:
     def _comprehension(self, node: ast.For | ast.comprehension) -> ast.AST:
         if getattr(node, "is_async", False):
             return self._children(node)
-        name = "iterated"
-        if isinstance(node.target, _SEQUENCES):
-            name = "iterated_and_unpacked" if _is_flat(node.target) else "iterated_and_nested"
         fields = {"ifs": list(map(self._tested, node.ifs))} if isinstance(node, ast.comprehension) else {}
-        source = self._at(node.iter, lambda each: self.build.call(name, self.visit(each)))
+        source = self._at(node.iter, lambda each: self.build.call(_iteration(node), self.visit(each)))
         return self._children(node, iter=source, **fields)
 
     # Statements

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from undertow.arrays import pinning, shadows
+from undertow.arrays import cells, pinning, shadows
 from undertow.arrays.array import Array
 from undertow.errors import BatchingError
 from undertow.frontend import adapters, calls, checking, contents, escapes
@@ -90,6 +90,7 @@ def _close(kept: escapes.Escapes | None) -> None:
     escapes.THREAD.escapes = None
     checking.stop()
     calls.forget()
+    cells.UNSTACKED.clear()
     try:
         adapters.end()
         if kept is not None and kept.owners:

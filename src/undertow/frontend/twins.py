@@ -89,7 +89,7 @@ def _with_hooked_globals(function: FunctionType) -> FunctionType:
     return shortcuts.copy(function, function.__code__, _HookedGlobals(function.__globals__))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=MAX_CODES)
 def _opcodes(code: CodeType) -> frozenset[int]:
     return frozenset(step.opcode for step in dis.get_instructions(code))
 

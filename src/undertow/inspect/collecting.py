@@ -32,9 +32,9 @@ from undertow.inspect.catalogue import Catalogue, Entry
 from undertow.inspect.findings import findings_in
 from undertow.inspect.memory import Ledger
 from undertow.inspect.profiles import Profile, is_interpreted, profile_of
-from undertow.inspect.records import Block, Event, Line, Role
+from undertow.inspect.records import Block, Event, Line, Loop, Role
 from undertow.inspect.report import Report
-from undertow.ir import Node
+from undertow.ir import Node, Source
 from undertow.observing import Observer, Reason
 from undertow.recording import levels
 from undertow.runtime.launches import Launch
@@ -122,7 +122,7 @@ class Collector(Observer):
         for source, nbytes in peak.by_line.items():
             self._catalogue.line(source).peak_bytes += nbytes
         recurring = sum(report.seconds.values()) - self._spent["compiling"] - self._spent["starting up"]
-        report.findings = findings_in(report.lines.values(), recurring)
+        report.findings = findings_in(report.lines.values(), report.loops.values(), recurring)
 
     def _spend(self, activity: str, seconds: float) -> None:
         self._spent[activity] += seconds
@@ -232,6 +232,21 @@ class Collector(Observer):
         for part in parts:
             part.merged_runs += 1
         self._derived(run, "merged", parts)
+
+    @_untimed
+    def looped(self, source: Source, obstacle: Any, compiling: float, running: float) -> None:
+        loop = self.report.loops.setdefault(source, Loop(source))
+        line = self._catalogue.line(source)
+        if obstacle is None:
+            loop.runs += 1
+        else:
+            loop.obstacles[obstacle.text, obstacle.source and self._catalogue.line(obstacle.source).source] += 1
+        loop.seconds += compiling + running
+        line.run_seconds += running
+        # An import, such as LLVM's, has put the clock back already.
+        left = max(self._now - self._off_clock - self._mark, 0.0)
+        self._spend("machine code", min(running, left))
+        self._spend("compiling", min(compiling, left - min(running, left)))
 
     # Waiting
 

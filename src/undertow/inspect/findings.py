@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
-from undertow.inspect.records import UNKNOWN, Event, Finding, Line
+from undertow.inspect.records import UNKNOWN, Event, Finding, Line, Loop
 from undertow.inspect.words import size, times
 
 _MAX_FINDINGS = 4  # and one on recording, and two on memory
@@ -87,6 +88,16 @@ def described(event: Event) -> str:
     return f"The block was built anew {times(event.count)}{compiled}, because {text}."
 
 
+def obstacle_of(loop: Loop) -> str:
+    text, source = loop.obstacles.most_common(1)[0][0]
+    place = (
+        ""
+        if source is None
+        else f", at line {source.line}" + f" of {Path(source.file).name}" * (source.file != loop.source.file)
+    )
+    return f"recorded because {text}{place}."
+
+
 def _slow(lines: Collection[Line], least: float) -> Iterator[Finding]:
     for line in lines:
         for kind, fewest in _MIN_COUNTS.items():
@@ -102,7 +113,7 @@ def _slow(lines: Collection[Line], least: float) -> Iterator[Finding]:
                 yield Finding(kind, line.source, problem, _WORDS[kind, worst.cause][1], seconds)
 
 
-def _recording(lines: Collection[Line], least: float) -> Iterator[Finding]:
+def _recording(lines: Collection[Line], loops: Collection[Loop], least: float) -> Iterator[Finding]:
     small = [line for line in lines if line.operations >= _MIN_OPERATIONS_A_LINE]
     small = [line for line in small if line.instructions < _SMALL * line.operations]
     operations, seconds = sum(line.operations for line in small), sum(line.record_seconds for line in small)
@@ -113,6 +124,12 @@ def _recording(lines: Collection[Line], least: float) -> Iterator[Finding]:
             "takes longer than running."
         )
         remedy = "Work on whole arrays or use ut.vmap; or, if the function reads no values, wrap it in ut.jit."
+        if stopped := [x for x in loops if x.obstacles and x.source.file == worst.source.file]:
+            loop = max(
+                stopped, key=lambda x: (x.source.line <= worst.source.line, -abs(x.source.line - worst.source.line))
+            )
+            problem += f" The loop at line {loop.source.line} was {obstacle_of(loop)}"
+            remedy = "A loop that has only what docs/loops.md lists runs as machine code."
         yield Finding("recording", worst.source, problem, remedy, seconds)
 
 
@@ -130,12 +147,12 @@ def _large(lines: Collection[Line]) -> Iterator[Finding]:
         yield Finding("memory", line.source, problem, remedy, nbytes=line.peak_bytes)
 
 
-def findings_in(lines: Collection[Line], seconds: float) -> list[Finding]:
+def findings_in(lines: Collection[Line], loops: Collection[Loop], seconds: float) -> list[Finding]:
     """What has a cure of its own comes first, the costliest at the top. `seconds` is what recurs."""
     least = _MIN_SHARE * seconds
     slow = sorted(_slow(lines, least), key=lambda finding: -finding.seconds)[:_MAX_FINDINGS]
     changing = {finding.source for finding in slow if finding.kind == "change"}  # their recording is accounted for
-    recording = list(_recording([line for line in lines if line.source not in changing], least))
+    recording = list(_recording([line for line in lines if line.source not in changing], loops, least))
     # The other kinds slow recording down too, but a call of NumPy costs only its own time.
     minor = [x for x in slow if x.kind == "numpy" and recording and x.seconds < recording[0].seconds]
     ranked = *(finding for finding in slow if finding not in minor), *_large(lines), *recording, *minor

@@ -141,6 +141,21 @@ class Block:
         return printing.assembly(self.latest.concrete(self.wanted))
 
 
+@dataclass
+class Loop:
+    """A hot loop.
+
+    Attributes:
+        runs, seconds: Those of its machine code, going forward, and of compiling it.
+        obstacles: How often each thing left it to the recorder, with the line where that was.
+    """
+
+    source: Source
+    runs: int = 0
+    seconds: float = 0.0
+    obstacles: Counter[tuple[str, Source | None]] = field(default_factory=Counter)
+
+
 class Finding(NamedTuple):
     """Something worth changing. It costs `seconds`, or if its `kind` is "memory", `nbytes`."""
 

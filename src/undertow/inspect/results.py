@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from undertow.inspect.memory import Moment
-from undertow.inspect.records import Block, Finding, Line
+from undertow.inspect.records import Block, Finding, Line, Loop
 from undertow.ir import Source
 
 
@@ -13,6 +13,7 @@ class Results:
     """
     Attributes:
         findings: The few things worth changing.
+        loops: The hot ones, by their first lines.
         blocks: By number. Of very many, the costliest are kept; `forgotten` counts the rest.
         seconds: By activity, without what watching took.
         timeline: The memory of arrays, run by run. A block that was compiled later counts as if it had been already.
@@ -23,6 +24,7 @@ class Results:
     def __init__(self) -> None:
         self.findings: list[Finding] = []
         self.lines: dict[Source, Line] = {}
+        self.loops: dict[Source, Loop] = {}
         self.blocks: dict[int, Block] = {}
         self.forgotten = 0
         self.seconds: dict[str, float] = {}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Mapping
 
-from undertow.inspect.findings import described
-from undertow.inspect.records import Block, Finding, Line
+from undertow.inspect.findings import described, obstacle_of
+from undertow.inspect.records import Block, Finding, Line, Loop
 from undertow.inspect.results import Results
 from undertow.inspect.words import Places, counted, duration, printable, size, times
 from undertow.ir import Source
@@ -101,6 +101,19 @@ def _findings(report: Results, places: Places) -> Iterator[str]:
         yield _wrapped(finding.remedy, 5)
 
 
+def fate(loop: Loop) -> str:
+    ran = f"Ran {times(loop.runs)} as machine code." * bool(loop.runs)
+    if not loop.obstacles:
+        return ran
+    return printable(f"{ran} Otherwise it was {obstacle_of(loop)}" if ran else f"It was {obstacle_of(loop)}")
+
+
+def _loops(report: Results, places: Places) -> Iterator[str]:
+    yield from ["\nHot loops"] * bool(report.loops)
+    for source, loop in sorted(report.loops.items()):
+        yield _wrapped(f"{places.line(source)}: {fate(loop)}", 2)
+
+
 def _lines(report: Results, places: Places, everything: bool) -> Iterator[str]:
     lines = [line for line in report.lines.values() if line.operations or line.events or line.run_seconds]
     slowest, largest = sorted(lines, key=lambda x: -x.seconds), sorted(lines, key=lambda x: -x.peak_bytes)
@@ -143,7 +156,7 @@ def written(report: Results, everything: bool) -> str:
     if not report.lines:
         return parts[0] + "\nNothing was recorded. Undertow sees only operations on its Arrays, as under ut.grad."
     places = places_in(report)
-    parts += [_wrapped(totals(report), 0), *_findings(report, places)]
+    parts += [_wrapped(totals(report), 0), *_findings(report, places), *_loops(report, places)]
     parts += [*_lines(report, places, everything), *_blocks(report, places, everything)]
     if not everything and (len(report.lines) > _LINES or len(report.blocks) > _BLOCKS):
         parts.append("\nThese are the costliest. report.text(everything=True), or --all, gives the rest.")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from undertow import observing
+from undertow.backends.memory import HOST
 from undertow.primitives.elementwise import identity, stop_gradient
 from undertow.recording import loans, segments, tape
 from undertow.recording.batches import Batching, Pullback
@@ -17,7 +18,7 @@ from undertow.recording.operations import op_of, with_levels
 from undertow.recording.recorder import ACTIVE_LEVELS, THREAD, computed, live_levels, record, record1
 from undertow.recording.steps import Ending
 from undertow.runtime.queue import LOCK
-from undertow.runtime.values import Value, concrete, next_token
+from undertow.runtime.values import Value, concrete, next_token, signature_of
 
 T = TypeVar("T")
 
@@ -177,6 +178,26 @@ def attach(
     results = [record1(stop_gradient, value) if live_levels(value) else value for value in results]
     levels = [level for level in active() if any(map(level.tracks, operands))]
     return _opaque(levels, operands, results, pullback, (), is_linear) if levels else results
+
+
+def attach_computed(
+    operands: Sequence[Value], arrays: Sequence[np.ndarray], pullback: Pullback, traits: int
+) -> Sequence[Value]:
+    """As `attach` outside a `vmap`, for new ndarrays and a linear pullback none of whose zeros is known to be hard."""
+    THREAD.recorder.close()
+    bits, token = sum(level.bit for level in active() if any(map(level.tracks, operands))), next_token()
+    results = [
+        Value(signature_of(array.shape, array.dtype, bits, HOST, (), traits if bits else 0), token, slot, array)
+        for slot, array in enumerate(arrays)
+    ]
+    tape_linear(operands, results, pullback)
+    return results
+
+
+def tape_linear(operands: Sequence[Value], results: Sequence[Value], pullback: Pullback) -> None:
+    """Tape a run that has been made outside the recorder, whose results have their levels already."""
+    if results and (levels := [level for level in active() if level.bit & results[0].signature.levels]):
+        _tape_rule(levels, (), operands, results, pullback, True)
 
 
 def _opaque(

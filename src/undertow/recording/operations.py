@@ -19,7 +19,7 @@ from undertow import settings
 from undertow.autodiff.inheriting import inherited
 from undertow.backends.memory import HOST
 from undertow.dtypes import is_inexact
-from undertow.ir import Graph, Node, Type, Var
+from undertow.ir import Graph, Kind, Node, Type, Var
 from undertow.ir.generalise import named_sizes
 from undertow.ir.rewrite import copy_node, inline, resizer
 from undertow.primitives.elementwise import identity
@@ -103,6 +103,7 @@ class Application(NamedTuple):
     results: list[Typed]
     gives_tuple: bool
     immediate: Immediate | None
+    elements: int
 
 
 def apply(op: Op, operands: list[Operand]) -> Application:
@@ -122,10 +123,21 @@ def apply(op: Op, operands: list[Operand]) -> Application:
         if function is with_levels:  # what a transform starts or ends with has one cotangent
             own = own & ~(ROOT | KINKED) | (STEEP if own & ROOT else 0)
         typed.append((var, signature_of(var.shape, var.dtype, belongs, device, order, own)))
+    elements = min(max(map(_elements, nodes), default=1), 1 << 40)
     if not isinstance(built, Var):
-        return Application(typed, True, None)
+        return Application(typed, True, None, elements)
     signatures = [signature for _, signature in operands]
-    return Application(typed, False, immediate(variables, signatures, nodes, results[0], typed[0][1].device))
+    return Application(typed, False, immediate(variables, signatures, nodes, results[0], typed[0][1].device), elements)
+
+
+def _elements(node: Node) -> int:
+    """Roughly how many a node goes through. A view goes through none."""
+    kind = node.primitive.kind
+    var = (
+        node.operands[kind is Kind.SCATTER] if kind in (Kind.SCATTER, Kind.REDUCTION, Kind.LIBRARY) else node.results[0]
+    )
+    lengths: Any = (*var.shape, *node.operands[0].shape[-1:]) if kind is Kind.CONTRACTION else var.shape
+    return 0 if kind is Kind.VIEW else math.prod(lengths)
 
 
 def _check_size(var: Var) -> None:

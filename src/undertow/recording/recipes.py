@@ -154,5 +154,6 @@ def learn(key: tuple[Any, ...], call: tuple[Any, ...]) -> Recipe | None:
         recipe = _Trial(op, parts, is_general).recipe(concrete)
     except (TypeError, AttributeError, AssertionError, OverflowError):  # it needs real integers, or too many formulas
         recipe = Recipe(None, [], [], [], False, None)
+    recipe.elements = concrete.elements
     remember(RECIPES, key, (*known, recipe), _MAX_KEYS)
     return recipe

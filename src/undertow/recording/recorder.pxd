@@ -7,7 +7,7 @@ from undertow.runtime.values cimport Value
 cdef class Recorder:
     cdef Step step
     cdef readonly long long token
-    cdef long long comparisons
+    cdef long long comparisons, operations, elements
     cdef readonly list inputs, scalars, results
     cdef readonly tuple levels
     cdef readonly bint batching

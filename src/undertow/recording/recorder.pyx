@@ -96,6 +96,7 @@ cdef class Recorder:
     Attributes:
         step: None between blocks.
         inputs: The values from outside the block.
+        operations, elements: How many have been recorded, and how many elements those go through.
         comparisons: How many have been made on the spot, with nothing recorded.
         newest_start: The first token of the innermost level. The level bits of a later value need no checking.
         own_bits, foreign_bits: Those of this thread's levels, and all the others.
@@ -327,6 +328,7 @@ cdef object _record(Recorder self, op, PyObject** operands, Py_ssize_t count, si
                     _close(self, "read")
                     root = None
                     continue
+            self.elements += edge.target.elements
             return _advance(self, edge.target, edge.target.signatures, edge.target.gives_tuple, edge.target.immediate,
                             operands, count, parts)
         root = None if edge is None else edge.target
@@ -352,6 +354,7 @@ cdef object _advance(
         del self.inputs[inputs:], self.scalars[scalars:], self.results[first:]
         raise
     self.step = step
+    self.operations += 1
     return tuple(self.results[first:]) if gives_tuple else value
 
 
@@ -446,6 +449,7 @@ cdef object _record_single(Recorder self, op, PyObject** operands, Py_ssize_t co
     for signature in recipe.kinds:
         signatures.append(shaped(signature, _whole_numbers(next_length, signature.ndim)))
         next_length += signature.ndim
+    self.elements += recipe.elements
     self.is_immediate = self.is_immediate and _can_compute(recipe.immediate, operands, count, parts, may_overwrite)
     result = _advance(self, self.step, tuple(signatures), recipe.gives_tuple, recipe.immediate, operands, count, parts)
     try:

@@ -37,7 +37,7 @@ cdef class Step:
     cdef public tuple signatures
     cdef public bint gives_tuple, is_last, is_single, is_forgotten
     cdef public Immediate immediate
-    cdef public Py_ssize_t largest
+    cdef public Py_ssize_t largest, elements
     cdef public long long entries, single_until
     cdef Edge recent
 
@@ -53,3 +53,4 @@ cdef class Recipe:
     cdef bint gives_tuple
     cdef Immediate immediate
     cdef Py_ssize_t size_count
+    cdef public Py_ssize_t elements

@@ -27,12 +27,14 @@ class Step:
     is_forgotten: bool
     immediate: Immediate | None
     largest: int
+    elements: int
     entries: int
     single_until: int
     def __init__(self, parent: Step | None = ...) -> None: ...
     def keep(self, edges: dict[Any, Any], cuts: dict[Any, Any]) -> None: ...
 
 class Recipe:
+    elements: int
     ending: Ending | None
     def __init__(
         self,

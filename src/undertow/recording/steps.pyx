@@ -42,6 +42,7 @@ cdef class Step:
         signatures: Those of the results of the last operation.
         is_last: The block ends here whatever comes.
         largest: The bytes of the largest value on the path, if that is heavy.
+        elements: Roughly how many the last operation goes through.
         entries: For a root, how often a block has begun at it.
         is_single: For a root, that its operation runs on its own, by a recipe. That ends after `single_until` entries.
     """

@@ -45,8 +45,8 @@ _MANY_BLOCKS, _FORKING_USES = 16, 50
 _MANY_STARTS, _SINGLE_USES = 12, 8
 _SHORT_BLOCK = 2
 _MAX_STARTS = 400  # however often each is used
-# Once a call has met so many new sites, it has more code than is worth compiling. Further sites have to prove hot.
-_MANY_SITES, _HOT_ENTRIES = 1000, 2000
+# A program with so many new sites has more code than is worth compiling. Each of them then has to prove hot.
+_MANY_SITES, _HOT_ENTRIES, _SITES_OF_A_STREAK = 1000, 2000, 100
 
 
 class Step(steps.Step):
@@ -116,26 +116,41 @@ def end(step: Step) -> None:
 # Each block starts from the root for the user's call site, so that one program does not inherit another's cuts.
 # The key holds the id of a code object: should that be reused, the worst that follows is a poor cut.
 _ROOTS: dict[Hashable, Step] = {}
-_weight = _new_sites = 0
+_NEW_ROOTS: list[Step] = []
+_weight = _sites_of_call = 0
+_has_many_sites = False
 
 
 def root(mode: Hashable) -> Step:
-    global _new_sites, _weight
+    global _sites_of_call, _weight
     frame = callsites.user_frame()
     site = id(frame.f_code), frame.f_lasti, settings.current.device, mode
     if site not in _ROOTS:
-        new = _ROOTS[site] = Step()
+        _ROOTS[site] = Step()
         _weight += 1
-        _new_sites += observing.current is None
-        if _new_sites > _MANY_SITES:
-            new.is_single, new.single_until = True, _HOT_ENTRIES
+        if observing.current is None:
+            _sites_of_call += 1
+            _NEW_ROOTS.append(_ROOTS[site])
+            _review_new_sites()
     return _ROOTS[site]
 
 
+def _review_new_sites() -> None:
+    global _has_many_sites
+    if _has_many_sites or len(_NEW_ROOTS) > _MANY_SITES:
+        _has_many_sites = True
+        while _NEW_ROOTS:
+            if (new := _NEW_ROOTS.pop()).entries < _HOT_ENTRIES // 2 and not new.is_single:
+                new.is_single, new.single_until = True, _HOT_ENTRIES
+
+
 def begin_call() -> None:
-    """An outermost transform begins."""
-    global _new_sites
-    _new_sites = 0
+    """An outermost transform begins. New sites are counted over calls for as long as each brings some."""
+    global _has_many_sites, _sites_of_call
+    if _sites_of_call < (1 if _has_many_sites else _SITES_OF_A_STREAK):
+        _NEW_ROOTS.clear()
+        _has_many_sites = False
+    _sites_of_call = 0
 
 
 def extend(step: Step, key: Key, mode: Hashable) -> None:
@@ -154,7 +169,7 @@ def extend(step: Step, key: Key, mode: Hashable) -> None:
     new = Step(step, place, site)
     op, *parts = key
     with located(callsites.user_line()):
-        new.results, new.gives_tuple, new.immediate = operations.apply(op, _operands(parts, path, new))
+        new.results, new.gives_tuple, new.immediate, new.elements = operations.apply(op, _operands(parts, path, new))
     new.signatures = tuple(signature for _, signature in new.results)
     for var, _ in new.results:
         if var.node and var.node.primitive.cost and (nbytes := bytes_of(var)) >= HEAVY_BYTES:

@@ -8,9 +8,10 @@ from __future__ import annotations
 import operator
 import os
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from typing import Any
 
 from undertow import settings
 from undertow.backends.cpu import blocks, linker, target
@@ -28,6 +29,10 @@ _MAX_LIBRARIES = 1024
 
 _support: Support | None = None
 _libraries: dict[str, linker.Library] = {}
+
+
+class CompileError(RuntimeError):
+    pass
 
 
 class Compilation:
@@ -89,13 +94,15 @@ def _key(text: str, processor: target.Target) -> str:
     return disk.key_of(text, *processor, linker.version())
 
 
-def _object_code(text: str, processor: target.Target, current: settings.Settings) -> tuple[bytes, bool]:
+def _object_code(
+    text: str, processor: target.Target, current: settings.Settings, is_raw: bool = False
+) -> tuple[bytes, bool]:
     """The code, and whether it came from the disk."""
     folder, key = current.cache_folder(), _key(text, processor)
     code = disk.load(folder, key)
     if code is not None:
         return code, True
-    code = linker.object_code(text, processor)
+    code = linker.object_code(text, processor, is_raw)
     disk.store(folder, key, code)
     return code, False
 
@@ -106,13 +113,36 @@ def _library(emitted: blocks.Emitted, current: settings.Settings) -> linker.Libr
     if _support is None:
         _support = Support(processor, lambda text: _object_code(text, processor, settings.current)[0])
         runner.use_allocator(*_support.allocator)
-    key = _key(emitted.text, processor)
+    return _linked(emitted.text, blocks.ENTRY, _support.symbols(emitted.needs), current, is_raw=False)
+
+
+def _linked(
+    text: str, entry: str, imports: Mapping[str, int], current: settings.Settings, is_raw: bool
+) -> linker.Library:
+    key = _key(text, processor := target.host())
     if key not in _libraries:
-        code, is_from_disk = _object_code(emitted.text, processor, current)
-        remember(_libraries, key, linker.linked(code, _support.symbols(emitted.needs), [blocks.ENTRY]), _MAX_LIBRARIES)
+        code, is_from_disk = _object_code(text, processor, current, is_raw)
+        remember(_libraries, key, linker.linked(code, imports, [entry]), _MAX_LIBRARIES)
         COUNTERS.disk_hits += is_from_disk
         COUNTERS.compiles += not is_from_disk
     return _libraries[key]
+
+
+def whole_function(text: str, entry: str) -> linker.Library:
+    """Compile scalar code with all of LLVM's passes, and wait for it."""
+    current = settings.current
+    outcome: list[Any] = []
+
+    def job() -> None:
+        try:
+            outcome.append(_linked(text, entry, {}, current, is_raw=True))
+        except Exception as error:
+            outcome.append(_detached(error))
+
+    background.submit(job, wait=True)
+    if not outcome or isinstance(outcome[0], Exception):
+        raise CompileError("LLVM could not compile a loop.") from next(iter(outcome), None)
+    return outcome[0]
 
 
 @cache

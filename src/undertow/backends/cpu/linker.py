@@ -39,10 +39,11 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimised(text: str, target: Target) -> Any:
-    """The code is vectorised, unrolled and hoisted already. LLVM is left with registers and instructions.
+def _optimised(text: str, target: Target, is_raw: bool = False) -> Any:
+    """Unless the code `is_raw`, it is vectorised, unrolled and hoisted already, and LLVM is left with registers.
 
-    Its general peepholes are left out: they turn masks as wide as the lanes into vectors of bits, which AVX2 lacks.
+    Its general peepholes are then left out: they turn masks as wide as the lanes into vectors of bits, which AVX2
+    lacks.
     """
     from llvmlite import binding
 
@@ -50,6 +51,12 @@ def _optimised(text: str, target: Target) -> Any:
     module = binding.parse_assembly(text, binding.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
+    if is_raw:
+        options = binding.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.slp_vectorization = False
+        builder = binding.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+        return module
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
@@ -57,8 +64,8 @@ def _optimised(text: str, target: Target) -> Any:
     return module
 
 
-def object_code(text: str, target: Target) -> bytes:
-    return _machine(target).emit_object(_optimised(text, target))
+def object_code(text: str, target: Target, is_raw: bool = False) -> bytes:
+    return _machine(target).emit_object(_optimised(text, target, is_raw))
 
 
 def assembly(text: str, target: Target) -> str:

@@ -1,0 +1,303 @@
+"""Joining the state after a branch, and from one turn of a loop to the next.
+
+A value is a *form*, which is fixed at translation, and *parts*, which are variables of the region. Where two values
+meet, they take a form that fits both. Each part that differs then goes through a slot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from undertow.frontend.loops import arrays, scalars
+from undertow.frontend.loops.context import Context
+from undertow.frontend.loops.values import TOP, UNBOUND, Items, Known, Maybe, Outside, Scalar, Tensor, Unusable, Value
+from undertow.ir import DType, Var
+from undertow.regions.building import variable
+from undertow.regions.statements import BOOL, FLOAT, INT, Block, If, Loop, Memory, Slot, constant_in
+
+
+@dataclass(frozen=True)
+class NumberForm:
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class ArrayForm:
+    memory: Memory
+    dtype: DType
+    rank: int
+    listed: bool | None
+    is_in_c_order: bool
+    is_writable: bool
+
+
+@dataclass(frozen=True)
+class ItemsForm:
+    kind: type
+    forms: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class MaybeForm:
+    form: Form
+
+
+# A constant or an outside object has no parts, and is its own form.
+Form: TypeAlias = Any
+
+_CHANGING = Unusable("a variable whose type or rank changes")
+_VALUE = "<value>"
+
+
+def form_of(value: Value) -> Form:
+    if isinstance(value, Scalar):
+        return NumberForm(value.dtype)
+    if isinstance(value, Tensor):
+        rank = len(value.shape)
+        return ArrayForm(
+            value.memory.root, value.dtype, rank, value.listed, value.is_in_c_order or rank < 2, value.is_writable
+        )
+    if isinstance(value, Items):
+        return ItemsForm(value.kind, tuple(map(form_of, value.items)))
+    if isinstance(value, Maybe):
+        return MaybeForm(form_of(value.value))
+    return (
+        value if isinstance(value, Known | Outside | Unusable) else Unusable("a slice, iterator or method that is kept")
+    )
+
+
+def joined(t: Context, first: Form, second: Form) -> Form:
+    if first is UNBOUND or second is UNBOUND:
+        other = second if first is UNBOUND else first
+        return other if isinstance(other, MaybeForm | Unusable) else MaybeForm(other)
+    if isinstance(first, MaybeForm) or isinstance(second, MaybeForm):
+        return joined(t, UNBOUND, joined(t, *(x.form if isinstance(x, MaybeForm) else x for x in (first, second))))
+    if isinstance(first, Unusable) or isinstance(second, Unusable):
+        return first if isinstance(first, Unusable) else second
+    if type(first) is not type(second):
+        return _CHANGING
+    if isinstance(first, NumberForm) and {first.dtype, second.dtype} == {INT, FLOAT}:
+        return NumberForm(FLOAT)
+    if isinstance(first, ArrayForm) and (first.dtype, first.rank, first.listed) == (
+        second.dtype,
+        second.rank,
+        second.listed,
+    ):
+        t.changes += first.memory.merge(second.memory)
+        flags = {name: getattr(first, name) and getattr(second, name) for name in ("is_in_c_order", "is_writable")}
+        return replace(first, memory=first.memory.root, **flags)
+    if isinstance(first, ItemsForm) and (first.kind, len(first.forms)) == (second.kind, len(second.forms)):
+        forms = tuple(joined(t, x, y) for x, y in zip(first.forms, second.forms))
+        return next((x for x in forms if isinstance(x, Unusable)), ItemsForm(first.kind, forms))
+    is_same = isinstance(first, Known) and (
+        first.thing is second.thing or (type(first.thing) is str and first.thing == second.thing)
+    )
+    is_same |= isinstance(first, Outside) and first.place == second.place
+    return first if is_same or first == second else _CHANGING
+
+
+def dtypes_of(form: Form) -> list[DType]:
+    if isinstance(form, NumberForm):
+        return [form.dtype, BOOL, BOOL]
+    if isinstance(form, ArrayForm):
+        return [INT] * (3 + 2 * form.rank)
+    if isinstance(form, ItemsForm):
+        return [dtype for each in form.forms for dtype in dtypes_of(each)]
+    return [BOOL, *dtypes_of(form.form)] if isinstance(form, MaybeForm) else []
+
+
+def parts_of(t: Context, value: Any, form: Form) -> list[Var]:
+    if isinstance(form, MaybeForm):
+        if value is UNBOUND:
+            return [t.build.constant(0, dtype) for dtype in dtypes_of(form)]
+        value, is_bound = (value.value, value.is_bound) if isinstance(value, Maybe) else (value, t.flag(True))
+        return [is_bound, *parts_of(t, value, form.form)]
+    if isinstance(form, NumberForm):
+        return [(value if value.dtype == form.dtype else scalars.widened(t, value)).var, value.is_numpy, value.is_float]
+    if isinstance(form, ArrayForm):
+        return [value.offset, value.origin, value.extent, *value.shape, *value.strides]
+    if isinstance(form, ItemsForm):
+        return [part for item, own in zip(value.items, form.forms) for part in parts_of(t, item, own)]
+    return []
+
+
+def assembled(form: Form, parts: Iterator[Var]) -> Value:
+    if isinstance(form, NumberForm):
+        return Scalar(next(parts), next(parts), next(parts))
+    if isinstance(form, ArrayForm):
+        offset, origin, extent = next(parts), next(parts), next(parts)
+        shape, strides = (tuple(next(parts) for _ in range(form.rank)) for _ in range(2))
+        return Tensor(
+            form.memory,
+            form.dtype,
+            shape,
+            strides,
+            offset,
+            origin,
+            extent,
+            form.is_in_c_order,
+            form.is_writable,
+            form.listed,
+        )
+    if isinstance(form, ItemsForm):
+        return Items(tuple(assembled(each, parts) for each in form.forms), form.kind)
+    if isinstance(form, MaybeForm):
+        is_bound, value = next(parts), assembled(form.form, parts)
+        return value if constant_in(is_bound) else Maybe(value, is_bound)
+    return form
+
+
+def _changed(before: dict[Hashable, Value], after: dict[Hashable, Value]) -> list[Hashable]:
+    return [key for key, value in after.items() if before.get(key) is not value]
+
+
+_DEAD = Unusable("a variable that was thought not to be read again")
+
+
+def branch(
+    t: Context, condition: Var, then: Callable[[], Any], otherwise: Callable[[], Any], is_live: Callable[[Any], bool]
+) -> None:
+    """Translate two branches. `is_live` is asked, after both, about each key that either has assigned."""
+    build, before = t.build, t.state
+    if (known := constant_in(condition)) is not None:
+        (then if known else otherwise)()
+        return
+    sides: list[tuple[Block, dict[Hashable, Value]]] = []
+    for side in then, otherwise:
+        t.state = dict(before)
+        with build.block() as block:
+            side()
+        sides.append((block, t.state))
+    t.state, gets = dict(before), []
+    for key in dict.fromkeys(key for _, state in sides for key in _changed(before, state)):
+        if not is_live(key):
+            t.state[key] = _DEAD
+            continue
+        values = [state[key] if key in state else t.lookup(key) for _, state in sides]
+        form, columns = joined(t, *map(form_of, values)), []
+        for (block, _), value in zip(sides, values):
+            with build.block(block):
+                columns.append(parts_of(t, value, form))
+        slots: list[Var | Slot] = []
+        for first, second in zip(*columns):
+            slots.append(first if first is second else Slot(first.dtype))
+            for (block, _), part in zip(sides, (first, second)) if first is not second else ():
+                with build.block(block):
+                    build.put(slots[-1], part)  # type: ignore[arg-type]
+        gets.append((key, form, slots))
+    build.add(If(condition, sides[0][0], sides[1][0]))
+    for key, form, slots in gets:
+        t.state[key] = assembled(form, (build.get(x) if isinstance(x, Slot) else x for x in slots))
+
+
+def chosen(t: Context, condition: Var, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    """`then() if condition else otherwise()`."""
+    key = t.frame, _VALUE
+
+    def side(function: Callable[[], Value]) -> Callable[[], None]:
+        def translate() -> None:
+            value = arrays.stored(t, function())
+            t.state[key] = value
+
+        return translate
+
+    branch(t, condition, side(then), side(otherwise), lambda _: True)
+    return t.bound(t.state.pop(key))
+
+
+@dataclass
+class _Carried:
+    """The form of a value that a loop assigns, and which of its parts change from turn to turn."""
+
+    form: Form
+    varying: set[int]
+
+    def widen(self, t: Context, value: Value) -> bool:
+        """Returns whether the form has had to change."""
+        form = joined(t, self.form, form_of(value))
+        is_new = _without_memories(form) != _without_memories(self.form)
+        self.form, self.varying = form, self.varying if dtypes_of(form) == dtypes_of(self.form) else set()
+        return is_new
+
+
+def _without_memories(form: Form) -> Any:
+    if isinstance(form, ItemsForm | MaybeForm):
+        return type(form), *map(_without_memories, form.forms if isinstance(form, ItemsForm) else [form.form])
+    return replace(form, memory=None) if isinstance(form, ArrayForm) else form  # type: ignore[arg-type]
+
+
+def holds_new_array(form: Form) -> bool:
+    if isinstance(form, ItemsForm | MaybeForm):
+        return any(map(holds_new_array, form.forms if isinstance(form, ItemsForm) else [form.form]))
+    return isinstance(form, ArrayForm) and form.memory.root.is_allocated
+
+
+def loop(
+    t: Context, point: Hashable, count: Var, turn: Callable[[Var], Var | None], is_live: Callable[[Any], bool]
+) -> None:
+    """Translate a loop, again and again until what it carries has settled. `turn` returns whether to stop."""
+    build, entry = t.build, t.state
+    carried: dict[Hashable, _Carried] = t.carried.setdefault((t.path, point), {})
+    while True:
+        t.state = entry
+        with build.block() as prelude:
+            first: dict[Hashable, list[Any]] = {}
+            for key, each in carried.items():
+                each.widen(t, t.lookup(key))
+                first[key] = parts_of(t, t.lookup(key), each.form)
+                for position in sorted(each.varying):
+                    build.put(slot := Slot(first[key][position].dtype), first[key][position])
+                    first[key][position] = slot
+
+            def current() -> dict[Hashable, list[Var]]:
+                return {key: [build.get(x) if isinstance(x, Slot) else x for x in own] for key, own in first.items()}  # noqa: B023
+
+            with build.block() as body:
+                at_head = current()
+                head = entry | {key: assembled(carried[key].form, iter(parts)) for key, parts in at_head.items()}
+                t.state, appended = dict(head), t.appended_arrays
+                stop = turn(counter := variable(INT))
+                changed = _changed(head, t.state)
+                if t.appended_arrays == appended and not any(holds_new_array(x.form) for x in carried.values()):
+                    changed = [key for key in changed if key != TOP]  # the next turn uses the same cells again
+                if _close_turn(t, carried, [key for key in changed if is_live(key)], entry, first, at_head):
+                    break
+    build.statements += prelude
+    build.add(Loop(counter, count, body, stop, None if stop is None else variable(INT)))
+    t.state = entry | dict.fromkeys(changed, _DEAD)
+    t.state |= {key: assembled(carried[key].form, iter(parts)) for key, parts in current().items()}
+
+
+def _close_turn(
+    t: Context,
+    carried: dict[Hashable, _Carried],
+    changed: list[Hashable],
+    entry: dict[Hashable, Value],
+    first: dict[Hashable, list[Any]],
+    at_head: dict[Hashable, list[Var]],
+) -> bool:
+    """Put what the next turn needs into its slots. Returns False instead if more is carried than was thought."""
+    is_settled, state = True, t.state
+    for key in changed:
+        if key not in carried:
+            t.state = entry
+            carried[key], is_settled = _Carried(form_of(before := t.lookup(key)), set()), False
+            t.state = state
+            carried[key].widen(t, state[key])
+            with t.build.block():
+                # This saves a translation. A part that only seems to be the same will be found out in the next.
+                pairs = zip(parts_of(t, before, carried[key].form), parts_of(t, state[key], carried[key].form))
+                carried[key].varying = {position for position, (x, y) in enumerate(pairs) if x is not y}
+    for key, slots in first.items():
+        if carried[key].widen(t, state[key]):
+            is_settled = False
+            continue
+        for position, part in enumerate(parts_of(t, state[key], carried[key].form)):
+            if isinstance(slots[position], Slot):
+                t.build.put(slots[position], part)
+            elif part is not at_head[key][position]:
+                carried[key].varying.add(position)
+                is_settled = False
+    return is_settled

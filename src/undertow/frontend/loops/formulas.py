@@ -1,0 +1,172 @@
+"""NumPy's functions that are loops themselves. These are never called: a region inlines them as it does the user's."""
+
+# mypy: allow-untyped-defs, allow-untyped-calls
+
+import math
+
+import numpy as np
+
+
+def _eliminated(a, b):
+    """Make `a` upper triangular, with partial pivoting, and do the same to the rows of `b`. Returns the determinant."""
+    n, determinant = len(a), 1.0
+    assert a.shape[1] == n and len(b) == n
+    for k in range(n):
+        pivot = k
+        for i in range(k + 1, n):
+            if abs(a[i, k]) > abs(a[pivot, k]):
+                pivot = i
+        if pivot != k:
+            determinant = -determinant
+            for j in range(k, n):
+                a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
+            for j in range(b.shape[1]):
+                b[k, j], b[pivot, j] = b[pivot, j], b[k, j]
+        head = a[k, k]
+        assert head != 0 and math.isfinite(head)
+        determinant *= head
+        for i in range(k + 1, n):
+            factor = a[i, k] / head
+            for j in range(k + 1, n):
+                a[i, j] -= factor * a[k, j]
+            for j in range(b.shape[1]):
+                b[i, j] -= factor * b[k, j]
+    return determinant
+
+
+def _solved(a, b):
+    upper = np.array(a, float)
+    _eliminated(upper, b)
+    for k in range(len(b) - 1, -1, -1):
+        for j in range(b.shape[1]):
+            rest = b[k, j]
+            for i in range(k + 1, len(b)):
+                rest -= upper[k, i] * b[i, j]
+            b[k, j] = rest / upper[k, k]
+    return b
+
+
+def solve(a, b):
+    x = np.array(b, float)
+    _solved(a, x[:, None] if x.ndim == 1 else x)
+    return x
+
+
+def inv(a):
+    return _solved(a, np.eye(len(a)))
+
+
+def det(a):
+    return np.float64(_eliminated(np.array(a, float), np.zeros((len(a), 0))))
+
+
+def slogdet(a):
+    determinant = det(a)
+    assert 1e-290 < abs(determinant) < 1e290
+    return np.float64(1.0 if determinant > 0 else -1.0), np.log(abs(determinant))
+
+
+def cholesky(a):
+    n = len(a)
+    assert a.shape[1] == n
+    lower = np.zeros((n, n))
+    for i in range(n):
+        for j in range(i + 1):
+            rest = np.float64(a[i, j])
+            for k in range(j):
+                rest -= lower[i, k] * lower[j, k]
+            assert j < i or rest > 0
+            lower[i, j] = rest / lower[j, j] if j < i else np.sqrt(rest)
+    return lower
+
+
+def norm(x):
+    return np.sqrt(np.sum(x * x))
+
+
+def cross(a, b):
+    assert a.ndim == 1 and b.ndim == 1 and len(a) == 3 and len(b) == 3
+    return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
+
+
+def outer(a, b):
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+def trace(a):
+    assert a.ndim == 2
+    return np.sum(np.diag(a))
+
+
+def diff(a):
+    return a[..., 1:] - a[..., :-1]
+
+
+def flip(m):
+    assert m.ndim == 1
+    return m[::-1]
+
+
+def roll(a, shift):
+    assert a.ndim == 1
+    return a[(np.arange(len(a)) - shift) % len(a)]
+
+
+def cumsum(a):
+    assert a.ndim == 1
+    sums = a + 0
+    for i in range(1, len(sums)):
+        sums[i] += sums[i - 1]
+    return sums
+
+
+def var(a):
+    return np.mean((a - np.mean(a)) ** 2)
+
+
+def std(a):
+    return np.sqrt(var(a))
+
+
+def clip(a, a_min, a_max):
+    raised = a if a_min is None else np.maximum(a, a_min)
+    return raised if a_max is None else np.minimum(raised, a_max)
+
+
+def _place(xp, x):
+    """How many elements of a sorted vector are below a number."""
+    low, high = 0, len(xp)
+    while low < high:
+        middle = (low + high) // 2
+        if xp[middle] < x:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def searchsorted(a, v):
+    assert v == v
+    return np.int64(_place(a, v))
+
+
+def interp(x, xp, fp):
+    """For one number. On a knot it is left to the recorder, which has a convention for the slope there."""
+    n, above = len(xp), _place(xp, x)
+    assert len(fp) == n and x == x and (above == n or xp[above] != x)
+    if above == 0 or above == n:
+        return np.float64(fp[0 if above == 0 else n - 1])
+    slope = (fp[above] - fp[above - 1]) / (xp[above] - xp[above - 1])
+    return np.float64(slope * (x - xp[above - 1]) + fp[above - 1])
+
+
+def logarithm(x, base):
+    return math.log(x) / math.log(base)
+
+
+# These compute in float64 whatever they are given.
+OF_DOUBLES = {getattr(np.linalg, f.__name__): f for f in (solve, inv, det, slogdet, cholesky, norm)}
+OF_ARRAYS = {
+    getattr(np, f.__name__): f
+    for f in (cross, outer, trace, diff, flip, roll, cumsum, var, std, clip, searchsorted, interp)
+}

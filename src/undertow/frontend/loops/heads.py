@@ -1,0 +1,46 @@
+"""The statements that rewriting puts at the head of a loop. `turns` shows them."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from undertow.frontend.building import Builder
+from undertow.frontend.loops import turns
+from undertow.frontend.loops.liveness import assigned, in_own_scope
+from undertow.frontend.loops.sites import Site
+from undertow.frontend.sources import Source
+
+
+class Head:
+    def __init__(self, build: Builder, function: Source, loop: ast.For | ast.While) -> None:
+        self._build, self._loop, self._site = build, loop, Site(function, loop)
+        self._name = f"<loop {loop.lineno}:{loop.col_offset}>"
+
+    def turns(self, context: ast.expr_context | None = None) -> ast.expr:
+        return self._build.node(ast.Name, self._name, context or ast.Load())
+
+    def part(self, name: str) -> ast.expr:
+        return self._build.node(ast.Attribute, self.turns(), name, ast.Load())
+
+    def around(self, hooked: Any, *source: ast.expr) -> list[ast.stmt]:
+        """The hooked loop, with its head and with the variable that this needs."""
+        node, constant = self._build.node, self._build.constant
+        scopes = [node(ast.Call, constant(function), [], []) for function in (locals, globals)]
+        has_run = node(ast.BoolOp, ast.And(), [self.turns(), node(ast.Call, self.part("ran"), scopes, [])])
+        hooked.body = [node(ast.If, has_run, self._after_run(), []), *hooked.body]
+        begun = node(ast.Call, constant(turns.begin), [constant(self._site), *source], [])
+        return [node(ast.Assign, [self.turns(ast.Store())], begun), hooked, node(ast.Delete, [self.turns(ast.Del())])]
+
+    def _after_run(self) -> list[ast.stmt]:
+        node, statements = self._build.node, []
+        for name in sorted(assigned(self._loop)):
+            key = node(ast.Constant, name)
+            value = node(ast.Subscript, self.part("results"), key, ast.Load())
+            assignment = node(ast.Assign, [node(ast.Name, name, ast.Store())], value)
+            statements.append(
+                node(ast.If, node(ast.Compare, key, [ast.In()], [self.part("results")]), [assignment], [])
+            )
+        if any(isinstance(x, ast.Return) for x in in_own_scope(self._loop)):
+            statements.append(node(ast.If, self.part("has_returned"), [node(ast.Return, self.part("returned"))], []))
+        return [*statements, node(ast.If, self.part("has_broken"), [node(ast.Break)], []), node(ast.Continue)]

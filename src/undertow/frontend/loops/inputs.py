@@ -1,0 +1,418 @@
+"""What a region takes from the program, and the guards under which it applies.
+
+Each input is at a *place*: a variable, or a step from another place, such as an attribute. Types, ranks, aliasing and
+the identity of functions are guarded. Numbers, lengths and contents go into the heap.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.arrays import lenses, placing
+from undertow.arrays.array import Array, View, as_array
+from undertow.arrays.numbers import Number
+from undertow.backends.memory import HOST
+from undertow.frontend import contents
+from undertow.frontend.classes import MISSING, package_of
+from undertow.frontend.loops.values import UNBOUND, Known, NotTaken, Outside, Scalar, Tensor, Unusable, Value
+from undertow.ir import DType, Var
+from undertow.primitives import elementwise as e
+from undertow.recording.buffers import owner_of, shadowed
+from undertow.recording.recorder import live_levels, read
+from undertow.regions.building import Builder
+from undertow.regions.statements import BOOL, FIRST_CELL, FLOAT, INT, Memory
+
+VARIABLES, GLOBALS = 0, 1  # the first two places
+SINGLE, NARROW = np.dtype(np.float32), np.dtype(np.int32)
+IN_REGIONS = {BOOL: BOOL, INT: INT, FLOAT: FLOAT, SINGLE: SINGLE, NARROW: INT}
+
+_TINY = 4  # a length up to this is taken as fixed, at first, so that such arrays become registers
+_PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT}
+_NUMPY_NUMBERS = {dtype.type: dtype for dtype in IN_REGIONS}
+_CONSTANTS = (NoneType, str, EllipsisType, type, np.dtype, np.ufunc, type(np.sum))
+_ABSENT = (LookupError, AttributeError, ValueError, TypeError)
+
+
+def number_in(thing: Any) -> tuple[DType, bool] | None:
+    """The dtype of a number and whether it is NumPy's. None for anything else."""
+    kind = type(thing)
+    if kind is Array or kind is Number:
+        is_usable = not thing.ndim and thing.dtype in IN_REGIONS and thing.device == HOST
+        return (thing.dtype, kind is Array) if is_usable else None
+    if kind in _PYTHON_NUMBERS:
+        return (_PYTHON_NUMBERS[kind], False) if kind is not int or abs(thing) < 1 << 53 else None
+    return (_NUMPY_NUMBERS[kind], True) if kind in _NUMPY_NUMBERS else None
+
+
+class Placed(NamedTuple):
+    """An array of the program's, and the whole that it is a view of.
+
+    Attributes:
+        thing: As the program has it.
+        array: The same, or the `Array` that it stands for.
+        whole: An `Array`, or an ndarray in C order. None if a store could not be passed on.
+        key: The same for all that may share memory.
+    """
+
+    thing: Any
+    array: Any
+    whole: Any
+    key: int
+
+    @property
+    def is_whole(self) -> bool:
+        return self.array is self.whole
+
+    def geometry(self) -> tuple[int, tuple[int, ...]] | None:
+        """Its offset and its strides in the whole's elements, if it can be written to through those."""
+        view, whole = self.array, self.whole
+        if whole is None or view.dtype != whole.dtype:
+            return None
+        if isinstance(view, Array):
+            whole = np.empty(whole.shape, bool)
+            view = placing.in_ndarray(whole, view._lenses) if lenses.is_writable(view._lenses) else None
+            if view is None or not (view.base is whole or view is whole):
+                return None
+        distances = view.ctypes.data - whole.ctypes.data, *view.strides
+        if any(distance % view.itemsize for distance in distances):
+            return None
+        offset, *strides = (distance // view.itemsize for distance in distances)
+        return offset, tuple(strides)
+
+
+def placed(thing: Any) -> Placed | None:
+    """None unless it is an array with axes that a region can hold."""
+    array = shadowed(thing) if type(thing) is np.ndarray else thing
+    kind = type(array)
+    if (kind is not np.ndarray and kind is not Array and kind is not View) or not array.ndim:
+        return None
+    if array.dtype not in IN_REGIONS:
+        return None
+    if kind is not np.ndarray:
+        base = array._base
+        return Placed(thing, array, base, id(base)) if type(base) is Array and array.device == HOST else None
+    owner = array if array.base is None else owner_of(array)
+    if type(owner) is not np.ndarray or not owner.flags.forc or not owner.ndim:
+        return Placed(thing, array, None, id(owner))
+    return Placed(thing, array, owner if owner.flags.c_contiguous else owner.T, id(owner))
+
+
+def is_live(thing: Any) -> bool:
+    return isinstance(thing, Array) and bool(live_levels(thing._value))
+
+
+class Binding:
+    """The inputs of one run.
+
+    Attributes:
+        integers, floats: The same cells, at the start of the heap.
+        numbers: The cell and the `Array` of each number that has a gradient.
+    """
+
+    def __init__(self, cells: int) -> None:
+        self.integers = np.zeros(cells, np.int64)
+        self.floats = self.integers.view(np.float64)
+        self.things: list[Any] = []
+        self.numbers: list[tuple[int, Array]] = []
+        self.arrays: list[tuple[ArrayInput, Placed]] = []
+        self.objects: list[int] = []
+
+    def elements(self) -> int:
+        """How many a run has to copy."""
+        return sum(
+            (x.array if x.whole is None or not own.memory.root.is_mutated else x.whole).size for own, x in self.arrays
+        )
+
+
+class Input:
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        raise NotImplementedError
+
+
+@dataclass
+class _Same(Input):
+    thing: Any
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        return thing is self.thing or (type(thing) is str and thing == self.thing)
+
+
+@dataclass
+class _Function(Input):
+    code: Any
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        return type(thing) is FunctionType and thing.__code__ is self.code
+
+
+@dataclass
+class _Object(Input):
+    kind: Any
+    length: int | None = None
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        if self.kind is not tuple:
+            binding.objects.append(id(thing))
+        return type(thing) is self.kind and (self.length is None or len(thing) == self.length)
+
+
+@dataclass
+class _Number(Input):
+    """If it `varies`, the two cells after its own say what kind of number it is."""
+
+    kind: tuple[DType, bool]
+    cell: int
+    memory: Memory
+    varies: bool
+    pinned: Any = None
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        kind = number_in(thing)
+        if kind is None or (kind != self.kind and not (self.varies and kind[0] in (INT, FLOAT))):
+            return False
+        if self.varies:
+            binding.integers[self.cell + 1 : self.cell + 3] = kind[1], kind[0] == FLOAT
+        if is_live(thing):
+            binding.numbers.append((self.cell, thing))
+            return self.memory.is_source and self.pinned is None
+        number = read(thing._value)[()] if isinstance(thing, Array) else thing
+        (binding.floats if self.kind[0].kind == "f" else binding.integers)[self.cell] = number
+        return self.pinned is None or number == self.pinned
+
+
+@dataclass
+class ArrayInput(Input):
+    """Its cells have its offset, origin and extent, then its lengths, and then its strides.
+
+    Attributes:
+        lengths: Those that the region takes as constants, and None for the others.
+        is_whole: The region takes it for all of a dense array.
+    """
+
+    dtype: DType
+    lengths: tuple[int | None, ...]
+    is_whole: bool
+    is_in_c_order: bool
+    cell: int
+    memory: Memory
+    listed: bool | None = None
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        if self.listed is not None:
+            thing, listed = _as_array(thing)
+            if listed is not self.listed:
+                return False
+        found = placed(thing)
+        if found is None or found.array.dtype != self.dtype or (self.is_whole and not found.is_whole):
+            return False
+        shape = found.array.shape
+        if len(shape) != len(self.lengths) or any(
+            length == 1 if fixed is None else length != fixed for fixed, length in zip(self.lengths, shape)
+        ):
+            return False
+        binding.arrays.append((self, found))
+        is_ordered = len(shape) == 1 or not self.is_in_c_order or _is_in_c_order(found.array)
+        return is_ordered and (self.memory.root.is_source or not is_live(found.array))
+
+
+def _is_in_c_order(array: Any) -> bool:
+    if type(array) is Array:
+        return not array._value.signature.order
+    strides = [abs(stride) for stride, length in zip(array.strides, array.shape) if length > 1]
+    return strides == sorted(strides, reverse=True)
+
+
+def _as_array(items: Any) -> tuple[Any, bool | None]:
+    """A list or tuple of like numbers as an array, and whether they are NumPy's."""
+    types = set(map(type, items))
+    kinds = set(map(number_in, items if types & {Array, Number} else {type(x): x for x in items}.values()))
+    if len(kinds) != 1 or (kind := kinds.pop()) is None:
+        return None, None
+    return as_array(items) if contents.is_traced(items) else np.array(contents.plain(items)), kind[1]
+
+
+@dataclass
+class Guards:
+    """All that is kept of the inputs after translation.
+
+    Attributes:
+        steps: For each place after the first two: the place that it is reached from, how, and what is to be there.
+        aliases: For each object, the first among them that is the same one.
+    """
+
+    steps: list[tuple[int, Callable[[Any], Any], Input]] = field(default_factory=list)
+    cells: int = FIRST_CELL
+    aliases: list[int] = field(default_factory=list)
+
+    def bind(self, variables: dict[str, Any], namespace: dict[str, Any]) -> Binding | None:
+        binding = Binding(self.cells)
+        things = binding.things = [variables, namespace]
+        for parent, fetch, expected in self.steps:
+            try:
+                thing = fetch(things[parent])
+            except _ABSENT:
+                thing = MISSING
+            if not expected.takes(thing, binding):
+                return None
+            things.append(thing)
+        if list(map(binding.objects.index, binding.objects)) != self.aliases:
+            return None
+        memories: dict[int, Memory] = {}
+        for expected, found in binding.arrays:
+            own, other = expected.memory.root, memories.setdefault(found.key, expected.memory.root)
+            if own is not other and (own.is_mutated or other.is_mutated):
+                return None
+        return binding
+
+
+class Inputs:
+    """The inputs that translation has asked for so far, with the things that are there now.
+
+    Attributes:
+        prologue: It loads the numbers, so that every block sees them.
+        has_narrow_integers: Some are int32, which the region holds as int64.
+    """
+
+    def __init__(
+        self, variables: dict[str, Any], namespace: dict[str, Any], build: Builder, fixes_lengths: bool
+    ) -> None:
+        self.guards = Guards()
+        self.things: list[Any] = [variables, namespace]
+        self.prologue: list[Any] = []
+        self.has_narrow_integers = False
+        self._build, self._fixed = build, _TINY if fixes_lengths else 1
+        self._values: dict[tuple[int, Hashable], Value] = {}
+        self._memories: dict[int, Memory] = {}
+        self._objects: list[int] = []
+        self._kept: list[Any] = []
+
+    def cells(self, count: int) -> int:
+        self.guards.cells += count
+        return self.guards.cells - count
+
+    def load(self, cell: int, dtype: DType, memory: Memory | None = None) -> Var:
+        with self._build.block(self.prologue):
+            return self._build.load(memory or Memory(), self._build.constant(cell), dtype)
+
+    def at(self, parent: int, key: Hashable, fetch: Callable[[Any], Any], varies: bool = False) -> Value:
+        """What `fetch` gives for the thing at a place. It `varies` if the loop assigns it."""
+        if (parent, key) not in self._values:
+            try:
+                thing = fetch(self.things[parent])
+            except _ABSENT:
+                thing = MISSING
+            self._add(parent, key, fetch, thing, *self._of(thing, varies))
+        return self._values[parent, key]
+
+    def _add(self, parent: int, key: Hashable, fetch: Any, thing: Any, expected: Input, value: Value) -> None:
+        self.guards.steps.append((parent, fetch, expected))
+        self.things.append(thing)
+        self._values[parent, key] = value
+
+    def _of(self, thing: Any, varies: bool) -> tuple[Input, Value]:
+        kind, here = type(thing), Outside(len(self.things))
+        if thing is MISSING:
+            return _Same(thing), UNBOUND
+        if (number := number_in(thing)) is not None:
+            return self._number(thing, number, varies)
+        if (found := placed(thing)) is not None:
+            return self._array(found)
+        if isinstance(thing, Array | np.ndarray | np.generic | complex | int | float):
+            own: Any = thing
+            what = f"an array of {own.dtype} with {own.ndim} axes" if hasattr(own, "ndim") else f"a {kind.__name__}"
+            return _Object(kind), self._object(thing, Unusable(what if kind is not int else "a very large integer"))
+        if isinstance(thing, _CONSTANTS) or (
+            kind is BuiltinFunctionType and type(thing.__self__) in (ModuleType, NoneType)
+        ):
+            return _Same(thing), Known(thing)
+        if kind is FunctionType:
+            is_library = package_of(thing.__globals__.get("__name__")) in ("numpy", "scipy", "undertow")
+            return (_Same(thing), Known(thing)) if is_library else (_Function(thing.__code__), here)
+        return (_Same(thing), here) if kind is ModuleType else (_Object(kind), self._object(thing, here))
+
+    def _object(self, thing: Any, value: Value) -> Value:
+        if type(thing) is not tuple:
+            self._objects.append(id(thing))
+            self.guards.aliases.append(self._objects.index(id(thing)))
+        return value
+
+    def _number(self, thing: Any, kind: tuple[DType, bool], varies: bool) -> tuple[Input, Value]:
+        dtype, is_numpy = kind
+        varies = varies and dtype == FLOAT
+        expected = _Number(kind, cell := self.cells(3 if varies else 1), Memory(is_source=is_live(thing)), varies)
+        self.has_narrow_integers |= dtype == NARROW
+
+        def pin() -> Any:
+            expected.pinned = contents.plain(thing)
+            return expected.pinned
+
+        var, constant = self.load(cell, IN_REGIONS[dtype], expected.memory), self._build.constant
+        if varies:
+            return expected, Scalar(var, self.load(cell + 1, BOOL), self.load(cell + 2, BOOL))
+        flags = constant(is_numpy, BOOL), constant(dtype.kind == "f", BOOL)
+        return expected, Scalar(var, *flags, 63 if is_numpy else 53, None if is_live(thing) else pin)
+
+    def _array(self, found: Placed, listed: bool | None = None) -> tuple[Input, Value]:
+        build, array = self._build, found.array
+        self._kept.append(found)  # so that no other gets its key
+        memory = self._memories.setdefault(found.key, Memory())
+        memory.root.is_source |= is_live(array if found.whole is None else found.whole)
+        lengths = tuple(length if 0 < length <= self._fixed else None for length in array.shape)
+        cell, is_ordered = self.cells(3 + 2 * array.ndim), _is_in_c_order(array)
+        self.has_narrow_integers |= array.dtype == NARROW
+        offset, origin, extent = (self.load(cell + n, INT) for n in range(3))
+        shape = tuple(self.load(cell + 3 + n, INT) if x is None else build.constant(x) for n, x in enumerate(lengths))
+        with build.block(self.prologue):
+            strides = dense_strides(build, shape)
+        if not found.is_whole:
+            strides = tuple(self.load(cell + 3 + array.ndim + n, INT) for n in range(array.ndim))
+        tensor = Tensor(
+            memory, IN_REGIONS[array.dtype], shape, strides, offset, origin, extent, is_ordered, listed is None, listed
+        )
+        return ArrayInput(array.dtype, lengths, found.is_whole, is_ordered, cell, memory, listed), tensor
+
+    def numbers(self, sequence: Outside) -> Tensor | None:
+        """A list or tuple as an array, if it holds like numbers."""
+        key = sequence.place, _as_array
+        if key not in self._values:
+            array, listed = _as_array(thing := self.things[sequence.place])
+            if array is None or (found := placed(array)) is None:
+                return None
+            self._add(*key, _itself, thing, *self._array(found, listed))
+        return self._values[key]  # type: ignore[return-value]
+
+    def length(self, sequence: Outside) -> int:
+        """Make the present length of a list or tuple a condition of the region."""
+        expected = self.guards.steps[sequence.place - 2][2]
+        if not isinstance(expected, _Object):
+            raise NotTaken("the length of such an object")
+        expected.length = len(self.things[sequence.place])
+        return expected.length
+
+    def memories(self) -> list[Memory]:
+        return [memory.root for memory in self._memories.values()]
+
+    def identity(self, owner: Outside) -> int:
+        """The first place that has the same object."""
+        return next(place for place, thing in enumerate(self.things) if thing is self.things[owner.place])
+
+
+def _itself(thing: Any) -> Any:
+    return thing
+
+
+def dense_strides(build: Builder, shape: tuple[Var, ...]) -> tuple[Var, ...]:
+    strides = [build.constant(1)]
+    for length in shape[:0:-1]:
+        strides.append(build.apply(e.multiply, strides[-1], length))
+    return tuple(strides[::-1][: len(shape)])
+
+
+def c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

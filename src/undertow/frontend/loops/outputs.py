@@ -1,0 +1,334 @@
+"""Running a translated loop, and giving the program what it has changed.
+
+Nothing is changed until the run has passed its checks and every result is known to be one that can be given back.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from undertow.arrays import bases, cells, placing, shadows
+from undertow.arrays.array import Array, cell, wrap
+from undertow.frontend import escapes
+from undertow.frontend.classes import MISSING
+from undertow.frontend.loops.context import Member
+from undertow.frontend.loops.control import ArrayForm, Form, ItemsForm, MaybeForm, NumberForm
+from undertow.frontend.loops.inputs import Binding, Guards, Placed, c_strides, is_live
+from undertow.frontend.loops.sequences import Append
+from undertow.frontend.loops.values import Known
+from undertow.ir import DType
+from undertow.primitives.traits import KINKED, ROOT, ROUGH
+from undertow.recording import borrowing, levels, loans
+from undertow.recording.recorder import THREAD, read
+from undertow.regions import taping
+from undertow.regions.running import Region, Run, Segment
+from undertow.regions.statements import FLOAT, INT, IS_STRICT, Failure, Memory, Reason
+from undertow.runtime.values import Value
+
+Later = Callable[[], Any]
+
+
+class Export(NamedTuple):
+    """A variable or a member that the loop assigns. Its parts are in the cells from `cell` on."""
+
+    key: Any
+    form: Form
+    cell: int
+    memories: list[Memory]
+
+
+@dataclass
+class Translation:
+    """
+    Attributes:
+        active: The memories that may hold values with a gradient.
+        ends: The cell in which the run leaves how far its arrays reach, and the next has the same for its appends.
+        order: How often it can be differentiated.
+    """
+
+    guards: Guards
+    region: Region
+    exports: list[Export]
+    appends: list[Append]
+    active: set[Any]
+    ends: int
+    order: float
+
+    def executed(self, binding: Binding) -> Execution:
+        return Execution(self, binding)
+
+
+def _refuse(why: str) -> Failure:
+    return Failure(Reason(why))
+
+
+class _Buffer:
+    """An array that has cells of its own in the heap: an input, or one that the run has made.
+
+    Attributes:
+        whole: The `Array` or ndarray that has those elements, once there is one.
+        members: For an input, the program's objects on it, by their offset, shape and strides.
+    """
+
+    def __init__(self, segment: Segment, memory: Memory, whole: Any = None) -> None:
+        self.segment, self.memory, self.whole = segment, memory, whole
+        self.members: dict[tuple[Any, ...], Any] = {}
+
+    def view(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        whole, offset = self.whole, offset - self.segment.start
+        if (known := self.members.get((offset, shape, strides))) is not None:
+            return known
+        if (offset, shape, strides) == (0, whole.shape, c_strides(shape)):
+            return whole
+        dense = np.empty(whole.shape, whole.dtype) if isinstance(whole, Array) else whole
+        flat = dense.reshape(-1)[offset if math.prod(shape) else 0 :]
+        view = as_strided(flat, shape, [stride * dense.itemsize for stride in strides])
+        return placing.in_array(whole, dense, view) if isinstance(whole, Array) else view
+
+
+class Execution:
+    """One run of a translation. Making it raises `Failure` if Python has to run the loop after all."""
+
+    def __init__(self, translation: Translation, binding: Binding) -> None:
+        self._translation, self._binding = translation, binding
+        self._used = len(binding.integers)
+        self._buffers: dict[int, _Buffer] = {}
+        self._start: list[tuple[Segment, np.ndarray]] = []
+        self._sources: list[tuple[Segment, Value]] = []
+        self._wanted: list[Segment] = []
+        self._results: Sequence[Value] = ()
+        self._place_inputs()
+        given = [(segment, read(value)) for segment, value in self._sources]
+        self._check_sources(given)
+        self._run = Run(translation.region, [*self._start, *given], self._used)
+        self._integers, self._floats = self._run.heap.integers, self._run.heap.floats
+        self._top, self._bottom = self._integers[translation.ends : translation.ends + 2].tolist()
+        self._made: list[tuple[_Buffer, Later]] = []
+        self._stores = [(x, self._array(x.segment, x.memory)) for x in self._buffers.values() if x.memory.is_mutated]
+        self._assignments = [
+            (x.key, self._later(x.form, iter(range(x.cell, self._used)), iter(x.memories))) for x in translation.exports
+        ]
+        self._appended = self._appends()
+
+    # Inputs
+
+    def _place_inputs(self) -> None:
+        binding = self._binding
+        shared: dict[int, _Buffer] = {}
+        self._start.append((Segment(0, binding.integers.shape, INT), binding.integers))
+        self._sources += [(Segment(at, (), number.dtype), number._value) for at, number in binding.numbers]
+        for expected, found in binding.arrays:
+            memory, shape = expected.memory.root, found.array.shape
+            if memory.is_mutated and expected.listed is None:
+                offset, strides = self._geometry(found)
+                buffer = shared.get(found.key) or shared.setdefault(found.key, self._place(found.whole, memory))
+            else:
+                offset, strides, buffer = 0, c_strides(shape), self._place(found.array, memory)
+            buffer.members[offset, shape, strides] = found.thing
+            start, size = buffer.segment.start, math.prod(buffer.segment.shape)
+            binding.integers[expected.cell : expected.cell + 3 + 2 * len(shape)] = (
+                start + offset,
+                start,
+                size,
+                *shape,
+                *strides,
+            )
+
+    def _geometry(self, found: Placed) -> tuple[int, tuple[int, ...]]:
+        geometry = (0, c_strides(found.array.shape)) if found.is_whole else found.geometry()
+        is_plain = isinstance(found.thing, np.ndarray)
+        if geometry is None or (is_plain and not found.thing.flags.writeable):
+            raise _refuse("it may store into an array that is read-only, or whose memory is not one block")
+        return geometry
+
+    def _place(self, array: Any, memory: Memory) -> _Buffer:
+        segment = Segment(self._used, array.shape, array.dtype)
+        self._used += array.size + 1  # so that no two begin at one cell
+        if is_live(array):
+            self._sources.append((segment, array._value))
+        else:
+            self._start.append((segment, read(array._value) if isinstance(array, Array) else array))
+        self._buffers[segment.start] = buffer = _Buffer(segment, memory, array)
+        return buffer
+
+    def _check_sources(self, given: list[tuple[Segment, np.ndarray]]) -> None:
+        """See `regions.analysis`. A value may also have come from an awkward point."""
+        depth = len(levels.active())
+        self._binding.integers[IS_STRICT] = depth > 1
+        if depth > self._translation.order and given:
+            raise _refuse("a derivative of this order has no machine code")
+        for (_, value), (_, data) in zip(self._sources, given):
+            traits = value.signature.traits
+            if traits & ROUGH and not (np.isfinite(data).all() and (data.all() or not traits & ROOT)):
+                raise _refuse("an input has no finite slope")
+            if traits & KINKED and depth > 1:
+                raise _refuse("an input may lie on a kink, where the recorder follows both sides")
+
+    # Results. Each is first made into a function, which gives it once the run has been taped.
+
+    def _is_active(self, memory: Memory, dtype: DType) -> bool:
+        return dtype.kind == "f" and bool(self._sources) and memory.root in self._translation.active
+
+    def _value(self, segment: Segment) -> Later:
+        self._wanted.append(segment)
+        position = len(self._wanted) - 1
+        return lambda: self._results[position]
+
+    def _array(self, segment: Segment, memory: Memory) -> Later:
+        """It gives a `Value` if there is a gradient, and otherwise an ndarray."""
+        return self._value(segment) if self._is_active(memory, segment.dtype) else partial(self._run.read, segment)
+
+    def _later(self, form: Any, at: Iterator[int], memories: Iterator[Memory]) -> Later:
+        if isinstance(form, NumberForm):
+            place, is_numpy, is_float = next(at), self._integers.item(next(at)), self._integers.item(next(at))
+            memory, _, _ = next(memories), next(memories), next(memories)
+            return self._number(form.dtype, place, memory, is_numpy, is_float)
+        if isinstance(form, ArrayForm):
+            parts = [self._integers.item(next(at)) for _ in zip(range(3 + 2 * form.rank), memories)]
+            offset, origin, extent, *axes = parts
+            return self._view(form, offset, origin, extent, tuple(axes[: form.rank]), tuple(axes[form.rank :]))
+        if isinstance(form, ItemsForm):
+            items = [self._later(each, at, memories) for each in form.forms]
+            return lambda: form.kind([item() for item in items])
+        if isinstance(form, MaybeForm):
+            next(memories)
+            return self._later(form.form, at, memories) if self._integers[next(at)] else lambda: MISSING
+        return lambda: form.thing if isinstance(form, Known) else self._binding.things[form.place]
+
+    def _number(self, dtype: DType, place: int, memory: Memory, is_numpy: int, is_float: int) -> Later:
+        if is_float and self._is_active(memory, dtype):
+            value = self._value(Segment(place, (), dtype))
+            return lambda: (wrap if is_numpy else cells.number)(value())
+        number = (self._floats if dtype.kind == "f" else self._integers).item(place)
+        found = (INT if dtype == FLOAT and not is_float else dtype).type(number)
+        return lambda: found if is_numpy else found.item()
+
+    def _view(
+        self, form: ArrayForm, offset: int, origin: int, extent: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Later:
+        if (buffer := self._buffers.get(origin)) is None:
+            is_whole = (offset, extent, strides) == (origin, math.prod(shape), c_strides(shape))
+            segment = Segment(origin, shape if is_whole else (extent,), form.dtype)
+            buffer = self._buffers[origin] = _Buffer(segment, form.memory)
+            self._made.append((buffer, self._array(segment, form.memory)))
+        has_gaps = isinstance(buffer.whole, np.ndarray) and not buffer.whole.flags.c_contiguous
+        if has_gaps and (offset - origin, shape, strides) not in buffer.members:
+            raise _refuse("it keeps a view of an array that has gaps")
+        return partial(buffer.view, offset, shape, strides)
+
+    def _appends(self) -> list[tuple[list[Any], Later]]:
+        """Each list, with what gives the items that it is to get next."""
+        appends, things, end = self._translation.appends, self._binding.things, self._run.length
+        if (
+            self._bottom < end
+            and all(isinstance(x.form, NumberForm) for x in appends)
+            and (found := self._appended_numbers())
+        ):
+            return found
+        found = []
+        while end > self._bottom:
+            each = appends[self._integers[end - 1]]
+            end -= len(each.memories) + 1
+            item = self._later(each.form, iter(range(end, self._run.length)), iter(each.memories))
+            found.append((things[each.place], lambda item=item: [item()]))  # type: ignore[misc]
+        return found
+
+    def _appended_numbers(self) -> list[tuple[list[Any], Later]]:
+        """All at once. Nothing unless each list gets floats of one type."""
+        appends, size = self._translation.appends, self._run.length - self._bottom
+        records = self._integers[self._bottom : self._run.length].reshape(-1, 4)[::-1]
+        owners = np.array([each.place for each in appends])[records[:, 3]]
+        places = dict.fromkeys(each.place for each in appends)
+        chosen = [(place, rows) for place in places if len(rows := np.flatnonzero(owners == place))]
+        is_uniform = all(records[rows, 2].all() and not np.ptp(records[rows, 1]) for _, rows in chosen)
+        if not is_uniform or any(each.form.dtype != FLOAT for each in appends):
+            return []
+        log = Segment(self._bottom, (size,), FLOAT)
+        found: list[tuple[list[Any], Later]] = []
+        is_active = {x.place for x in appends if self._is_active(x.memories[0], FLOAT)}
+        whole = self._value(log) if is_active else None
+        for place, rows in chosen:
+
+            def items(place: int = place, rows: np.ndarray = rows) -> list[Any]:
+                positions, is_numpy = size - 4 - 4 * rows, bool(records[rows[0], 1])
+                if whole is not None and place in is_active:
+                    return _elements(cell(whole())[positions]._value, is_numpy)
+                numbers = self._floats[self._bottom + positions]
+                return list(numbers) if is_numpy else numbers.tolist()
+
+            found.append((self._binding.things[place], items))
+        return found
+
+    def commit(self) -> dict[Any, Any]:
+        """Change the program's arrays, lists and objects. Returns the new value of each variable."""
+        self._tape()
+        for buffer, contents in self._made:
+            buffer.whole = cell(found) if isinstance(found := contents(), Value) else found
+        for buffer, contents in self._stores:
+            _overwrite(buffer.whole, contents())
+        for owner, items in self._appended:
+            first = len(owner)
+            owner += items()
+            escapes.note(owner, first, owner[first:])
+        variables = {}
+        for key, later in self._assignments:
+            if (value := later()) is MISSING:
+                continue
+            if not isinstance(key, Member):
+                variables[key] = value
+                continue
+            owner = self._binding.things[key.place]
+            setattr(owner, key.name, value) if key.is_attribute else owner.update({key.name: value})
+            escapes.note(owner, key.name, value)
+        vars(self).clear()  # its functions refer to it, and the cycle would keep the program's objects alive
+        return variables
+
+    def _tape(self) -> None:
+        if self._sources:
+            cells.note_comparison()
+        if not self._wanted:
+            return
+        run, mutated = self._run, {x.segment.start for x, _ in self._stores}
+        # The heap still has what was not stored into, and the program is free to change its own.
+        start = [
+            (x, data.copy() if x.start in mutated or not x.start else x.of(run.heap, run.length))
+            for x, data in self._start
+        ]
+        extents = [slice(max(self._top, self._used)), slice(self._bottom, run.length)]
+        segments, operands = zip(*self._sources)
+        call = taping.Call(
+            run.region, start, segments, self._wanted, taping.Heap(run.heap, self._used, run.length, extents)
+        )
+        self._results = taping.results(call, operands, run)
+
+
+def _overwrite(whole: Any, new: Any) -> None:
+    if isinstance(whole, Array):
+        whole._write((), new if isinstance(new, Value) else borrowing.adopt(new))
+    elif isinstance(new, Value):
+        shadows.of(whole)._write((), new)
+    else:
+        loans.recall(whole)
+        whole[...] = new
+
+
+def _elements(vector: Value, is_numpy: bool) -> list[Array]:
+    def pullback(cotangents: list[Value | None]) -> list[Value]:
+        total = cell(bases.zeros(signature))
+        for position, g in enumerate(cotangents):
+            if g is not None:
+                total[position] = wrap(g)
+        return [total._value]
+
+    signature = vector.signature
+    values, elements = cells.unstacked(vector, is_numpy)
+    THREAD.recorder.close()
+    levels.tape_linear([vector], values, pullback)
+    return elements

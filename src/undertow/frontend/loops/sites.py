@@ -1,0 +1,136 @@
+"""A loop in the source: when it is translated, and what becomes of each attempt to run it as a region."""
+
+from __future__ import annotations
+
+import ast
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from undertow import observing, settings
+from undertow.backends.memory import HOST
+from undertow.counters import COUNTERS
+from undertow.frontend.kinds import CHECKING
+from undertow.frontend.loops.turns import BaseSite, Turns
+from undertow.frontend.loops.values import BREAK, EXIT, ONWARD, POSITION, RESULT, RETURN, SOURCE, NotTaken
+from undertow.frontend.sources import Source as FunctionSource
+from undertow.ir import Source
+from undertow.recording.recorder import THREAD
+from undertow.regions.statements import Failure, Reason
+
+if TYPE_CHECKING:
+    from undertow.frontend.loops.inputs import Binding
+    from undertow.frontend.loops.outputs import Execution, Translation
+
+# A loop is translated once it has recorded so many operations, which takes about a tenth as long as compiling does.
+HOT_OPERATIONS, HOT_OPERATIONS_NOW = 20_000, 2000
+# A run costs about as much as recording so many operations, and one more for so many elements that it copies.
+MIN_OPERATIONS, _ELEMENTS_AN_OPERATION = 150, 200
+# With more elements to an operation than this, the recorder's fused kernels are quicker.
+MAX_ELEMENTS = 400
+_MAX_TRANSLATIONS, _MAX_REFUSALS, _FIXING_LENGTHS = 8, 3, 2
+_NEVER = 1 << 62
+
+
+def is_possible() -> bool:
+    """Whether nothing needs to see each operation."""
+    current, recorder = settings.current, THREAD.recorder
+    if os.name == "nt":  # which has no machine code
+        return False
+    if current.loops == "off" or current.compile == "off" or current.interpret or current.device != HOST:
+        return False
+    if CHECKING.causes or recorder.batching or recorder.transcript is not None or recorder.interceptors:
+        return False
+    return not any(level.repeatable is not None or level.follows_autograd for level in recorder.levels)
+
+
+class Site(BaseSite):
+    def __init__(self, function: FunctionSource, node: ast.For | ast.While) -> None:
+        super().__init__()
+        self._function, self._node = function, node
+        self._source = Source(function.code.co_filename, node.lineno)
+        self._translations: list[Translation] = []
+        self._refusals = 0
+        self._obstacle: Reason | None = None
+
+    def review(self) -> None:
+        """Work out when it is next worth an attempt. The hook calls this when the settings have changed."""
+        is_over = settings.current.loops == "off" or (self._refusals >= _MAX_REFUSALS and not self._translations)
+        is_reported = self._obstacle is not None and observing.current is not None
+        self.due = 0 if self._translations or is_reported else _NEVER if is_over else self._hot()
+        self.least = MIN_OPERATIONS
+
+    def _hot(self) -> int:
+        return (HOT_OPERATIONS_NOW if settings.current.compile == "now" else HOT_OPERATIONS) << 2 * self._refusals
+
+    def attempt(self, turns: Turns, variables: dict[str, Any], namespace: dict[str, Any]) -> bool:
+        """Run the present turn and all the rest as a region, if that can be done."""
+        if not is_possible():
+            turns.give_up()
+            return False
+        start = ready = time.perf_counter()
+        try:
+            variables |= {SOURCE: turns.source, POSITION: turns.position}
+            if (found := self._bound(variables, namespace, turns)) is None:
+                return False
+            ready = time.perf_counter()
+            execution = self._executed(*found, turns)
+        except Failure as failure:
+            self._report(failure.reason, ready - start, time.perf_counter() - ready)
+            return False
+        results = execution.commit()
+        how = results.pop(EXIT, ONWARD)
+        turns.finish(results, how == BREAK, how == RETURN, results.pop(RESULT, None))
+        COUNTERS.loop_runs += 1
+        self._report(None, ready - start, time.perf_counter() - ready)
+        return True
+
+    def _executed(self, translation: Translation, binding: Binding, turns: Turns) -> Execution:
+        if MIN_OPERATIONS and binding.elements() > _ELEMENTS_AN_OPERATION * turns.expected_operations():
+            turns.give_up()
+            raise Failure(Reason("its arrays are large for the little that it does"))
+        try:
+            return translation.executed(binding)
+        except MemoryError:
+            turns.give_up()
+            raise Failure(Reason("it needs more memory than there is")) from None
+
+    def _report(self, obstacle: Reason | None, compiling: float, running: float) -> None:
+        if observing.current is not None:
+            observing.current.looped(self._source, obstacle, compiling, running)
+
+    def _bound(
+        self, variables: dict[str, Any], namespace: dict[str, Any], turns: Turns
+    ) -> tuple[Translation, Binding] | None:
+        """None if there is no translation for these inputs, and it is not yet time for one."""
+        for translation in reversed(self._translations):
+            if (binding := translation.guards.bind(variables, namespace)) is not None:
+                return translation, binding
+        if self._obstacle is not None and (self._refusals >= _MAX_REFUSALS or self.operations < self._hot()):
+            turns.give_up()
+            raise Failure(self._obstacle)
+        if self.operations < self._hot() * turns.patience():
+            turns.put_off()
+            return None
+        try:
+            if self.elements > MAX_ELEMENTS * self.operations:
+                self._refusals = _MAX_REFUSALS
+                raise NotTaken("arrays so large that fused kernels serve them better")
+            if len(self._translations) >= _MAX_TRANSLATIONS:
+                raise NotTaken("types or ranks that keep changing")
+            from undertow.frontend.loops.translating import translated  # it loads the compiler
+
+            translation = translated(
+                self._function, self._node, variables, namespace, len(self._translations) < _FIXING_LENGTHS
+            )
+        except NotTaken as error:
+            COUNTERS.refused_loops += not self._obstacle
+            self._refusals, self._obstacle = self._refusals + 1, Reason(f"it has {error.what}", error.source)
+            self.is_refused = True
+            self.review()
+            raise Failure(self._obstacle) from None
+        COUNTERS.compiled_loops += 1
+        self._translations.append(translation)
+        self.begin_again()
+        self.review()
+        return None if (binding := translation.guards.bind(variables, namespace)) is None else (translation, binding)

@@ -1,0 +1,26 @@
+from collections.abc import Callable
+from typing import Any
+
+class BaseSite:
+    operations: int
+    elements: int
+    due: int
+    least: int
+    is_refused: bool
+    def begin_again(self) -> None: ...
+
+class Combined:
+    function: Any
+    arguments: tuple[Any, ...]
+    def __init__(self, function: Any, arguments: tuple[Any, ...]) -> None: ...
+
+class Turns:
+    source: Any
+    position: int
+    def expected_operations(self) -> float: ...
+    def patience(self) -> int: ...
+    def put_off(self) -> None: ...
+    def give_up(self) -> None: ...
+    def finish(self, results: dict[str, Any], has_broken: bool, has_returned: bool, returned: Any) -> None: ...
+
+def begin(site: BaseSite, iterated: Callable[[Any], Any] | None = ..., source: Any = ...) -> Turns: ...

@@ -1,0 +1,183 @@
+"""The hook at the head of a loop. It counts what each turn records, and says when its site wants an attempt.
+
+    for x in xs:                  for x in (turns := begin(site, iterated, xs)):
+        total += f(x)                 if turns and turns.ran(locals(), globals()):
+                                          if "total" in turns.results:
+                                              total = turns.results["total"]
+                                          continue
+                                      total += f(x)
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_XDECREF
+
+from undertow.recording.recorder cimport Recorder, current
+
+from undertow import observing, settings
+
+cdef extern from "Python.h":
+    PyObject* PyIter_Next(object) except? NULL
+    Py_ssize_t PyObject_LengthHint(object, Py_ssize_t) except? -1
+
+cdef enum:
+    INNER_PATIENCE = 4  # an inner loop waits so much longer, in case the outer one can be taken
+    A_RUN = 200  # what a region's run counts as, in operations, for the loops around it
+
+cdef dict _SETTINGS = vars(settings), _OBSERVING = vars(observing)
+# How many loops are under way that may yet be translated.
+cdef Py_ssize_t _undecided = 0
+
+
+cdef class BaseSite:
+    """
+    Attributes:
+        operations, elements: What its turns have recorded since it was last translated.
+        due: With fewer operations than this it wants no attempt.
+        least: Nor does it if the rest of the loop would record fewer than this.
+    """
+
+    cdef public long long operations, elements, due, least
+    cdef public bint is_refused
+    cdef double all_operations, all_turns, entries
+    cdef object settings, observer
+
+    def begin_again(self):
+        self.operations = self.elements = 0
+
+
+@cython.final
+cdef class Combined:
+    """`enumerate`, `zip` or `reversed` at the head of a loop, with the arguments that its iterator would hide."""
+
+    cdef readonly object function
+    cdef readonly tuple arguments
+
+    def __init__(self, function, tuple arguments not None):
+        self.function, self.arguments = function, arguments
+
+
+@cython.final
+cdef class Turns:
+    """One execution of a loop. For a `for` loop it is also the iterator.
+
+    Attributes:
+        position: That of the present turn.
+        is_open: The rest of the loop has not been run as a region.
+        results, has_broken, has_returned, returned: How that region has ended.
+    """
+
+    cdef BaseSite site
+    cdef Recorder recorder
+    cdef object iterator
+    cdef readonly object source, returned
+    cdef readonly dict results
+    cdef readonly Py_ssize_t position
+    cdef readonly bint is_open, has_broken, has_returned
+    cdef bint is_undecided, is_given_up
+    cdef Py_ssize_t next_attempt, attempts
+    cdef long long operations, elements
+
+    def __dealloc__(self):
+        global _undecided
+        _undecided -= self.is_undecided
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.is_open:
+            raise StopIteration
+        if (item := PyIter_Next(self.iterator)) == NULL:
+            self.count()
+            raise StopIteration
+        found = <object>item
+        Py_XDECREF(item)
+        return found
+
+    cdef void count(self) noexcept:
+        cdef long long operations = self.recorder.operations - self.operations
+        self.site.operations += operations
+        self.site.all_operations += operations
+        self.site.elements += self.recorder.elements - self.elements
+        self.operations, self.elements = self.recorder.operations, self.recorder.elements
+
+    def __bool__(self):
+        """A turn begins. Whether it is time for an attempt."""
+        self.position += 1
+        self.count()
+        self.site.all_turns += 1
+        if self.site.operations < self.site.due or self.position < self.next_attempt or self.is_given_up:
+            return False
+        if self.expected_operations() < self.site.least:
+            self.next_attempt = 2 * self.position + 1
+            return False
+        return True
+
+    cpdef double expected_operations(self) except -1:
+        """How many the rest of the loop would record."""
+        cdef BaseSite site = self.site
+        cdef double left = -1 if self.iterator is None else PyObject_LengthHint(_first(self.source), -1)
+        left = left - self.position if left >= 0 else max(site.all_turns / site.entries, self.position)
+        return left * site.all_operations / max(site.all_turns - 1, 1)
+
+    def patience(self):
+        return INNER_PATIENCE if _undecided > self.is_undecided else 1
+
+    def ran(self, variables, namespace):
+        # After a failure the next few turns may get past its cause, as when a state begins at 0.
+        self.next_attempt = self.position + (1 << min(self.attempts, 40))
+        self.attempts += 1
+        try:
+            return (<object>self.site).attempt(self, dict(variables), namespace)
+        finally:
+            if self.site.is_refused:
+                self.decide()
+            if type(variables) is dict:  # before Python 3.13 the frame keeps it, and with it the old values
+                variables.clear()
+
+    cdef void decide(self) noexcept:
+        global _undecided
+        _undecided -= self.is_undecided
+        self.is_undecided = False
+
+    def put_off(self):
+        """The attempt was made too early to count as one."""
+        self.attempts -= 1
+        self.next_attempt = self.position + 1 + self.position // 4
+
+    def give_up(self):
+        self.is_given_up = True
+        self.decide()
+
+    def finish(self, dict results not None, bint has_broken, bint has_returned, returned):
+        self.results, self.has_broken, self.has_returned, self.returned = results, has_broken, has_returned, returned
+        self.is_open = False
+        self.site.all_turns -= 1
+        self.recorder.operations += A_RUN
+
+
+cdef object _first(source):
+    while type(source) is Combined and source.arguments:
+        source = source.arguments[0]
+    return source if hasattr(type(source), "__len__") and type(source).__module__ in _SIZED else None
+
+
+cdef frozenset _SIZED = frozenset({"builtins", "numpy", "undertow.arrays.array"})
+
+
+def begin(BaseSite site not None, iterated=None, source=None):
+    """`iterated` gives what to loop over in place of the source of a `for` loop."""
+    global _undecided
+    cdef Turns turns = Turns.__new__(Turns)
+    turns.iterator = None if iterated is None else iter(iterated(source))
+    if site.settings is not _SETTINGS["current"] or site.observer is not (_OBSERVING["current"] is None):
+        site.settings, site.observer = _SETTINGS["current"], _OBSERVING["current"] is None
+        (<object>site).review()
+    turns.site, turns.source, turns.position, turns.is_open = site, source, -1, True
+    turns.recorder = current()
+    turns.operations, turns.elements = turns.recorder.operations, turns.recorder.elements
+    turns.is_undecided = not site.is_refused
+    _undecided += turns.is_undecided
+    site.entries += 1
+    return turns

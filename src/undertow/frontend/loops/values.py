@@ -1,0 +1,167 @@
+"""What an expression is during translation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from undertow.ir import DType, Source, Var
+from undertow.regions.statements import Memory
+
+Shape: TypeAlias = tuple[Var, ...]
+
+
+# How a block is being left.
+ONWARD, CONTINUE, BREAK, RETURN, FINISHED = range(5)
+# Keys of the state that no variable has. Arrays take the heap from `TOP` upwards, and appends from `BOTTOM` downwards.
+EXIT, RESULT, TOP, BOTTOM = "<exit>", "<result>", "<top>", "<bottom>"
+# Given beside the variables of a `for` loop's function: what it goes through, and how far it has come.
+SOURCE, POSITION = "<source>", "<position>"
+
+
+class NotTaken(Exception):
+    """The loop has something that cannot be translated. `what` names it, as in "a call of print"."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+        self.source: Source | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """A constant that is no number: None, a string, a dtype, one of NumPy's functions."""
+
+    thing: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """A number. A variable may be an `int` in one turn and an `np.float64` in the next, so its type is two booleans.
+
+    Attributes:
+        is_float: False for a float64 `var` that stands for an integer.
+        bits: For an integer, a bound on the bits of its magnitude.
+        pin: For an input, what makes its present value a condition of the region, and returns that.
+    """
+
+    var: Var
+    is_numpy: Var
+    is_float: Var
+    bits: int = 63
+    pin: Callable[[], Any] | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.var.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An array in the heap. Strides count cells.
+
+    Attributes:
+        origin, extent: The cells of the whole array that it is a view of.
+        is_in_c_order: NumPy would have its elements in row-major order too, if not densely.
+        listed: For a list of numbers, whether they are NumPy's.
+    """
+
+    memory: Memory
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: Var
+    origin: Var
+    extent: Var
+    is_in_c_order: bool = True
+    is_writable: bool = True
+    listed: bool | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """An array whose elements are computed where they are used, so that a statement needs no temporaries.
+
+    Attributes:
+        reads: Each tensor that it reads, and whether only at the element's own index.
+        stores: How many stores the program had made when it was evaluated. Another may make it out of date.
+    """
+
+    dtype: DType
+    shape: Shape
+    at: Callable[[Sequence[Var]], Var]
+    reads: tuple[tuple[Tensor, bool], ...]
+    stores: int
+    is_in_c_order: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """A tuple, or a list that is never changed."""
+
+    items: tuple[Value, ...]
+    kind: type = tuple
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """What a loop can go through. If it `is_unrolled`, `at` takes only constants."""
+
+    count: Var
+    at: Callable[[Var], Value]
+    is_unrolled: bool = False
+    is_reusable: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Outside:
+    """An object of the program's, at a place among the inputs: a module, function, instance, list, tuple or dict."""
+
+    place: int
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """`function` is a name if the owner is an array, a number or a list."""
+
+    owner: Value
+    function: Value | str
+
+
+@dataclass(frozen=True, eq=False)
+class Maybe:
+    """A variable that is assigned on some paths only."""
+
+    value: Value
+    is_bound: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Unusable:
+    what: str
+
+
+UNBOUND = Unusable("a variable that has no value")
+NONE = Known(None)
+
+Arrayed: TypeAlias = Tensor | Formula
+Value: TypeAlias = Known | Scalar | Tensor | Formula | Items | Span | Series | Outside | Method | Maybe | Unusable
+
+
+def described(value: Value) -> str:
+    if isinstance(value, Known):
+        return repr(getattr(value.thing, "__name__", value.thing))
+    if isinstance(value, Items):
+        return f"a {value.kind.__name__}"
+    if isinstance(value, Tensor) and value.listed is not None:
+        return "a list"
+    return {Scalar: "a number", Tensor: "an array", Formula: "an array", Series: "an iterator"}.get(
+        type(value), "an object"
+    )

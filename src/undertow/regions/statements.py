@@ -1,0 +1,170 @@
+"""What a region is made of.
+
+Arithmetic is the graph's own `Node`s on scalars, so primitives and their gradient rules are declared once. A variable
+is assigned once, and is visible to the end of its block. Whatever leaves a block goes through a `Slot` or the heap.
+
+The heap is an array of cells, each a float64 or an int64. It has several *planes* if the region carries tangents.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from undertow.ir import DType, Node, Source, Var
+
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+
+# The first cells of the heap: its length, where its inputs end, and whether a value at a kink is to fail the run.
+LENGTH, USED, IS_STRICT, FIRST_CELL = range(4)
+
+
+class Reason(NamedTuple):
+    """Why a run has failed."""
+
+    text: str
+    source: Source | None = None
+
+
+class Failure(Exception):
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
+
+
+HEAP_IS_FULL, STACK_IS_FULL = Reason("its arrays need more memory"), Reason("its saved values need more memory")
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    """Some cells of the heap, which no other `Memory` has at the same time. Only a root counts; see `merge`.
+
+    Attributes:
+        is_source: It may begin with values that have a gradient.
+        is_result: It is read after the run.
+        is_allocated: The region hands out its cells, and may use them again for another such memory.
+        is_mutated: The program stores into it, as opposed to filling a new array.
+        is_adjoint: It lies in the heap of cotangents.
+    """
+
+    is_source: bool = False
+    is_result: bool = False
+    is_allocated: bool = False
+    is_mutated: bool = False
+    is_adjoint: bool = False
+    plane: int = 0
+    _parent: Memory | None = None
+
+    @property
+    def root(self) -> Memory:
+        return self if self._parent is None else self._parent.root
+
+    def merge(self, other: Memory) -> bool:
+        """Make the two one, since a variable may refer to either. Returns whether they were not yet."""
+        kept, joining = self.root, other.root
+        if kept is not joining:
+            for name in "is_source", "is_result", "is_allocated", "is_mutated":
+                setattr(kept, name, getattr(kept, name) or getattr(joining, name))
+            joining._parent = kept
+        return kept is not joining
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A register that can be assigned. It begins as 0. If it `is_sum`, its terms may be added in any order."""
+
+    dtype: DType
+    is_sum: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Get:
+    result: Var
+    slot: Slot
+
+
+@dataclass(eq=False, slots=True)
+class Put:
+    slot: Slot
+    value: Var
+
+
+@dataclass(eq=False, slots=True)
+class Load:
+    result: Var
+    memory: Memory
+    index: Var
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    memory: Memory
+    index: Var
+    value: Var
+
+
+@dataclass(eq=False, slots=True)
+class Check:
+    """Fail the run unless the condition holds. With a `subject`, that matters only if a gradient goes through it."""
+
+    condition: Var
+    reason: Reason
+    subject: Var | None = None
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    condition: Var
+    then: Block
+    otherwise: Block
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """The body for each `counter` below `count`, until a turn ends with `stop`. Afterwards `turns` says how many ran.
+
+    A loop over the elements of an array is short, and so it is not `polled` for Ctrl-C.
+    """
+
+    counter: Var
+    count: Var
+    body: Block
+    stop: Var | None = None
+    turns: Var | None = None
+    is_polled: bool = True
+
+
+@dataclass(eq=False, slots=True)
+class Push:
+    """Save values on the stack, for a `Pop` of the backward region."""
+
+    values: list[Var] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Pop:
+    results: list[Var] = field(default_factory=list)
+
+
+Statement: TypeAlias = Node | Get | Put | Load | Store | Check | If | Loop | Push | Pop
+Block: TypeAlias = list[Statement]
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, Loop) else ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def constant_in(var: Var) -> np.generic | None:
+    """Constants belong to no block."""
+    return var.node.params["value"] if var.node is not None and not var.node.operands else None
