@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from loops.writer import Writer
-from undertow.frontend.loops import sites
+from undertow.frontend.loops import outputs, sites
 from undertow.regions import running
 
 _libc = ctypes.CDLL(None)
@@ -42,6 +42,7 @@ def compiling(after=0):
         (sites, "HOT_OPERATIONS", after),
         (sites, "HOT_OPERATIONS_NOW", after),
         (sites, "MIN_OPERATIONS", 0),
+        (outputs, "MIN_CELLS_APART", 7),
         (sites.Site, "_report", report),
         (running, "allocate", between_guard_pages),
         (running, "_MAX_SPARES", 1),

@@ -67,7 +67,7 @@ def _convert(x: Any, dtype: Any) -> Any:
 
 
 # Each takes the complex operands split, and gives a split or a real result.
-_ON_SPLIT: dict[Primitive, Callable[..., Any]] = {
+ON_SPLIT: dict[Primitive, Callable[..., Any]] = {
     constant: lambda value: (constant(value=value.real), constant(value=value.imag)),
     e.convert: _convert,
     e.make_complex: lambda real, imaginary: (real, imaginary),
@@ -133,8 +133,8 @@ class _Forms:
         with located(node.source):
             if primitive in (e.identity, e.stop_gradient):
                 return operands
-            if primitive in _ON_SPLIT:
-                made = _ON_SPLIT[primitive](*(self.split(x) if _is_complex(x) else x for x in operands), **node.params)
+            if primitive in ON_SPLIT:
+                made = ON_SPLIT[primitive](*(self.split(x) if _is_complex(x) else x for x in operands), **node.params)
                 return (made if isinstance(made, Var) else self.joined(made, node.result),)
             if not _only_moves_or_adds(node):
                 return copy_node(node, operands).results

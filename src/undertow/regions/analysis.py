@@ -24,6 +24,7 @@ from undertow.regions.statements import (
     IS_STRICT,
     Block,
     Check,
+    Draw,
     Get,
     If,
     Load,
@@ -107,6 +108,8 @@ def pruned(block: Block) -> Block:
     for statement in walk(block):
         if isinstance(statement, Load | Store):
             statement.memory = statement.memory.root
+        elif isinstance(statement, Draw):
+            controls += statement.operands
         elif isinstance(statement, Check | If):
             controls.append(statement.condition)
         elif isinstance(statement, Loop):
@@ -121,7 +124,7 @@ def pruned(block: Block) -> Block:
     def is_needed(statement: Statement) -> bool:
         if isinstance(statement, If | Loop):
             return any(blocks_of(statement)) or (isinstance(statement, Loop) and statement.stop is not None)
-        return isinstance(statement, Check) or any(target in needed for _, target in _flows(statement))
+        return isinstance(statement, Check | Draw) or any(target in needed for _, target in _flows(statement))
 
     return kept(block)
 

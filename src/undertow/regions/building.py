@@ -12,17 +12,21 @@ import numpy as np
 from undertow.ir import DType, Node, Primitive, Source, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.primitives.sources import constant
+from undertow.regions.complexes import FORMULAS, PLAIN, Pair
 from undertow.regions.statements import (
     BOOL,
+    COMPLEX,
     FLOAT,
     INT,
     Block,
     Check,
+    Draw,
     Get,
     If,
     Load,
     Loop,
     Memory,
+    NotTaken,
     Put,
     Reason,
     Slot,
@@ -73,6 +77,8 @@ class Builder:
 
     def constant(self, number: Any, dtype: DType = INT) -> Var:
         value = dtype.type(number)
+        if dtype == COMPLEX:
+            return Pair(self.constant(value.real, FLOAT), self.constant(value.imag, FLOAT))
         key = dtype, value.tobytes()
         if key not in self._constants:
             self._constants[key] = Node(constant, (), {"value": value}, [Type((), dtype)]).result
@@ -83,6 +89,8 @@ class Builder:
         beside = next((x.dtype for x in given[: 0 if primitive is e.where else None : -1] if isinstance(x, Var)), INT)
         operands = tuple([x if isinstance(x, Var) else self.constant(x, beside) for x in given])
         key = primitive, operands, dtype
+        if Pair in map(type, operands) or primitive is e.make_complex or (dtype is not None and dtype == COMPLEX):
+            return self._on_pairs(primitive, operands, dtype)
         if key not in self._known:
             params = {} if dtype is None else {"dtype": dtype}
             result = _result_type(primitive, tuple([x.dtype for x in operands]), dtype)
@@ -92,6 +100,17 @@ class Builder:
                 found = node.result
             self._known[key] = found
         return self._known[key]
+
+    def _on_pairs(self, primitive: Primitive, operands: tuple[Var, ...], dtype: DType | None) -> Var:
+        if primitive not in FORMULAS or (dtype is not None and dtype not in (BOOL, COMPLEX)):
+            raise NotTaken(f"{primitive.name} of a complex number")
+        given = [x.parts if isinstance(x, Pair) else x for x in operands]
+        leaves = {part: part for x in given for part in (x if isinstance(x, tuple) else [x])}
+        made = FORMULAS[primitive](*given, *[dtype] * (dtype is not None))
+        parts = [self.absorb(x, leaves.get) for x in ([made] if isinstance(made, Var) else made)]
+        for part in parts if primitive in PLAIN else ():
+            self.check(self.apply(e.isfinite, part), "a function of a complex number is not finite")
+        return Pair(*parts) if len(parts) == 2 else parts[0]
 
     def _simplified(self, primitive: Primitive, operands: tuple[Var, ...], params: Any, dtype: DType) -> Var | None:
         known = list(map(constant_in, operands))
@@ -138,18 +157,29 @@ class Builder:
         return written(var)
 
     def get(self, slot: Slot) -> Var:
+        if slot.parts:
+            return Pair(*map(self.get, slot.parts))
         self.add(statement := Get(variable(slot.dtype), slot))
         return statement.result
 
     def put(self, slot: Slot, value: Operand) -> None:
-        self.add(Put(slot, value if isinstance(value, Var) else self.constant(value, slot.dtype)))
+        var = value if isinstance(value, Var) else self.constant(value, slot.dtype)
+        self.statements += map(Put, slot.parts, var.parts) if isinstance(var, Pair) else [Put(slot, var)]
 
     def load(self, memory: Memory, index: Var, dtype: DType) -> Var:
+        if dtype == COMPLEX:
+            return Pair(*(self.load(memory, self.apply(e.add, index, n), FLOAT) for n in range(2)))
         self.add(statement := Load(variable(FLOAT if dtype.kind == "f" else INT), memory, index))
         return self.cast(statement.result, dtype)
 
     def store(self, memory: Memory, index: Var, value: Var) -> None:
-        self.add(Store(memory, index, self.cast(value, FLOAT if value.dtype.kind == "f" else INT)))
+        for n, part in enumerate(value.parts if isinstance(value, Pair) else [value]):
+            wide = self.cast(part, FLOAT if part.dtype.kind == "f" else INT)
+            self.add(Store(memory, self.apply(e.add, index, n), wide))
+
+    def draw(self, dtype: DType, *operands: Var) -> Var:
+        self.add(statement := Draw(variable(dtype), operands))
+        return statement.result
 
     def check(self, condition: Var | bool, reason: str | Reason, subject: Var | None = None) -> None:
         condition = condition if isinstance(condition, Var) else self.constant(condition, BOOL)

@@ -15,12 +15,14 @@ from undertow.backends.cpu import arithmetic
 from undertow.backends.cpu.assembler import Function, Module, Val, Variable, kind_of
 from undertow.ir import Node, Var
 from undertow.primitives import elementwise as e
+from undertow.regions.analysis import memories_of
 from undertow.regions.statements import (
     FLOAT,
     INT,
     STACK_IS_FULL,
     Block,
     Check,
+    Draw,
     Get,
     If,
     Load,
@@ -65,16 +67,23 @@ class _Emitter:
         self._values: dict[Var, Val] = {}
         self.reasons = {STACK_IS_FULL: 0}
         self.groups: dict[object, int] = {}
+        self._bases = {memory: self._base_of(memory) for memory in memories_of(block)}
 
     def _value(self, var: Var) -> Val:
         number = constant_in(var)
         return self._values[var] if number is None else arithmetic.literal(self._f, number)
 
-    def _cell(self, memory: Memory, index: Var) -> tuple[Val, object]:
-        """Its address, and a group that no cell of another group has."""
+    def _base_of(self, memory: Memory) -> Val:
         base = self._cotangents if memory.is_adjoint else self._heap
         base = base.at(self._plane * memory.plane) if memory.plane else base
-        return base.at(self._value(index)), (memory.is_adjoint, memory.plane) if memory.is_allocated else memory
+        if memory.displacement is None:
+            return base
+        return (base.cast("ptrtoint", "i64") + base.at(memory.displacement).load()).cast("inttoptr", "ptr")
+
+    def _cell(self, memory: Memory, index: Var) -> tuple[Val, object]:
+        """Its address, and a group that no cell of another group has."""
+        group = (memory.is_adjoint, memory.plane) if memory.is_allocated else memory
+        return self._bases[memory].at(self._value(index)), group
 
     def _tag(self, group: object) -> str:
         return f"align 8, !tbaa !{2 * self.groups.setdefault(group, len(self.groups)) + 2}"
@@ -120,6 +129,10 @@ class _Emitter:
                 self._values[each.result] = self._load(kind_of(each.result.dtype), *self._cell(each.memory, each.index))
             elif isinstance(each, Store):
                 self._store(self._value(each.value), *self._cell(each.memory, each.index))
+            elif isinstance(each, Draw):
+                sampler, generator, *parameters = map(self._value, each.operands)
+                pointers = sampler.cast("inttoptr", "ptr"), generator.cast("inttoptr", "ptr")
+                self._values[each.result] = f.call(pointers[0], kind_of(each.result.dtype), pointers[1], *parameters)
             elif isinstance(each, Check):
                 self._fail_if(~self._value(each.condition), each.reason)
             elif isinstance(each, If):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import ctypes
 import math
 from collections.abc import Sequence
@@ -11,11 +12,25 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from undertow.ir import DType
-from undertow.regions import emitting
+from undertow.recording.recorder import read
+from undertow.regions import emitting, generators
 from undertow.regions.reverse import forward_and_backward
-from undertow.regions.statements import HEAP_IS_FULL, LENGTH, STACK_IS_FULL, USED, Block, Failure
+from undertow.regions.statements import (
+    COMPLEX,
+    FLOAT,
+    HEAP_IS_FULL,
+    INT,
+    LENGTH,
+    STACK_IS_FULL,
+    USED,
+    Block,
+    Failure,
+    Memory,
+    width_of,
+)
 from undertow.regions.tangent import with_tangents
 from undertow.runtime import compilation
+from undertow.runtime.values import Value
 
 _Entry = ctypes.PYFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p
@@ -23,6 +38,8 @@ _Entry = ctypes.PYFUNCTYPE(
 
 _FIRST_CELLS, _GROWTH = 1 << 16, 8  # memory that is never touched costs nothing
 _MAX_SPARES, _MAX_SPARE_CELLS = 8, 1 << 24
+
+_WIDE = {"f": FLOAT, "c": COMPLEX}
 
 allocate = np.empty  # the tests put guard pages around it
 
@@ -93,18 +110,63 @@ class Region:
 
 
 class Segment(NamedTuple):
-    """An array in the heap, in C order."""
+    """An array in the heap, in C order.
+
+    Attributes:
+        apart: If it has an array of its own in place of cells, its memory. No other segment has that.
+    """
 
     start: int
     shape: tuple[int, ...]
     dtype: DType
     plane: int = 0
+    apart: Memory | None = None
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape) * width_of(self.dtype)
+
+    @property
+    def wide(self) -> DType:
+        """The dtype that its elements have in the heap."""
+        return _WIDE.get(self.dtype.kind, INT)
 
     def of(self, cells: Cells, length: int) -> np.ndarray:
-        """A view, whose dtype is that of the cells. `length` is that of a plane."""
-        start = self.plane * length + self.start
-        own = cells.floats if self.dtype.kind == "f" else cells.integers
-        return own[start : start + math.prod(self.shape)].reshape(self.shape)
+        """A view. `length` is that of a plane."""
+        start, kind = self.plane * length + self.start, self.dtype.kind
+        own = (cells.floats if kind == "f" else cells.integers)[start : start + self.cells]
+        return (own.view(COMPLEX) if kind == "c" else own).reshape(self.shape)
+
+    def displace(self, cells: Cells, length: int, array: np.ndarray) -> None:
+        assert self.apart is not None and self.apart.displacement is not None
+        assert (array.shape, array.dtype, array.flags.c_contiguous) == (self.shape, self.wide, True)
+        plane = self.plane * length
+        cells.integers[plane + self.apart.displacement] = array.ctypes.data - cells.address - 8 * (plane + self.start)
+
+
+class Layout(NamedTuple):
+    """What all runs of one execution of a loop have in common.
+
+    Attributes:
+        used: How far the inputs reach.
+        active: The segments that lie apart and may have a gradient.
+        generators: Each cell that is to point at a bit generator, and one in the state to begin from.
+        length, extents: That of a plane, and the parts of it that are used. The first run finds them.
+    """
+
+    used: int
+    active: Sequence[Segment]
+    generators: Sequence[tuple[int, np.random.BitGenerator]]
+    length: int = 0
+    extents: Sequence[slice] = ()
+
+
+def _contents(data: np.ndarray | Value) -> np.ndarray:
+    return data if isinstance(data, np.ndarray) else read(data)
+
+
+def _is_dense(array: np.ndarray) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned
 
 
 class Run:
@@ -112,51 +174,96 @@ class Run:
 
     Attributes:
         length: That of each plane of the heap.
+        generators: As the run has left them.
     """
 
-    def __init__(
-        self, region: Region, inputs: Sequence[tuple[Segment, np.ndarray]], used: int, length: int = 0
-    ) -> None:
-        """Raises `Failure`. The inputs reach `used` cells. A run that repeats another gives its `length`."""
+    def __init__(self, region: Region, inputs: Sequence[tuple[Segment, np.ndarray | Value]], layout: Layout) -> None:
+        """Raises `Failure`. An input that lies apart must stay as it is, which a `Value` does."""
         self.region, kernel = region, region.forward
         while True:
-            self.length = length or used + region.room
+            self.length = layout.length or layout.used + region.room
             depth = region.depth  # which another thread may change
             self.heap, self._stack = Cells(self.length * region.planes), Cells(depth)
-            if region.planes > 1:  # the tangent of a constant is 0
-                self.heap.floats[: self.length * region.planes].reshape(-1, self.length)[1:, :used] = 0
-            for segment, data in inputs:
-                segment.of(self.heap, self.length)[...] = data
-            self.heap.integers[LENGTH], self.heap.integers[USED] = self.length, used
+            self._fill(inputs, layout)
             self._top = kernel.entry(self.heap.address, self.length, self._stack.address, depth, None)
             if self._top >= 0:
                 return
             reason = kernel.reasons[~self._top]
             if reason is STACK_IS_FULL:
                 region.depth = depth * _GROWTH
-            elif reason is HEAP_IS_FULL and not length:
+            elif reason is HEAP_IS_FULL and not layout.length:
                 region.room *= _GROWTH
             else:
                 raise Failure(reason)
 
+    def _fill(self, inputs: Sequence[tuple[Segment, np.ndarray | Value]], layout: Layout) -> None:
+        heap, length, planes = self.heap, self.length, self.region.planes
+        for extent in layout.extents if planes > 1 else ():  # the tangent of a constant is 0
+            heap.floats[: length * planes].reshape(-1, length)[1:, extent] = 0
+        self._apart: dict[Segment, np.ndarray | Value] = {}
+        for segment, data in inputs:
+            if segment.apart is None:
+                segment.of(heap, length)[...] = _contents(data)
+            elif segment.apart.is_mutated or segment.dtype != segment.wide or not _is_dense(_contents(data)):
+                self._apart[segment] = np.array(_contents(data), segment.wide, order="C")
+            else:
+                self._apart[segment] = data
+        for segment in self._in_all_planes(layout.active):
+            if segment not in self._apart:
+                self._apart[segment] = np.zeros(segment.shape, segment.wide)
+        heap.integers[LENGTH], heap.integers[USED] = length, layout.used
+        self.generators = [generators.copied(first) for _, first in layout.generators]
+        for (cell, _), generator in zip(layout.generators, self.generators):
+            heap.integers[cell] = generators.address_of(generator)
+        self._held = self._displace()
+
+    def _in_all_planes(self, segments: Sequence[Segment]) -> list[Segment]:
+        return [each._replace(plane=plane) for each in segments for plane in range(self.region.planes)]
+
+    def _displace(self) -> list[np.ndarray]:
+        """The data of a value may have moved since it was last read, when a loan was given back."""
+        arrays = list(map(_contents, self._apart.values()))
+        for segment, array in zip(self._apart, arrays):
+            segment.displace(self.heap, self.length, array)
+        return arrays
+
+    def input(self, segment: Segment) -> np.ndarray | Value:
+        """One that was not stored into. It lasts as long as the heap does."""
+        return segment.of(self.heap, self.length) if segment.apart is None else self._apart[segment]
+
     def read(self, segment: Segment) -> np.ndarray:
-        return segment.of(self.heap, self.length).astype(segment.dtype)
+        """Once for each segment, as the array may be the run's own."""
+        if segment.apart is None:
+            return segment.of(self.heap, self.length).astype(segment.dtype)
+        if segment.apart.is_mutated:
+            return _contents(self._apart.pop(segment)).astype(segment.dtype, copy=False)
+        return _contents(self._apart[segment]).astype(segment.dtype)
 
     def pull_back(
-        self, seeds: Sequence[tuple[Segment, np.ndarray]], sources: Sequence[Segment], extents: Sequence[slice]
+        self, seeds: Sequence[tuple[Segment, np.ndarray]], sources: Sequence[Segment], layout: Layout
     ) -> list[np.ndarray]:
-        """The cotangent of each source. `extents` are the parts of a plane that the run has used."""
+        """The cotangent of each source. That of a complex number is the conjugate of those of its parts."""
         region, length = self.region, self.length
-        cotangents = Cells(length * region.planes)
+        cotangents, self._held = Cells(length * region.planes), self._displace()
         for is_careful in False, True:
             planes = cotangents.floats[: length * region.planes].reshape(-1, length)
-            for extent in extents:
+            for extent in layout.extents:
                 planes[:, extent] = 0
+            apart = {x: np.zeros(x.shape, x.wide) for x in self._in_all_planes(layout.active)}
+            for segment, array in apart.items():
+                segment.displace(cotangents, length, array)
             for segment, g in seeds:
-                segment.of(cotangents, length)[...] = g
+                (apart[segment] if segment.apart else segment.of(cotangents, length))[...] = _conjugate(g)
             kernel = region.careful_backward if is_careful else region.backward
             kernel.entry(self.heap.address, length, self._stack.address, self._top, cotangents.address)
-            parts = [segment.of(cotangents, length).astype(segment.dtype) for segment in sources]
-            if not any(math.isnan(np.vdot(part, part) if part.ndim else part) for part in parts):
+            parts = [
+                apart[x].astype(x.dtype, copy=False) if x.apart else x.of(cotangents, length).astype(x.dtype)
+                for x in sources
+            ]
+            if not any(cmath.isnan(np.vdot(part, part) if part.ndim else part) for part in parts):
                 break
-        return parts
+        return list(map(_conjugate, parts))
+
+
+def _conjugate(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array.conj()) if array.dtype.kind == "c" else array

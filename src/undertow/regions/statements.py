@@ -3,7 +3,8 @@
 Arithmetic is the graph's own `Node`s on scalars, so primitives and their gradient rules are declared once. A variable
 is assigned once, and is visible to the end of its block. Whatever leaves a block goes through a `Slot` or the heap.
 
-The heap is an array of cells, each a float64 or an int64. It has several *planes* if the region carries tangents.
+The heap is an array of cells, each a float64 or an int64; a complex number takes two. It has several *planes* if the
+region carries tangents.
 """
 
 from __future__ import annotations
@@ -16,10 +17,23 @@ import numpy as np
 
 from undertow.ir import DType, Node, Source, Var
 
-BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+BOOL, INT, FLOAT, COMPLEX = map(np.dtype, (bool, np.int64, np.float64, np.complex128))
 
 # The first cells of the heap: its length, where its inputs end, and whether a value at a kink is to fail the run.
 LENGTH, USED, IS_STRICT, FIRST_CELL = range(4)
+
+
+def width_of(dtype: DType) -> int:
+    """In cells."""
+    return 2 if dtype.kind == "c" else 1
+
+
+class NotTaken(Exception):
+    """The loop has something that cannot be translated. `what` names it, as in "a call of print"."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+        self.source: Source | None = None
 
 
 class Reason(NamedTuple):
@@ -47,6 +61,7 @@ class Memory:
         is_allocated: The region hands out its cells, and may use them again for another such memory.
         is_mutated: The program stores into it, as opposed to filling a new array.
         is_adjoint: It lies in the heap of cotangents.
+        displacement: A cell that says how many bytes further on it really lies, for an array apart from the heap.
     """
 
     is_source: bool = False
@@ -55,6 +70,7 @@ class Memory:
     is_mutated: bool = False
     is_adjoint: bool = False
     plane: int = 0
+    displacement: int | None = None
     _parent: Memory | None = None
 
     @property
@@ -77,6 +93,11 @@ class Slot:
 
     dtype: DType
     is_sum: bool = False
+    parts: tuple[Slot, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.dtype == COMPLEX:
+            self.parts = Slot(FLOAT, self.is_sum), Slot(FLOAT, self.is_sum)
 
 
 @dataclass(eq=False, slots=True)
@@ -103,6 +124,14 @@ class Store:
     memory: Memory
     index: Var
     value: Var
+
+
+@dataclass(eq=False, slots=True)
+class Draw:
+    """A call of one of NumPy's samplers. The first operand is its address, and the second that of a bit generator."""
+
+    result: Var
+    operands: tuple[Var, ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -148,7 +177,7 @@ class Pop:
     results: list[Var] = field(default_factory=list)
 
 
-Statement: TypeAlias = Node | Get | Put | Load | Store | Check | If | Loop | Push | Pop
+Statement: TypeAlias = Node | Get | Put | Load | Store | Draw | Check | If | Loop | Push | Pop
 Block: TypeAlias = list[Statement]
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,19 +18,10 @@ from undertow.recording import levels
 from undertow.recording.batches import for_each_example
 from undertow.recording.borrowing import adopt
 from undertow.recording.recorder import THREAD, live_levels, read
-from undertow.regions.running import Cells, Region, Run, Segment
+from undertow.regions.running import Cells, Layout, Region, Run, Segment
 from undertow.runtime.values import Value
 
 Cotangents = Sequence[Value | None]
-
-
-class Heap(NamedTuple):
-    """See `Run`. Its `cells` are kept since a call's `start` may have views of them."""
-
-    cells: Cells
-    used: int
-    length: int
-    extents: Sequence[slice]
 
 
 class Call:
@@ -38,18 +29,20 @@ class Call:
 
     Attributes:
         start: What the heap held before that run, apart from the operands.
-        first: What that run has shown of the heap.
+        heap: That run's, of which `start` may have views.
     """
 
     def __init__(
         self,
         region: Region,
-        start: Sequence[tuple[Segment, np.ndarray]],
+        start: Sequence[tuple[Segment, np.ndarray | Value]],
         operands: Sequence[Segment],
         results: Sequence[Segment],
-        first: Heap,
+        layout: Layout,
+        heap: Cells,
     ) -> None:
-        self.region, self.start, self.operands, self.results, self.first = region, start, operands, results, first
+        self.region, self.start, self.operands, self.results = region, start, operands, results
+        self.layout, self.heap = layout, heap
 
     @cached_property
     def tangent(self) -> Call:
@@ -59,10 +52,10 @@ class Call:
             return [each._replace(plane=each.plane + self.region.planes) for each in segments]
 
         operands = [*self.operands, *moved(self.operands)]
-        return Call(self.region.tangent, self.start, operands, moved(self.results), self.first)
+        return Call(self.region.tangent, self.start, operands, moved(self.results), self.layout, self.heap)
 
     def run(self, operands: Sequence[np.ndarray]) -> Run:
-        return Run(self.region, [*self.start, *zip(self.operands, operands)], self.first.used, self.first.length)
+        return Run(self.region, [*self.start, *zip(self.operands, operands)], self.layout)
 
 
 def _each_example(function: Callable[..., list[np.ndarray]], values: Sequence[Value]) -> list[Any]:
@@ -97,7 +90,7 @@ def _pulled(call: Call, operands: Sequence[Value], run: Run | None, cotangents: 
 
     def backward(*data: np.ndarray) -> list[np.ndarray]:
         given = list(zip(segments, data[count:]))
-        return (run or call.run(data[:count])).pull_back(given, call.operands, call.first.extents)
+        return (run or call.run(data[:count])).pull_back(given, call.operands, call.layout)
 
     found = _each_example(backward, [*operands[:count], *seeds])
     follows_operands, follows_seeds = any(map(live_levels, operands)), any(map(live_levels, seeds))

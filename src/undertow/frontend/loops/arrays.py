@@ -29,7 +29,7 @@ from undertow.frontend.loops.values import (
 )
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
-from undertow.regions.statements import BOOL, FLOAT, HEAP_IS_FULL, INT, Slot, constant_in
+from undertow.regions.statements import BOOL, COMPLEX, FLOAT, HEAP_IS_FULL, INT, Slot, constant_in, width_of
 
 Indices = Sequence[Var]
 
@@ -65,7 +65,7 @@ def address(t: Context, tensor: Tensor, indices: Indices) -> Var:
     build, distance = t.build, t.build.constant(0)
     for index, stride in zip(indices, tensor.strides):
         distance = build.apply(e.add, distance, build.apply(e.multiply, index, stride))
-    return build.apply(e.add, tensor.offset, distance)
+    return build.apply(e.add, tensor.offset, build.apply(e.multiply, distance, width_of(tensor.dtype)))
 
 
 def element(t: Context, array: Arrayed, indices: Indices) -> Var:
@@ -74,7 +74,7 @@ def element(t: Context, array: Arrayed, indices: Indices) -> Var:
             raise NotTaken("a store in the middle of an expression")
         return array.at(indices)
     cell = address(t, array, indices)
-    filled = None if array.memory.root.is_mutated else t.build.recall((array.memory, cell))
+    filled = None if array.memory.root.is_mutated else t.build.recall((array.memory, cell, array.dtype))
     return t.build.load(array.memory, cell, array.dtype) if filled is None else filled
 
 
@@ -84,7 +84,7 @@ def allocate(t: Context, shape: Shape, dtype: DType, is_in_c_order: bool = True)
     if sum(constant_in(length) is None for length in shape) > 1:
         cells = reduce(lambda x, y: build.apply(e.multiply, x, y), [build.cast(x, FLOAT) for x in shape])
         build.check(build.apply(e.less, cells, _MAX_CELLS), "an array is too large")
-    size = size_of(t, shape)
+    size = build.apply(e.multiply, size_of(t, shape), width_of(dtype))
     end = build.apply(e.add, top, build.apply(e.maximum, size, 1))
     build.check(build.apply(e.less_equal, end, t.register(BOTTOM)), HEAP_IS_FULL)
     t.state[TOP] = t.integer(end)
@@ -95,7 +95,7 @@ def allocate(t: Context, shape: Shape, dtype: DType, is_in_c_order: bool = True)
 def put(t: Context, tensor: Tensor, indices: Indices, var: Var) -> None:
     """Fill one cell of a new array. Where it is read at the same address, the number stays in its register."""
     t.build.store(tensor.memory, cell := address(t, tensor, indices), var)
-    t.build.remember((tensor.memory, cell), var)
+    t.build.remember((tensor.memory, cell, tensor.dtype), var)
 
 
 def made(t: Context, shape: Shape, dtype: DType, at: Callable[[Indices], Var], is_in_c_order: bool = True) -> Tensor:
@@ -146,7 +146,8 @@ def shape_of(value: Any) -> Shape:
 
 
 def common_dtype(t: Context, parts: Sequence[Any]) -> DType:
-    floats = [x for x in parts if x.dtype.kind == "f"]
+    scalars.check_complex(t, parts)
+    floats = [x for x in parts if x.dtype.kind in "fc"]
     if floats and all(isinstance(x, Scalar) and scalars.is_doubtful(x) for x in floats):
         t.build.check(
             reduce(partial(t.build.apply, e.bitwise_or), [x.is_float for x in floats]), "all its numbers are integers"
@@ -199,9 +200,9 @@ def by_ufunc(t: Context, ufunc: np.ufunc, given: Sequence[Value]) -> Value:
         return scalars.by_ufunc(t, ufunc, operands)
     op, kinds = scalars.op_of(ufunc), scalars.kinds_of(operands)
     dtype = scalars.common_dtype(kinds) if ufunc is np.power else scalars.result_dtype(op, kinds)
-    if dtype.kind == "f" and any(isinstance(x, Scalar) and scalars.is_doubtful(x) for x in operands):
+    if dtype.kind in "fc" and any(isinstance(x, Scalar) and scalars.is_doubtful(x) for x in operands):
         common_dtype(t, operands)
-    if ufunc is np.power and dtype.kind == "f":
+    if ufunc is np.power and dtype.kind in "fc":
         return mapped(t, dtype, operands, lambda x: scalars.float_power(t, *(t.build.cast(y, dtype) for y in x)))
     if ufunc is np.power:
         exponent = t.known(operands[1], "an exponent of integers")
@@ -220,10 +221,15 @@ def by_ufunc(t: Context, ufunc: np.ufunc, given: Sequence[Value]) -> Value:
 def _overlaps(target: Tensor, value: Any) -> bool:
     """Whether storing one element may change another that is yet to be read."""
     for tensor, is_aligned in value.reads if isinstance(value, Formula) else [(value, True)]:
-        is_same = is_aligned and (tensor.offset, tensor.strides, tensor.shape) == (
-            target.offset,
-            target.strides,
-            target.shape,
+        is_same = (
+            is_aligned
+            and tensor.dtype == target.dtype
+            and (tensor.offset, tensor.strides, tensor.shape)
+            == (
+                target.offset,
+                target.strides,
+                target.shape,
+            )
         )
         if tensor.memory.root is target.memory.root and not is_same:
             return True
@@ -275,7 +281,7 @@ def folded(t: Context, shape: Shape, start: Var, step: Callable[[Var, Indices], 
 
 
 def summed(t: Context, shape: Shape, dtype: DType, term: Callable[[Indices], Var]) -> Var:
-    build, wide = t.build, FLOAT if dtype.kind == "f" else INT
+    build, wide = t.build, {"f": FLOAT, "c": COMPLEX}.get(dtype.kind, INT)
     total = folded(
         t, shape, build.constant(0, wide), lambda x, i: build.apply(e.add, x, build.cast(term(i), wide)), True
     )
@@ -312,3 +318,24 @@ def transposed(t: Context, array: Arrayed, axes: Sequence[int]) -> Tensor:
     return replace(
         tensor, shape=shape, strides=strides, is_in_c_order=tensor.is_in_c_order and list(axes) == sorted(axes)
     )
+
+
+def part_of(t: Context, value: Any, position: int) -> Value:
+    """The real part, at position 0, or the imaginary one."""
+    build = t.build
+    if value.dtype != COMPLEX:
+        zero = build.constant(0, value.dtype)
+        if not position:
+            return value
+        return (
+            replace(value, var=zero, pin=None)
+            if isinstance(value, Scalar)
+            else mapped(t, zero.dtype, [value], lambda _: zero)
+        )
+    primitive = (e.real, e.imag)[position]
+    if isinstance(value, Scalar):
+        return Scalar(build.apply(primitive, value.var), value.is_numpy, t.flag(True))
+    if isinstance(value, Formula):
+        return mapped(t, FLOAT, [value], lambda x: build.apply(primitive, *x))
+    strides = tuple(build.apply(e.multiply, stride, 2) for stride in value.strides)
+    return replace(value, dtype=FLOAT, strides=strides, offset=build.apply(e.add, value.offset, position))

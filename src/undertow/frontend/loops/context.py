@@ -113,7 +113,7 @@ class Context:
         return Scalar(var, self.flag(False), self.flag(False), bits)
 
     def element(self, var: Var, is_numpy: bool = True) -> Scalar:
-        return Scalar(var, self.flag(is_numpy), self.flag(var.dtype.kind == "f"))
+        return Scalar(var, self.flag(is_numpy), self.flag(var.dtype.kind in "fc"))
 
     def known(self, value: Value, what: str) -> Any:
         """A value that the translation has to know."""

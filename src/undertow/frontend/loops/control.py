@@ -10,12 +10,15 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from undertow.frontend.loops import arrays, scalars
 from undertow.frontend.loops.context import Context
 from undertow.frontend.loops.values import TOP, UNBOUND, Items, Known, Maybe, Outside, Scalar, Tensor, Unusable, Value
 from undertow.ir import DType, Var
 from undertow.regions.building import variable
-from undertow.regions.statements import BOOL, FLOAT, INT, Block, If, Loop, Memory, Slot, constant_in
+from undertow.regions.complexes import Pair
+from undertow.regions.statements import BOOL, COMPLEX, FLOAT, INT, Block, If, Loop, Memory, Slot, constant_in
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ def joined(t: Context, first: Form, second: Form) -> Form:
         return first if isinstance(first, Unusable) else second
     if type(first) is not type(second):
         return _CHANGING
-    if isinstance(first, NumberForm) and {first.dtype, second.dtype} == {INT, FLOAT}:
-        return NumberForm(FLOAT)
+    if isinstance(first, NumberForm) and {first.dtype, second.dtype} <= {INT, FLOAT, COMPLEX}:
+        return NumberForm(np.result_type(first.dtype, second.dtype))
     if isinstance(first, ArrayForm) and (first.dtype, first.rank, first.listed) == (
         second.dtype,
         second.rank,
@@ -100,7 +103,7 @@ def joined(t: Context, first: Form, second: Form) -> Form:
 
 def dtypes_of(form: Form) -> list[DType]:
     if isinstance(form, NumberForm):
-        return [form.dtype, BOOL, BOOL]
+        return [*([FLOAT, FLOAT] if form.dtype == COMPLEX else [form.dtype]), BOOL, BOOL]
     if isinstance(form, ArrayForm):
         return [INT] * (3 + 2 * form.rank)
     if isinstance(form, ItemsForm):
@@ -115,7 +118,8 @@ def parts_of(t: Context, value: Any, form: Form) -> list[Var]:
         value, is_bound = (value.value, value.is_bound) if isinstance(value, Maybe) else (value, t.flag(True))
         return [is_bound, *parts_of(t, value, form.form)]
     if isinstance(form, NumberForm):
-        return [(value if value.dtype == form.dtype else scalars.widened(t, value)).var, value.is_numpy, value.is_float]
+        wide = scalars.widened(t, value, form.dtype)
+        return [*(wide.var.parts if isinstance(wide.var, Pair) else [wide.var]), wide.is_numpy, wide.is_float]
     if isinstance(form, ArrayForm):
         return [value.offset, value.origin, value.extent, *value.shape, *value.strides]
     if isinstance(form, ItemsForm):
@@ -125,7 +129,9 @@ def parts_of(t: Context, value: Any, form: Form) -> list[Var]:
 
 def assembled(form: Form, parts: Iterator[Var]) -> Value:
     if isinstance(form, NumberForm):
-        return Scalar(next(parts), next(parts), next(parts))
+        return Scalar(
+            Pair(next(parts), next(parts)) if form.dtype == COMPLEX else next(parts), next(parts), next(parts)
+        )
     if isinstance(form, ArrayForm):
         offset, origin, extent = next(parts), next(parts), next(parts)
         shape, strides = (tuple(next(parts) for _ in range(form.rank)) for _ in range(2))

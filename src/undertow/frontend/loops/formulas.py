@@ -7,9 +7,13 @@ import math
 import numpy as np
 
 
+def _inexact(a):
+    return np.array(a, np.result_type(a, 1.0))
+
+
 def _eliminated(a, b):
     """Make `a` upper triangular, with partial pivoting, and do the same to the rows of `b`. Returns the determinant."""
-    n, determinant = len(a), 1.0
+    n, determinant = len(a), np.ones(1, a.dtype)[0]
     assert a.shape[1] == n and len(b) == n
     for k in range(n):
         pivot = k
@@ -23,7 +27,7 @@ def _eliminated(a, b):
             for j in range(b.shape[1]):
                 b[k, j], b[pivot, j] = b[pivot, j], b[k, j]
         head = a[k, k]
-        assert head != 0 and math.isfinite(head)
+        assert head != 0 and np.isfinite(head)
         determinant *= head
         for i in range(k + 1, n):
             factor = a[i, k] / head
@@ -35,7 +39,7 @@ def _eliminated(a, b):
 
 
 def _solved(a, b):
-    upper = np.array(a, float)
+    upper = _inexact(a)
     _eliminated(upper, b)
     for k in range(len(b) - 1, -1, -1):
         for j in range(b.shape[1]):
@@ -47,23 +51,23 @@ def _solved(a, b):
 
 
 def solve(a, b):
-    x = np.array(b, float)
+    x = np.array(b, np.result_type(a, b, 1.0))
     _solved(a, x[:, None] if x.ndim == 1 else x)
     return x
 
 
 def inv(a):
-    return _solved(a, np.eye(len(a)))
+    return _solved(a, np.eye(len(a), dtype=np.result_type(a, 1.0)))
 
 
 def det(a):
-    return np.float64(_eliminated(np.array(a, float), np.zeros((len(a), 0))))
+    return _eliminated(_inexact(a), _inexact(a[:, :0]))
 
 
 def slogdet(a):
     determinant = det(a)
     assert 1e-290 < abs(determinant) < 1e290
-    return np.float64(1.0 if determinant > 0 else -1.0), np.log(abs(determinant))
+    return determinant / abs(determinant), np.log(abs(determinant))
 
 
 def cholesky(a):
@@ -80,8 +84,16 @@ def cholesky(a):
     return lower
 
 
+def _squared(x):
+    return (x * x.conjugate()).real
+
+
+def vdot(a, b):
+    return np.ravel(a).conjugate() @ np.ravel(b)
+
+
 def norm(x):
-    return np.sqrt(np.sum(x * x))
+    return np.sqrt(np.sum(_squared(x)))
 
 
 def cross(a, b):
@@ -121,7 +133,7 @@ def cumsum(a):
 
 
 def var(a):
-    return np.mean((a - np.mean(a)) ** 2)
+    return np.mean(_squared(a - np.mean(a)))
 
 
 def std(a):
@@ -164,9 +176,9 @@ def logarithm(x, base):
     return math.log(x) / math.log(base)
 
 
-# These compute in float64 whatever they are given.
+# These are for double precision alone.
 OF_DOUBLES = {getattr(np.linalg, f.__name__): f for f in (solve, inv, det, slogdet, cholesky, norm)}
 OF_ARRAYS = {
     getattr(np, f.__name__): f
-    for f in (cross, outer, trace, diff, flip, roll, cumsum, var, std, clip, searchsorted, interp)
+    for f in (cross, outer, vdot, trace, diff, flip, roll, cumsum, var, std, clip, searchsorted, interp)
 }

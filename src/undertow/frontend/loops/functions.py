@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ from undertow.frontend.loops.values import (
 )
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
-from undertow.regions.statements import BOOL, FLOAT, INT, Slot, constant_in
+from undertow.regions.statements import BOOL, COMPLEX, FLOAT, INT, Slot, constant_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -169,6 +170,39 @@ for _function, _name in (math.erf, "erf"), (math.erfc, "erfc"), (math.lgamma, "g
     FUNCTIONS[_function] = partial(_special, _name)
 
 
+# Complex numbers
+
+
+@translates(complex)
+def as_complex(t: Context, real: Value, imag: Value | None = None) -> Scalar:
+    if imag is None:
+        return t.element(t.build.cast(number(real).var, COMPLEX), is_numpy=False)
+    return t.element(t.build.apply(e.make_complex, as_float(t, real).var, as_float(t, imag).var), is_numpy=False)
+
+
+def _of_cmath(ufunc: np.ufunc, t: Context, z: Value) -> Value:
+    return replace(scalars.by_ufunc(t, ufunc, [as_complex(t, z)]), is_numpy=t.flag(False))
+
+
+@translates(np.angle)
+def angle(t: Context, z: Value) -> Value:
+    given = arrays.stored(t, operand(t, z))
+    return arrays.by_ufunc(t, np.arctan2, [arrays.part_of(t, given, position) for position in (1, 0)])
+
+
+def _conjugate(t: Context, z: Value) -> Value:
+    found = arrays.by_ufunc(t, np.conjugate, [z]) if operand(t, z).dtype == COMPLEX else z
+    return replace(found, is_numpy=number(z).is_numpy) if isinstance(found, Scalar) else found
+
+
+for _name in "exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh":
+    FUNCTIONS[getattr(cmath, _name)] = partial(_of_cmath, getattr(np, _name))
+FUNCTIONS[cmath.phase] = lambda t, z: as_float(t, angle(t, as_complex(t, z)))
+FUNCTIONS[np.complex128] = lambda t, z: t.element(as_complex(t, z).var)
+FUNCTIONS[np.real] = lambda t, val: arrays.part_of(t, operand(t, val), 0)
+FUNCTIONS[np.imag] = lambda t, val: arrays.part_of(t, operand(t, val), 1)
+
+
 # Making arrays
 
 
@@ -180,12 +214,12 @@ def _dtype(t: Context, given: Value, default: DType) -> DType:
 
 
 def _own_dtype(t: Context, value: Any) -> DType:
-    if t.inputs.has_narrow_integers and value.dtype == INT:
-        raise NotTaken("a new array of integers that may be int32")
+    if t.inputs.narrow and value.dtype == INT:
+        raise NotTaken("a new array of integers that may have 32 bits")
     return value.dtype
 
 
-def _shape(t: Context, given: Value) -> Shape:
+def shape_in(t: Context, given: Value) -> Shape:
     found = sequences.as_items(t, given)
     lengths = [
         scalars.bounded(t, scalars.index_in(t, x, "a length"), 40).var for x in (found.items if found else [given])
@@ -202,10 +236,19 @@ def _filled(t: Context, shape: Shape, dtype: DType, fill: Scalar, is_in_c_order:
     return arrays.made(t, shape, dtype, lambda _: var, is_in_c_order)
 
 
+@translates(np.result_type)
+def result_type(t: Context, *given: Value) -> Known:
+    operands = [operand(t, x) for x in given]
+    arrays.common_dtype(t, operands)
+    if (dtype := scalars.common_dtype(scalars.kinds_of(operands))) == INT and t.inputs.narrow:
+        raise NotTaken("the dtype of integers that may have 32 bits")
+    return Known(dtype)
+
+
 @translates(np.full)
 def full(t: Context, shape: Value, fill_value: Value, dtype: Value = NONE) -> Tensor:
     own = arrays.common_dtype(t, [number(fill_value)]) if indexing.is_none(dtype) else FLOAT
-    return _filled(t, _shape(t, shape), _dtype(t, dtype, own), number(fill_value))
+    return _filled(t, shape_in(t, shape), _dtype(t, dtype, own), number(fill_value))
 
 
 @translates(np.full_like)
@@ -229,7 +272,7 @@ for _name, _number in ("zeros", 0.0), ("empty", 0.0), ("ones", 1.0):
 
 @translates(np.eye, np.identity)
 def eye(t: Context, n: Value, *, dtype: Value = NONE) -> Tensor:
-    return arrays.made(t, _shape(t, n) * 2, _dtype(t, dtype, FLOAT), lambda at: t.build.apply(e.equal, *at))
+    return arrays.made(t, shape_in(t, n) * 2, _dtype(t, dtype, FLOAT), lambda at: t.build.apply(e.equal, *at))
 
 
 @translates(np.arange)
@@ -405,8 +448,9 @@ def _count(t: Context, shape: Shape) -> Var:
 
 
 def _mean(t: Context, shape: Shape, dtype: DType, term: Term) -> Var:
-    mean = t.build.apply(e.divide, arrays.summed(t, shape, FLOAT, term), t.build.cast(_count(t, shape), FLOAT))
-    return t.build.cast(mean, dtype if dtype.kind == "f" else FLOAT)
+    wide = COMPLEX if dtype == COMPLEX else FLOAT
+    mean = t.build.apply(e.divide, arrays.summed(t, shape, wide, term), t.build.cast(_count(t, shape), wide))
+    return t.build.cast(mean, dtype if dtype.kind == "f" else wide)
 
 
 def _by(primitive: Any, start: int, target: DType | None, t: Context, shape: Shape, dtype: DType, term: Term) -> Var:
@@ -488,7 +532,8 @@ def _item(t: Context, a: Value) -> Value:
 
 _BY_FUNCTION = "sum mean prod any all max min argmax argmin dot transpose reshape ravel clip trace cumsum var std"
 METHODS: dict[str, Any] = {name: getattr(np, name) for name in _BY_FUNCTION.split()}
-METHODS |= {"astype": np.array, "fill": _fill, "copy": _copy, "item": _item}
+METHODS |= {"astype": np.array, "fill": _fill, "copy": _copy, "item": _item, "conj": _conjugate}
+METHODS["conjugate"] = _conjugate
 METHODS["flatten"] = lambda t, a: reshape(t, _copy(t, a), t.integer(-1))
 
 
@@ -502,4 +547,6 @@ def attribute(t: Context, owner: Scalar | Tensor | Formula, name: str) -> Value 
         return Known(_own_dtype(t, owner))
     if name == "T" and shape:
         return transpose(t, owner)
-    return owner if name in ("real", "T") else None
+    if name in ("real", "imag"):
+        return arrays.part_of(t, owner, name == "imag")
+    return owner if name == "T" else None

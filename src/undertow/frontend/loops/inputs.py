@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
@@ -25,15 +26,18 @@ from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.recording.buffers import owner_of, shadowed
 from undertow.recording.recorder import live_levels, read
+from undertow.regions import generators
 from undertow.regions.building import Builder
-from undertow.regions.statements import BOOL, FIRST_CELL, FLOAT, INT, Memory
+from undertow.regions.statements import BOOL, COMPLEX, FIRST_CELL, FLOAT, INT, Memory, width_of
 
 VARIABLES, GLOBALS = 0, 1  # the first two places
-SINGLE, NARROW = np.dtype(np.float32), np.dtype(np.int32)
-IN_REGIONS = {BOOL: BOOL, INT: INT, FLOAT: FLOAT, SINGLE: SINGLE, NARROW: INT}
+SINGLE = np.dtype(np.float32)
+# These promote as int64 does beside any other dtype, so a region holds them as that, and checks that none wraps round.
+NARROW = np.dtype(np.int32), np.dtype(np.uint32)
+IN_REGIONS = {BOOL: BOOL, INT: INT, FLOAT: FLOAT, COMPLEX: COMPLEX, SINGLE: SINGLE} | dict.fromkeys(NARROW, INT)
 
 _TINY = 4  # a length up to this is taken as fixed, at first, so that such arrays become registers
-_PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT}
+_PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _NUMPY_NUMBERS = {dtype.type: dtype for dtype in IN_REGIONS}
 _CONSTANTS = (NoneType, str, EllipsisType, type, np.dtype, np.ufunc, type(np.sum))
 _ABSENT = (LookupError, AttributeError, ValueError, TypeError)
@@ -113,6 +117,7 @@ class Binding:
     Attributes:
         integers, floats: The same cells, at the start of the heap.
         numbers: The cell and the `Array` of each number that has a gradient.
+        generators: Each bit generator, and the cell that is to point at a copy of it.
     """
 
     def __init__(self, cells: int) -> None:
@@ -122,11 +127,13 @@ class Binding:
         self.numbers: list[tuple[int, Array]] = []
         self.arrays: list[tuple[ArrayInput, Placed]] = []
         self.objects: list[int] = []
+        self.generators: list[tuple[int, np.random.BitGenerator]] = []
 
-    def elements(self) -> int:
-        """How many a run has to copy."""
+    def elements(self) -> float:
+        """What a run's arrays cost, in elements copied. One that is only read at most gets a cotangent."""
         return sum(
-            (x.array if x.whole is None or not own.memory.root.is_mutated else x.whole).size for own, x in self.arrays
+            (x.array if x.whole is None else x.whole).size if own.is_stored_into else x.array.size / 4
+            for own, x in self.arrays
         )
 
 
@@ -163,6 +170,27 @@ class _Object(Input):
 
 
 @dataclass
+class _Generator(Input):
+    cell: int
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        is_new = all(thing is not other for _, other in binding.generators)
+        binding.generators.append((self.cell, thing))
+        return is_new and generators.is_numpys(thing)
+
+
+@dataclass
+class _Address(Input):
+    """It is an input, and no constant, so that the same code serves the next process."""
+
+    cell: int
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        binding.integers[self.cell] = thing
+        return True
+
+
+@dataclass
 class _Number(Input):
     """If it `varies`, the two cells after its own say what kind of number it is."""
 
@@ -182,7 +210,10 @@ class _Number(Input):
             binding.numbers.append((self.cell, thing))
             return self.memory.is_source and self.pinned is None
         number = read(thing._value)[()] if isinstance(thing, Array) else thing
-        (binding.floats if self.kind[0].kind == "f" else binding.integers)[self.cell] = number
+        if self.kind[0] == COMPLEX:
+            binding.floats[self.cell : self.cell + 2] = number.real, number.imag
+        else:
+            (binding.floats if self.kind[0].kind == "f" else binding.integers)[self.cell] = number
         return self.pinned is None or number == self.pinned
 
 
@@ -202,6 +233,10 @@ class ArrayInput(Input):
     cell: int
     memory: Memory
     listed: bool | None = None
+
+    @property
+    def is_stored_into(self) -> bool:
+        return self.memory.root.is_mutated and self.listed is None
 
     def takes(self, thing: Any, binding: Binding) -> bool:
         if self.listed is not None:
@@ -276,7 +311,7 @@ class Inputs:
 
     Attributes:
         prologue: It loads the numbers, so that every block sees them.
-        has_narrow_integers: Some are int32, which the region holds as int64.
+        narrow: Those of the dtypes in `NARROW` that they have.
     """
 
     def __init__(
@@ -285,7 +320,7 @@ class Inputs:
         self.guards = Guards()
         self.things: list[Any] = [variables, namespace]
         self.prologue: list[Any] = []
-        self.has_narrow_integers = False
+        self.narrow: set[DType] = set()
         self._build, self._fixed = build, _TINY if fixes_lengths else 1
         self._values: dict[tuple[int, Hashable], Value] = {}
         self._memories: dict[int, Memory] = {}
@@ -345,8 +380,10 @@ class Inputs:
     def _number(self, thing: Any, kind: tuple[DType, bool], varies: bool) -> tuple[Input, Value]:
         dtype, is_numpy = kind
         varies = varies and dtype == FLOAT
-        expected = _Number(kind, cell := self.cells(3 if varies else 1), Memory(is_source=is_live(thing)), varies)
-        self.has_narrow_integers |= dtype == NARROW
+        expected = _Number(
+            kind, cell := self.cells(3 if varies else width_of(dtype)), Memory(is_source=is_live(thing)), varies
+        )
+        self.narrow |= {dtype} & {*NARROW}
 
         def pin() -> Any:
             expected.pinned = contents.plain(thing)
@@ -355,7 +392,7 @@ class Inputs:
         var, constant = self.load(cell, IN_REGIONS[dtype], expected.memory), self._build.constant
         if varies:
             return expected, Scalar(var, self.load(cell + 1, BOOL), self.load(cell + 2, BOOL))
-        flags = constant(is_numpy, BOOL), constant(dtype.kind == "f", BOOL)
+        flags = constant(is_numpy, BOOL), constant(dtype.kind in "fc", BOOL)
         return expected, Scalar(var, *flags, 63 if is_numpy else 53, None if is_live(thing) else pin)
 
     def _array(self, found: Placed, listed: bool | None = None) -> tuple[Input, Value]:
@@ -365,7 +402,7 @@ class Inputs:
         memory.root.is_source |= is_live(array if found.whole is None else found.whole)
         lengths = tuple(length if 0 < length <= self._fixed else None for length in array.shape)
         cell, is_ordered = self.cells(3 + 2 * array.ndim), _is_in_c_order(array)
-        self.has_narrow_integers |= array.dtype == NARROW
+        self.narrow |= {array.dtype} & {*NARROW}
         offset, origin, extent = (self.load(cell + n, INT) for n in range(3))
         shape = tuple(self.load(cell + 3 + n, INT) if x is None else build.constant(x) for n, x in enumerate(lengths))
         with build.block(self.prologue):
@@ -386,6 +423,24 @@ class Inputs:
                 return None
             self._add(*key, _itself, thing, *self._array(found, listed))
         return self._values[key]  # type: ignore[return-value]
+
+    def bit_generator(self, generator: Outside) -> Var:
+        """The address of that of a `Generator`."""
+        place = self.identity(generator)
+        if not generators.is_numpys(self.things[place].bit_generator):
+            raise NotTaken("a bit generator that is not NumPy's own")
+        return self._address(place, "bit_generator", attrgetter("bit_generator"), _Generator)
+
+    def sampler(self, name: str) -> Var:
+        if generators.sampler(name) is None:
+            raise NotTaken("a draw that this build of NumPy has no C function for")
+        return self._address(VARIABLES, (_Address, name), lambda _: generators.sampler(name), _Address)
+
+    def _address(self, parent: int, key: Hashable, fetch: Callable[[Any], Any], kind: Callable[[int], Input]) -> Var:
+        if (parent, key) not in self._values:
+            cell, no = self.cells(1), self._build.constant(False, BOOL)
+            self._add(parent, key, fetch, fetch(self.things[parent]), kind(cell), Scalar(self.load(cell, INT), no, no))
+        return self._values[parent, key].var  # type: ignore[union-attr]
 
     def length(self, sequence: Outside) -> int:
         """Make the present length of a list or tuple a condition of the region."""

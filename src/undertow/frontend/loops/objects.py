@@ -41,7 +41,7 @@ def _check_ordinary(kind: type, *special: str) -> None:
 def attribute(t: Context, owner: Value, name: str, call: Callable[..., Value]) -> Value:
     if arrays.is_array(owner) or isinstance(owner, Scalar):
         assert isinstance(owner, Scalar | Tensor | Formula)
-        if isinstance(owner, Scalar) and name != "real":
+        if isinstance(owner, Scalar) and name not in ("real", "imag", "conjugate"):
             t.build.check(owner.is_numpy, "a Python number lacks an attribute")
         return functions.attribute(t, owner, name) or Method(owner, name)
     if isinstance(owner, Known) and isinstance(owner.thing, ModuleType | np.ufunc):
@@ -49,7 +49,7 @@ def attribute(t: Context, owner: Value, name: str, call: Callable[..., Value]) -
     if not isinstance(owner, Outside):
         raise NotTaken(f"the attribute {name} of {described(owner)}")
     thing = t.inputs.things[owner.place]
-    if type(thing) is list:
+    if type(thing) in (list, np.random.Generator):
         return Method(owner, name)
     if type(thing) is ModuleType:
         t.shared.add(name)

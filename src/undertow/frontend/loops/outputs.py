@@ -6,6 +6,7 @@ Nothing is changed until the run has passed its checks and every result is known
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,12 +28,14 @@ from undertow.ir import DType
 from undertow.primitives.traits import KINKED, ROOT, ROUGH
 from undertow.recording import borrowing, levels, loans
 from undertow.recording.recorder import THREAD, read
-from undertow.regions import taping
-from undertow.regions.running import Region, Run, Segment
-from undertow.regions.statements import FLOAT, INT, IS_STRICT, Failure, Memory, Reason
+from undertow.regions import generators, taping
+from undertow.regions.running import Layout, Region, Run, Segment
+from undertow.regions.statements import COMPLEX, FLOAT, INT, IS_STRICT, Failure, Memory, Reason, width_of
 from undertow.runtime.values import Value
 
 Later = Callable[[], Any]
+
+MIN_CELLS_APART = 4096  # a smaller array is quicker to copy into the heap
 
 
 class Export(NamedTuple):
@@ -82,7 +85,7 @@ class _Buffer:
         self.members: dict[tuple[Any, ...], Any] = {}
 
     def view(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-        whole, offset = self.whole, offset - self.segment.start
+        whole, offset = self.whole, (offset - self.segment.start) // width_of(self.segment.dtype)
         if (known := self.members.get((offset, shape, strides))) is not None:
             return known
         if (offset, shape, strides) == (0, whole.shape, c_strides(shape)):
@@ -100,14 +103,17 @@ class Execution:
         self._translation, self._binding = translation, binding
         self._used = len(binding.integers)
         self._buffers: dict[int, _Buffer] = {}
-        self._start: list[tuple[Segment, np.ndarray]] = []
+        self._lowest = 0  # the segments that lie apart have cells below the heap's, which are never reached
+        self._start: list[tuple[Segment, np.ndarray | Value]] = []
         self._sources: list[tuple[Segment, Value]] = []
         self._wanted: list[Segment] = []
         self._results: Sequence[Value] = ()
         self._place_inputs()
-        given = [(segment, read(value)) for segment, value in self._sources]
-        self._check_sources(given)
-        self._run = Run(translation.region, [*self._start, *given], self._used)
+        self._check_sources()
+        active = [x.segment for x in self._buffers.values() if x.segment.apart and x.memory in translation.active]
+        firsts = [(cell, generators.copied(own)) for cell, own in binding.generators]
+        self._layout = Layout(self._used, active, firsts)
+        self._run = Run(translation.region, [*self._start, *self._sources], self._layout)
         self._integers, self._floats = self._run.heap.integers, self._run.heap.floats
         self._top, self._bottom = self._integers[translation.ends : translation.ends + 2].tolist()
         self._made: list[tuple[_Buffer, Later]] = []
@@ -124,22 +130,22 @@ class Execution:
         shared: dict[int, _Buffer] = {}
         self._start.append((Segment(0, binding.integers.shape, INT), binding.integers))
         self._sources += [(Segment(at, (), number.dtype), number._value) for at, number in binding.numbers]
+        holders: defaultdict[Memory, set[int]] = defaultdict(set)
+        for expected, found in binding.arrays:
+            holders[expected.memory.root].add(found.key if expected.is_stored_into else expected.cell)
         for expected, found in binding.arrays:
             memory, shape = expected.memory.root, found.array.shape
-            if memory.is_mutated and expected.listed is None:
+            is_alone = len(holders[memory]) == 1
+            if expected.is_stored_into:
                 offset, strides = self._geometry(found)
-                buffer = shared.get(found.key) or shared.setdefault(found.key, self._place(found.whole, memory))
+                if (buffer := shared.get(found.key)) is None:
+                    buffer = shared[found.key] = self._place(found.whole, memory, is_alone)
             else:
-                offset, strides, buffer = 0, c_strides(shape), self._place(found.array, memory)
+                offset, strides, buffer = 0, c_strides(shape), self._place(found.array, memory, is_alone)
             buffer.members[offset, shape, strides] = found.thing
-            start, size = buffer.segment.start, math.prod(buffer.segment.shape)
-            binding.integers[expected.cell : expected.cell + 3 + 2 * len(shape)] = (
-                start + offset,
-                start,
-                size,
-                *shape,
-                *strides,
-            )
+            start = buffer.segment.start
+            parts = start + offset * width_of(expected.dtype), start, buffer.segment.cells, *shape, *strides
+            binding.integers[expected.cell : expected.cell + len(parts)] = parts
 
     def _geometry(self, found: Placed) -> tuple[int, tuple[int, ...]]:
         geometry = (0, c_strides(found.array.shape)) if found.is_whole else found.geometry()
@@ -148,25 +154,33 @@ class Execution:
             raise _refuse("it may store into an array that is read-only, or whose memory is not one block")
         return geometry
 
-    def _place(self, array: Any, memory: Memory) -> _Buffer:
+    def _place(self, array: Any, memory: Memory, is_alone: bool) -> _Buffer:
+        """It `is_alone` if no other input has the same memory."""
         segment = Segment(self._used, array.shape, array.dtype)
-        self._used += array.size + 1  # so that no two begin at one cell
+        room = segment.cells + 1  # so that no two begin at one cell
+        if is_alone and room > MIN_CELLS_APART and memory.displacement is not None:
+            self._lowest -= room
+            segment = segment._replace(start=self._lowest, apart=memory)
+        else:
+            self._used += room
         if is_live(array):
             self._sources.append((segment, array._value))
+        elif isinstance(array, Array):
+            self._start.append((segment, array._value))
         else:
-            self._start.append((segment, read(array._value) if isinstance(array, Array) else array))
+            self._start.append((segment, borrowing.borrow(array) if segment.apart and not memory.is_mutated else array))
         self._buffers[segment.start] = buffer = _Buffer(segment, memory, array)
         return buffer
 
-    def _check_sources(self, given: list[tuple[Segment, np.ndarray]]) -> None:
+    def _check_sources(self) -> None:
         """See `regions.analysis`. A value may also have come from an awkward point."""
         depth = len(levels.active())
         self._binding.integers[IS_STRICT] = depth > 1
-        if depth > self._translation.order and given:
+        if depth > self._translation.order and self._sources:
             raise _refuse("a derivative of this order has no machine code")
-        for (_, value), (_, data) in zip(self._sources, given):
+        for _, value in self._sources:
             traits = value.signature.traits
-            if traits & ROUGH and not (np.isfinite(data).all() and (data.all() or not traits & ROOT)):
+            if traits & ROUGH and not (np.isfinite(data := read(value)).all() and (data.all() or not traits & ROOT)):
                 raise _refuse("an input has no finite slope")
             if traits & KINKED and depth > 1:
                 raise _refuse("an input may lie on a kink, where the recorder follows both sides")
@@ -174,7 +188,7 @@ class Execution:
     # Results. Each is first made into a function, which gives it once the run has been taped.
 
     def _is_active(self, memory: Memory, dtype: DType) -> bool:
-        return dtype.kind == "f" and bool(self._sources) and memory.root in self._translation.active
+        return dtype.kind in "fc" and bool(self._sources) and memory.root in self._translation.active
 
     def _value(self, segment: Segment) -> Later:
         self._wanted.append(segment)
@@ -187,9 +201,9 @@ class Execution:
 
     def _later(self, form: Any, at: Iterator[int], memories: Iterator[Memory]) -> Later:
         if isinstance(form, NumberForm):
-            place, is_numpy, is_float = next(at), self._integers.item(next(at)), self._integers.item(next(at))
-            memory, _, _ = next(memories), next(memories), next(memories)
-            return self._number(form.dtype, place, memory, is_numpy, is_float)
+            places, own = zip(*((next(at), next(memories)) for _ in range(width_of(form.dtype) + 2)))
+            is_active = any(self._is_active(memory, form.dtype) for memory in own[:-2])
+            return self._number(form.dtype, places[0], is_active, *map(self._integers.item, places[-2:]))
         if isinstance(form, ArrayForm):
             parts = [self._integers.item(next(at)) for _ in zip(range(3 + 2 * form.rank), memories)]
             offset, origin, extent, *axes = parts
@@ -202,11 +216,14 @@ class Execution:
             return self._later(form.form, at, memories) if self._integers[next(at)] else lambda: MISSING
         return lambda: form.thing if isinstance(form, Known) else self._binding.things[form.place]
 
-    def _number(self, dtype: DType, place: int, memory: Memory, is_numpy: int, is_float: int) -> Later:
-        if is_float and self._is_active(memory, dtype):
+    def _number(self, dtype: DType, place: int, is_active: bool, is_numpy: int, is_float: int) -> Later:
+        if dtype == COMPLEX and not is_float:
+            raise _refuse("a variable that is complex in some turns ends as a real number")
+        if is_float and is_active:
             value = self._value(Segment(place, (), dtype))
             return lambda: (wrap if is_numpy else cells.number)(value())
-        number = (self._floats if dtype.kind == "f" else self._integers).item(place)
+        number = (self._floats if dtype.kind in "fc" else self._integers).item(place)
+        number = complex(number, self._floats.item(place + 1)) if dtype == COMPLEX else number
         found = (INT if dtype == FLOAT and not is_float else dtype).type(number)
         return lambda: found if is_numpy else found.item()
 
@@ -214,12 +231,15 @@ class Execution:
         self, form: ArrayForm, offset: int, origin: int, extent: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Later:
         if (buffer := self._buffers.get(origin)) is None:
-            is_whole = (offset, extent, strides) == (origin, math.prod(shape), c_strides(shape))
-            segment = Segment(origin, shape if is_whole else (extent,), form.dtype)
+            size = extent // width_of(form.dtype)
+            is_whole = (offset, size, strides) == (origin, math.prod(shape), c_strides(shape))
+            segment = Segment(origin, shape if is_whole else (size,), form.dtype)
             buffer = self._buffers[origin] = _Buffer(segment, form.memory)
             self._made.append((buffer, self._array(segment, form.memory)))
+        if width_of(form.dtype) != width_of(buffer.segment.dtype):
+            raise _refuse("it keeps a view of one part of a complex array")
         has_gaps = isinstance(buffer.whole, np.ndarray) and not buffer.whole.flags.c_contiguous
-        if has_gaps and (offset - origin, shape, strides) not in buffer.members:
+        if has_gaps and ((offset - origin) // width_of(form.dtype), shape, strides) not in buffer.members:
             raise _refuse("it keeps a view of an array that has gaps")
         return partial(buffer.view, offset, shape, strides)
 
@@ -228,7 +248,7 @@ class Execution:
         appends, things, end = self._translation.appends, self._binding.things, self._run.length
         if (
             self._bottom < end
-            and all(isinstance(x.form, NumberForm) for x in appends)
+            and all(x.form == NumberForm(FLOAT) for x in appends)
             and (found := self._appended_numbers())
         ):
             return found
@@ -248,7 +268,7 @@ class Execution:
         places = dict.fromkeys(each.place for each in appends)
         chosen = [(place, rows) for place in places if len(rows := np.flatnonzero(owners == place))]
         is_uniform = all(records[rows, 2].all() and not np.ptp(records[rows, 1]) for _, rows in chosen)
-        if not is_uniform or any(each.form.dtype != FLOAT for each in appends):
+        if not is_uniform:
             return []
         log = Segment(self._bottom, (size,), FLOAT)
         found: list[tuple[list[Any], Later]] = []
@@ -269,6 +289,8 @@ class Execution:
     def commit(self) -> dict[Any, Any]:
         """Change the program's arrays, lists and objects. Returns the new value of each variable."""
         self._tape()
+        for (_, own), drawn in zip(self._binding.generators, self._run.generators):
+            own.state = drawn.state
         for buffer, contents in self._made:
             buffer.whole = cell(found) if isinstance(found := contents(), Value) else found
         for buffer, contents in self._stores:
@@ -295,17 +317,16 @@ class Execution:
             cells.note_comparison()
         if not self._wanted:
             return
-        run, mutated = self._run, {x.segment.start for x, _ in self._stores}
-        # The heap still has what was not stored into, and the program is free to change its own.
+        run, mutated = self._run, {0, *(x.segment.start for x, _ in self._stores)}
+        # The run still has what was not stored into, and the program is free to change its own.
         start = [
-            (x, data.copy() if x.start in mutated or not x.start else x.of(run.heap, run.length))
+            (x, run.input(x) if x.start not in mutated else data if isinstance(data, Value) else data.copy())
             for x, data in self._start
         ]
         extents = [slice(max(self._top, self._used)), slice(self._bottom, run.length)]
         segments, operands = zip(*self._sources)
-        call = taping.Call(
-            run.region, start, segments, self._wanted, taping.Heap(run.heap, self._used, run.length, extents)
-        )
+        layout = self._layout._replace(length=run.length, extents=extents)
+        call = taping.Call(run.region, start, segments, self._wanted, layout, run.heap)
         self._results = taping.results(call, operands, run)
 
 

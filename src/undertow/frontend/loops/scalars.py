@@ -17,13 +17,14 @@ import numpy as np
 from undertow.arrays import ops
 from undertow.arrays.dispatch import TABLE
 from undertow.frontend.loops.context import Context
-from undertow.frontend.loops.inputs import IN_REGIONS, NARROW, SINGLE
+from undertow.frontend.loops.inputs import IN_REGIONS, SINGLE
 from undertow.frontend.loops.values import NotTaken, Scalar
 from undertow.ir import DType, Graph, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.recording.operations import Weak
 from undertow.regions.analysis import is_scalar_code
-from undertow.regions.statements import BOOL, FLOAT, INT, constant_in
+from undertow.regions.complexes import Pair
+from undertow.regions.statements import BOOL, COMPLEX, FLOAT, INT, constant_in
 
 UFUNCS: dict[Any, np.ufunc] = {
     getattr(operator, name): getattr(np, ufunc)
@@ -56,6 +57,7 @@ _KEEPING_INTEGERS = (
     np.positive,
     np.absolute,
 )
+_SAME_ON_REALS = (np.add, np.subtract, np.multiply, np.divide, np.negative, np.conjugate, np.absolute)
 _MAX_PRODUCT = 16  # a power up to this is a product
 _TOO_LARGE = "an integer outgrows 64 bits"
 
@@ -73,6 +75,7 @@ def _template(op: Any, kinds: tuple[Kind, ...]) -> tuple[list[Var], Var]:
     nodes = Graph.of(operands, (), [result]).nodes
     for node in nodes:
         is_usable = is_scalar_code(node) if node.operands else node.primitive.name == "constant"
+        is_usable |= any(x.dtype == COMPLEX for x in (*node.operands, node.result))  # the builder decides
         if not is_usable or IN_REGIONS.get(node.result.dtype) != node.result.dtype:
             raise NotTaken(f"{node.primitive.name} of {dtypes}")
     return operands, result
@@ -98,12 +101,21 @@ def common_dtype(kinds: tuple[Kind, ...]) -> DType:
     return np.result_type(*(dtype.type(0).item() if is_weak else dtype for dtype, is_weak in kinds))
 
 
-def applied(t: Context, op: Any, kinds: tuple[Kind, ...], operands: Sequence[Var]) -> Var:
+def applied(t: Context, op: Any, kinds: tuple[Kind, ...], operands: Sequence[Var], is_numpy: Var | None = None) -> Var:
     stand_ins, result = _template(op, kinds)
     var = t.build.absorb(result, dict(zip(stand_ins, operands)).get)
-    if var.dtype == INT and t.inputs.has_narrow_integers:  # which NumPy would wrap round
-        _check_within(t, var, 8 * NARROW.itemsize - 1)
+    for each in (*operands, var) if var.dtype == INT else ():
+        _check_narrow(t, each, t.flag(True) if is_numpy is None else is_numpy)
     return var
+
+
+def _check_narrow(t: Context, var: Var, is_numpy: Var) -> None:
+    """NumPy would wrap round, or refuse a Python integer that does not fit."""
+    build = t.build
+    for limits in map(np.iinfo, sorted(t.inputs.narrow, key=str)) if var.dtype == INT else ():
+        above, below = build.apply(e.greater_equal, var, limits.min), build.apply(e.less_equal, var, limits.max)
+        fits = build.apply(e.bitwise_or, build.apply(e.invert, is_numpy), build.apply(e.bitwise_and, above, below))
+        build.check(fits, f"an integer may outgrow {limits.dtype}")
 
 
 def op_of(ufunc: np.ufunc) -> Any:
@@ -121,12 +133,18 @@ def literal(t: Context, number: Any) -> Scalar:
         if number.bit_length() > SAFE_BITS:
             raise NotTaken("a very large integer")
         return t.integer(number)
-    return t.element(t.build.constant(number, BOOL if type(number) is bool else FLOAT), is_numpy=False)
+    return t.element(t.build.constant(number, np.dtype(type(number))), is_numpy=False)
 
 
 def is_doubtful(x: Scalar) -> bool:
-    """Whether a float64 may stand for an integer."""
-    return x.dtype == FLOAT and not constant_in(x.is_float)
+    """Whether a float64 may stand for an integer, or a complex number for a real one."""
+    return x.dtype in (FLOAT, COMPLEX) and not constant_in(x.is_float)
+
+
+def check_complex(t: Context, operands: Sequence[Any]) -> None:
+    """Some operand has to be really complex, if any seems to be."""
+    if flags := [getattr(x, "is_float", t.flag(True)) for x in operands if x.dtype == COMPLEX]:
+        t.build.check(_any(t, flags), "a variable that is complex in some turns is still real")
 
 
 def _check_within(t: Context, var: Var, bits: int) -> None:
@@ -141,9 +159,11 @@ def bounded(t: Context, x: Scalar, bits: int) -> Scalar:
     return replace(x, bits=min(x.bits, bits, 1 if x.dtype == BOOL else bits))
 
 
-def widened(t: Context, x: Scalar) -> Scalar:
-    """An integer in a float64, which still stands for it."""
-    return x if x.dtype == FLOAT else replace(x, var=t.build.cast(bounded(t, x, EXACT_BITS).var, FLOAT), pin=None)
+def widened(t: Context, x: Scalar, dtype: DType) -> Scalar:
+    """In a wider dtype, where it still stands for what it was."""
+    if x.dtype == dtype:
+        return x
+    return Scalar(t.build.cast(bounded(t, x, EXACT_BITS).var, dtype), x.is_numpy, t.flag(False))
 
 
 def truth(t: Context, x: Scalar) -> Var:
@@ -197,6 +217,8 @@ def check_finite(t: Context, var: Var, unless: Var, what: str) -> None:
 def by_ufunc(t: Context, ufunc: np.ufunc, operands: Sequence[Scalar], is_operator: bool = False) -> Scalar:
     build = t.build
     is_numpy = _any(t, [x.is_numpy for x in operands]) if is_operator else t.flag(True)
+    if ufunc not in _SAME_ON_REALS:
+        check_complex(t, operands)
     if ufunc is np.power:
         return _power(t, operands[0], operands[1], is_numpy)
     if all(x.dtype == BOOL for x in operands) and ufunc not in (*_COMPARISONS, *_LOGICAL) and not constant_in(is_numpy):
@@ -205,8 +227,10 @@ def by_ufunc(t: Context, ufunc: np.ufunc, operands: Sequence[Scalar], is_operato
         operands = [t.integer(build.cast(x.var, INT), 1) for x in operands]
     op, kinds = op_of(ufunc), kinds_of(operands)
     dtype = result_dtype(op, kinds)
-    is_float = t.flag(dtype.kind == "f")
-    if dtype == FLOAT and any(map(is_doubtful, operands)) and ufunc is not np.divide:
+    is_float = t.flag(dtype.kind in "fc")
+    if any(x.dtype == COMPLEX for x in operands):
+        is_float = _any(t, [x.is_float for x in operands if x.dtype == COMPLEX]) if dtype == COMPLEX else is_float
+    elif dtype == FLOAT and any(map(is_doubtful, operands)) and ufunc is not np.divide:
         # A function that keeps integers has the same value for a float.
         keeps_integers = ufunc in _KEEPING_INTEGERS or ufunc.resolve_dtypes((*[INT] * ufunc.nin, None))[-1] == INT
         is_float = _any(t, [x.is_float for x in operands]) if keeps_integers else is_float
@@ -214,7 +238,7 @@ def by_ufunc(t: Context, ufunc: np.ufunc, operands: Sequence[Scalar], is_operato
         is_allowed = build.apply(e.bitwise_and, is_numpy, is_float)
         build.check(build.apply(e.bitwise_or, is_allowed, truth(t, operands[1])), "a division by zero")
     bits = _bits(t, ufunc, operands) if dtype == INT else 63
-    var = applied(t, op, kinds, [x.var for x in operands])
+    var = applied(t, op, kinds, [x.var for x in operands], is_numpy)
     _check_exact(t, var, is_float)
     return Scalar(var, is_numpy, is_float, bits)
 
@@ -228,7 +252,9 @@ def product_of(t: Context, x: Any, count: int, multiply: Any) -> Any:
 
 
 def float_power(t: Context, base: Var, exponent: Var) -> Var:
-    build, known = t.build, constant_in(exponent)
+    build = t.build
+    is_real = isinstance(exponent, Pair) and constant_in(exponent.parts[1]) == 0
+    known = constant_in(exponent.parts[0] if isinstance(exponent, Pair) and is_real else exponent)
 
     def multiply(x: Var, y: Var) -> Var:
         return build.apply(e.square, x) if x is y else build.apply(e.multiply, x, y)
@@ -277,6 +303,5 @@ def whole(t: Context, x: Scalar, rounding: Any = e.trunc) -> Scalar:
 def as_dtype(t: Context, x: Scalar, dtype: DType) -> Var:
     """What an array of this dtype holds once a number has been stored in it."""
     var = whole(t, x).var if dtype == INT else t.build.cast(x.var, dtype)
-    if dtype == INT and t.inputs.has_narrow_integers:
-        _check_within(t, var, 8 * NARROW.itemsize - 1)
+    _check_narrow(t, var, t.flag(True))
     return var

@@ -55,6 +55,7 @@ def translated(
     _check_sharing(t, node)
     for memory in t.inputs.memories():
         memory.is_result |= memory.is_mutated
+        memory.displacement = None if memory.is_allocated else t.inputs.cells(1)
     block = analysis.guarded(analysis.pruned([*t.inputs.prologue, *body]))
     active = analysis.active_in(block) | {x for x in t.inputs.memories() if x.is_source}
     appends = list(t.appends.values())

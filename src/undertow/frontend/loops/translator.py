@@ -19,7 +19,7 @@ import numpy as np
 
 from undertow.bounded import remember
 from undertow.frontend.classes import package_of, python_method
-from undertow.frontend.loops import arrays, control, formulas, functions, objects, scalars, sequences
+from undertow.frontend.loops import arrays, control, draws, formulas, functions, objects, scalars, sequences
 from undertow.frontend.loops.context import Context, Frame
 from undertow.frontend.loops.liveness import Liveness, in_own_scope
 from undertow.frontend.loops.values import (
@@ -46,7 +46,7 @@ from undertow.frontend.loops.values import (
 from undertow.frontend.sources import source_of
 from undertow.ir import Source, Var
 from undertow.primitives import elementwise as e
-from undertow.regions.statements import FLOAT, INT, constant_in
+from undertow.regions.statements import COMPLEX, FLOAT, INT, constant_in
 
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod"},
@@ -404,13 +404,13 @@ class Translator:
             items: list[Value] = []
             self._comprehend(node, lambda x: items.append(arrays.stored(t, x)), Series(each.count, each.at, True))
             return Items(tuple(items), list)
-        cells, key = arrays.allocate(t, (each.count,), FLOAT), (t.frame, f"<count {id(node)}>")
+        cells, key = arrays.allocate(t, (each.count,), COMPLEX), (t.frame, f"<count {id(node)}>")
         t.state[key], kinds = t.integer(0), []
 
         def put(item: Value) -> None:
             x, position = functions.number(item), t.register(key)
             kinds.append((x.dtype, constant_in(x.is_numpy), scalars.is_doubtful(x)))
-            build.store(cells.memory, arrays.address(t, cells, [position]), x.var)
+            build.store(cells.memory, arrays.address(t, replace(cells, dtype=x.dtype), [position]), x.var)
             t.state[key] = t.integer(build.apply(e.add, position, 1))
 
         self._comprehend(node, put, each)
@@ -446,9 +446,8 @@ class Translator:
         return self.t.variable(self._name(node.id))
 
     def _Constant(self, node: ast.Constant) -> Value:
-        if isinstance(node.value, complex):
-            raise NotTaken("a complex number")
-        return scalars.literal(self.t, node.value) if isinstance(node.value, int | float) else Known(node.value)
+        is_number = isinstance(node.value, int | float | complex)
+        return scalars.literal(self.t, node.value) if is_number else Known(node.value)
 
     def _Tuple(self, node: ast.Tuple | ast.List) -> Value:
         items = tuple(arrays.stored(self.t, x) for x in self._values(node.elts))
@@ -573,6 +572,8 @@ class Translator:
         if isinstance(owner, Outside) and name == "append" and len(arguments) == 1 and not keywords:
             sequences.append(t, t.path, owner, arguments[0])
             return NONE
+        if sequences.type_of(t, owner) is np.random.Generator and name in draws.METHODS:
+            return self._fitted(draws.METHODS[name], name, [t, owner, *arguments], keywords)
         if isinstance(owner, Known) and name == "outer" and len(arguments) == 2 and not keywords:
             first, second = (functions.array(t, x) for x in arguments)
             spread = Items((Known(...), *[NONE] * len(second.shape)))
@@ -594,8 +595,10 @@ class Translator:
             return self._call_known(formulas.logarithm, arguments, keywords)
         if function in formulas.OF_DOUBLES or function in formulas.OF_ARRAYS:
             given = [x if isinstance(x, Known) else functions.operand(t, x) for x in arguments]
-            if function in formulas.OF_DOUBLES and any(getattr(x, "dtype", None) not in (FLOAT, INT) for x in given):
-                raise NotTaken(f"{name} with options, or of another dtype than float64")
+            if function in formulas.OF_DOUBLES and any(
+                getattr(x, "dtype", None) not in (FLOAT, INT, COMPLEX) for x in given
+            ):
+                raise NotTaken(f"{name} with options, or not in double precision")
             return self._call_known((formulas.OF_DOUBLES | formulas.OF_ARRAYS)[function], given, keywords)
         found = (
             partial(functions.call_ufunc, function)

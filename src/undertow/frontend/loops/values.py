@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from undertow.ir import DType, Source, Var
+from undertow.ir import DType, Var
 from undertow.regions.statements import Memory
+from undertow.regions.statements import NotTaken as NotTaken
 
 Shape: TypeAlias = tuple[Var, ...]
 
@@ -18,14 +19,6 @@ ONWARD, CONTINUE, BREAK, RETURN, FINISHED = range(5)
 EXIT, RESULT, TOP, BOTTOM = "<exit>", "<result>", "<top>", "<bottom>"
 # Given beside the variables of a `for` loop's function: what it goes through, and how far it has come.
 SOURCE, POSITION = "<source>", "<position>"
-
-
-class NotTaken(Exception):
-    """The loop has something that cannot be translated. `what` names it, as in "a call of print"."""
-
-    def __init__(self, what: str) -> None:
-        self.what = what
-        self.source: Source | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +33,7 @@ class Scalar:
     """A number. A variable may be an `int` in one turn and an `np.float64` in the next, so its type is two booleans.
 
     Attributes:
-        is_float: False for a float64 `var` that stands for an integer.
+        is_float: False for a float64 `var` that stands for an integer, and a complex one for a real number.
         bits: For an integer, a bound on the bits of its magnitude.
         pin: For an input, what makes its present value a condition of the region, and returns that.
     """
@@ -58,7 +51,7 @@ class Scalar:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """An array in the heap. Strides count cells.
+    """An array in the heap. Strides count elements, and the others cells.
 
     Attributes:
         origin, extent: The cells of the whole array that it is a view of.
