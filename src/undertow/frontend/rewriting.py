@@ -27,6 +27,7 @@ from undertow.frontend.building import HOOKS, Builder
 from undertow.frontend.guards import NeedsHooks
 from undertow.frontend.loops.heads import Head
 from undertow.frontend.loops.liveness import in_own_scope
+from undertow.frontend.loops.values import SOURCE
 from undertow.frontend.plain_loops import LoopGuard
 from undertow.frontend.sources import Source, quietly
 
@@ -59,6 +60,9 @@ _COMPARISONS = {
 _INTROSPECTORS = frozenset({"locals", "vars", "eval", "exec", "dir", "f_locals", "breakpoint"})
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _COMBINERS = ("enumerate", "zip", "reversed")
+# A call of one of these goes into the region with the comprehension that it is given.
+_GATHERERS = ("sum", "min", "max", "array", "asarray", "mean", "prod", "stack")
+_UNHEADED = (ast.NamedExpr, ast.Yield, ast.YieldFrom)
 _SEQUENCES = (ast.Tuple, ast.List)
 
 
@@ -106,7 +110,7 @@ def _is_constant(node: ast.expr) -> bool:
 
 class _Rewriter:
     def __init__(self, build: Builder, namespace: dict[str, Any], variables: set[str], function: Source | None) -> None:
-        self._function = function
+        self._function, self._depth = function, 0  # that is, in comprehensions
         self.build, self._namespace, self._variables = build, namespace, variables
 
     def visit(self, node: Any) -> Any:
@@ -257,7 +261,44 @@ class _Rewriter:
             return self._children(node)
         return self.build.call("item", self.visit(node.value), self.visit(node.slice))
 
+    def _headed(self, node: ast.expr, inner: Any, holding: Callable[[Any, bool], ast.expr]) -> ast.expr | None:
+        """An expression with a head for its comprehension. `holding` makes it anew around another, hooked or not."""
+        first, *others = inner.generators
+        if self._function is None or self._depth or any(isinstance(x, _UNHEADED) for x in ast.walk(inner)):
+            return None
+        given = _changed(first, iter=self.build.node(ast.Name, SOURCE, ast.Load()))
+        head = Head(self.build, self._function, holding(_changed(inner, generators=[given, *others]), False))
+        source, self._depth = self._at(first.iter, self._combined), 1
+        generators = [
+            self._children(first, iter=head.turns(), ifs=list(map(self._tested, first.ifs))),
+            *self.visit(others),
+        ]
+        hooked, self._depth = self._children(inner, generators=generators), 0
+        return head.instead_of(holding(hooked, True), self.build.constant(HOOKS[_iteration(first), "combined"]), source)
+
+    def _ListComp(self, node: ast.ListComp) -> ast.expr:
+        return self._headed(node, node, lambda inner, _: inner) or self._GeneratorExp(node)
+
+    def _GeneratorExp(self, node: Any) -> ast.expr:
+        self._depth += 1
+        hooked = self._children(node)
+        self._depth -= 1
+        return hooked
+
+    _SetComp = _DictComp = _GeneratorExp
+
     def _Call(self, node: ast.Call) -> ast.expr:
+        def holding(inner: ast.expr, is_hooked: bool) -> ast.expr:
+            function = self.build.call("callee", self.visit(node.func)) if is_hooked else node.func
+            return _changed(node, func=function, args=[inner])
+
+        name = (
+            node.func.attr if isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Name) else None
+        )
+        is_gathering = getattr(node.func, "id", name) in _GATHERERS and len(node.args) == 1 and not node.keywords
+        is_gathering = is_gathering and isinstance(node.args[0], ast.ListComp | ast.GeneratorExp)
+        if is_gathering and (found := self._headed(node, node.args[0], holding)):
+            return found
         return self._children(node, func=self.build.call("callee", self.visit(node.func)))
 
     def _FormattedValue(self, node: ast.FormattedValue) -> ast.expr:

@@ -22,6 +22,7 @@ from undertow.regions.statements import (
     INT,
     LENGTH,
     STACK_IS_FULL,
+    TURN,
     USED,
     Block,
     Failure,
@@ -194,7 +195,7 @@ class Run:
             elif reason is HEAP_IS_FULL and not layout.length:
                 region.room *= _GROWTH
             else:
-                raise Failure(reason)
+                raise Failure(reason, self.heap.integers.item(TURN))
 
     def _fill(self, inputs: Sequence[tuple[Segment, np.ndarray | Value]], layout: Layout) -> None:
         heap, length, planes = self.heap, self.length, self.region.planes
@@ -253,7 +254,8 @@ class Run:
             for segment, array in apart.items():
                 segment.displace(cotangents, length, array)
             for segment, g in seeds:
-                (apart[segment] if segment.apart else segment.of(cotangents, length))[...] = _conjugate(g)
+                target = apart[segment] if segment.apart else segment.of(cotangents, length)
+                target += _conjugate(g)  # the columns of a list of tuples overlap
             kernel = region.careful_backward if is_careful else region.backward
             kernel.entry(self.heap.address, length, self._stack.address, self._top, cotangents.address)
             parts = [

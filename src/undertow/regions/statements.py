@@ -19,8 +19,10 @@ from undertow.ir import DType, Node, Source, Var
 
 BOOL, INT, FLOAT, COMPLEX = map(np.dtype, (bool, np.int64, np.float64, np.complex128))
 
-# The first cells of the heap: its length, where its inputs end, and whether a value at a kink is to fail the run.
-LENGTH, USED, IS_STRICT, FIRST_CELL = range(4)
+# The first cells of the heap: its length, where its inputs end, whether a value at a kink is to fail the run, how many
+# turns the outermost loop may make, and which one it has begun.
+LENGTH, USED, IS_STRICT, LIMIT, TURN, FIRST_CELL = range(6)
+ENDLESS = 1 << 62
 
 
 def width_of(dtype: DType) -> int:
@@ -34,6 +36,7 @@ class NotTaken(Exception):
     def __init__(self, what: str) -> None:
         self.what = what
         self.source: Source | None = None
+        self.statements: list[object] = []  # those that it is in
 
 
 class Reason(NamedTuple):
@@ -44,8 +47,9 @@ class Reason(NamedTuple):
 
 
 class Failure(Exception):
-    def __init__(self, reason: Reason) -> None:
-        self.reason = reason
+    def __init__(self, reason: Reason, turns: int = 0) -> None:
+        """So many `turns` of the outermost loop had gone well."""
+        self.reason, self.turns = reason, turns
 
 
 HEAP_IS_FULL, STACK_IS_FULL = Reason("its arrays need more memory"), Reason("its saved values need more memory")
@@ -60,6 +64,7 @@ class Memory:
         is_result: It is read after the run.
         is_allocated: The region hands out its cells, and may use them again for another such memory.
         is_mutated: The program stores into it, as opposed to filling a new array.
+        is_gathered: It may be a copy of several of the program's arrays, so no view of it can be given back.
         is_adjoint: It lies in the heap of cotangents.
         displacement: A cell that says how many bytes further on it really lies, for an array apart from the heap.
     """
@@ -68,6 +73,7 @@ class Memory:
     is_result: bool = False
     is_allocated: bool = False
     is_mutated: bool = False
+    is_gathered: bool = False
     is_adjoint: bool = False
     plane: int = 0
     displacement: int | None = None
@@ -81,7 +87,7 @@ class Memory:
         """Make the two one, since a variable may refer to either. Returns whether they were not yet."""
         kept, joining = self.root, other.root
         if kept is not joining:
-            for name in "is_source", "is_result", "is_allocated", "is_mutated":
+            for name in "is_source", "is_result", "is_allocated", "is_mutated", "is_gathered":
                 setattr(kept, name, getattr(kept, name) or getattr(joining, name))
             joining._parent = kept
         return kept is not joining

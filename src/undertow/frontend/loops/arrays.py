@@ -15,7 +15,6 @@ from undertow.frontend.loops import scalars
 from undertow.frontend.loops.context import Context
 from undertow.frontend.loops.inputs import dense_strides
 from undertow.frontend.loops.values import (
-    BOTTOM,
     TOP,
     Arrayed,
     Formula,
@@ -86,7 +85,7 @@ def allocate(t: Context, shape: Shape, dtype: DType, is_in_c_order: bool = True)
         build.check(build.apply(e.less, cells, _MAX_CELLS), "an array is too large")
     size = build.apply(e.multiply, size_of(t, shape), width_of(dtype))
     end = build.apply(e.add, top, build.apply(e.maximum, size, 1))
-    build.check(build.apply(e.less_equal, end, t.register(BOTTOM)), HEAP_IS_FULL)
+    build.check(build.apply(e.less_equal, end, build.get(t.bottom)), HEAP_IS_FULL)
     t.state[TOP] = t.integer(end)
     build.put(t.peak, build.apply(e.maximum, build.get(t.peak), end))
     return Tensor(t.new_memory(), dtype, shape, dense_strides(build, shape), top, top, size, is_in_c_order)

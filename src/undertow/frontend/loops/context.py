@@ -4,31 +4,40 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter, itemgetter
 from types import CodeType
 from typing import Any
 
-from undertow.frontend.loops.inputs import GLOBALS, VARIABLES, Inputs
+from undertow.frontend.loops.inputs import GLOBALS, VARIABLES, Inputs, is_sequence
 from undertow.frontend.loops.liveness import Liveness, Names
 from undertow.frontend.loops.values import (
     EXIT,
     POSITION,
     SOURCE,
     UNBOUND,
+    Closure,
+    Contents,
+    Fields,
+    Items,
     Known,
     Maybe,
     NotTaken,
     Outside,
+    Roster,
     Scalar,
     Unusable,
     Value,
 )
 from undertow.ir import Var
+from undertow.primitives import elementwise as e
 from undertow.regions.building import Builder
 from undertow.regions.statements import BOOL, INT, Memory, Slot, constant_in
+
+MAX_UNROLLED = 16
 
 
 @dataclass(eq=False)
@@ -38,19 +47,21 @@ class Frame:
     Attributes:
         function: None for the loop's own. A `Known` one is Undertow's, and needs no guards.
         on_exit: The variables that matter once the innermost loop's turn has been left.
+        outer: For a `Closure`, the frame that made it.
         comprehended: The variables of the comprehensions that are open.
     """
 
     code: CodeType
     liveness: Liveness
-    function: Outside | Known | None
+    function: Outside | Known | Closure | None
+    outer: Frame | None = None
     on_exit: Names = frozenset()
     comprehended: dict[str, Value] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Member:
-    """The key of an attribute or an item of an outside object. A list has two: its `len`, and its item -1."""
+    """The key of an attribute or an item of an outside object."""
 
     place: int
     name: Any
@@ -77,7 +88,13 @@ class Context:
         stores: The memory of each store into an array that has been translated.
         changes: How often something has been learnt of a memory, which makes earlier decisions suspect.
         carried: By point, what its loop is known to carry from turn to turn. See `control`.
-        peak: The highest that `TOP` has been.
+        peak, bottom: The highest that `TOP` has been, and how far down from the heap's end the lists have come.
+        made: How many lists, dicts and instances have been made.
+        kept_arrays: How often a new array has been put in a list, so that its cells may not be used again.
+        cold: By point, the branches that cannot be translated, and why.
+        outside_lists, rosters: By place, what is known of each list of the program's, and what stands for it.
+        keyed: By place, the keys of each dict that is gone through, and so may not get another.
+        opened: The places of the dicts and instances that have been taken apart, and so may not be changed.
         lasting: The members that are read or given back, so that joins have to keep them.
         shared: The globals and captured variables that inlined functions read.
     """
@@ -89,13 +106,17 @@ class Context:
         self.state: dict[Hashable, Value] = {}
         self.path: tuple[Any, ...] = ()
         self.stores: list[Memory] = []
-        self.changes = self.appended_arrays = 0
+        self.changes = self.kept_arrays = 0
         self.carried: dict[Hashable, Any] = {}
-        self.peak = Slot(INT)
+        self.peak, self.bottom, self.made = Slot(INT), Slot(INT), Slot(INT)
         self.frames: dict[Hashable, Frame] = {}
         self.lasting: set[Hashable] = set()
-        self.appends: dict[Hashable, Any] = {}
-        self.read_lists: set[int] = set()
+        self.cold: dict[Hashable, NotTaken] = {}
+        self.outside_lists: dict[int, Contents] = {}
+        self.rosters: dict[int, Roster] = {}
+        self.keyed: dict[int, tuple[Any, ...]] = {}
+        self.opened: set[int] = set()
+        self._contents: dict[Hashable, Contents] = {}
         self.shared: set[str] = set()
         self._assigned = assigned
         self._memories: dict[Hashable, Memory] = {}
@@ -128,10 +149,19 @@ class Context:
     # Variables
 
     def lookup(self, key: Any) -> Value:
-        if key in self.state:
-            return self.state[key]
+        return self.state[key] if key in self.state else self._as_roster(self._initial(key))
+
+    def _as_roster(self, value: Value) -> Value:
+        is_list = self.rosters and self.type_of(value) is list
+        return self.rosters.get(self.inputs.identity(value), value) if is_list else value  # type: ignore[arg-type]
+
+    def type_of(self, value: Any) -> type | None:
+        """That of an outside object."""
+        return type(self.inputs.things[value.place]) if isinstance(value, Outside) else None
+
+    def _initial(self, key: Any) -> Value:
         if isinstance(key, Member):
-            fetch = attrgetter(key.name) if key.is_attribute else len if key.name is len else itemgetter(key.name)
+            fetch = attrgetter(key.name) if key.is_attribute else itemgetter(key.name)
             return self.inputs.at(key.place, key, fetch)
         frame, name = key if type(key) is tuple else (None, key)
         if frame is not self.root or (name[0] == "<" and name not in (SOURCE, POSITION)):
@@ -141,14 +171,18 @@ class Context:
         return self.inputs.at(GLOBALS, name, partial(_global, name), name in self._assigned)
 
     def variable(self, name: str) -> Value:
-        frame, code = self.frame, self.frame.code
+        frame = self.frame
         if name in frame.comprehended:
             return frame.comprehended[name]
+        while frame.outer is not None and name not in (*frame.code.co_varnames, *frame.code.co_cellvars):
+            frame = frame.outer
+        code = frame.code
         if frame.function is None or name in code.co_varnames or name in code.co_cellvars:
             return self.bound(self.lookup((frame, name)))
         if isinstance(frame.function, Known):
             thing = _global_of(name, frame.function.thing)
             return Known(thing)
+        assert isinstance(frame.function, Outside)
         self.shared.add(name)
         fetch = (
             partial(_captured, code.co_freevars.index(name)) if name in code.co_freevars else partial(_global_of, name)
@@ -156,9 +190,13 @@ class Context:
         return self.bound(self.inputs.at(frame.function.place, ("variable", name), fetch))
 
     def member(self, key: Member) -> Value:
-        self.changes += key not in self.lasting and any(x.place == key.place for x in self.appends.values())
         self.lasting.add(key)
         return self.bound(self.lookup(key))
+
+    def assign(self, key: Member, value: Value) -> None:
+        self.lasting.add(key)
+        self.inputs.guards.changed.add(key.place)
+        self.state[key] = value
 
     def is_live(self, names: Names, key: Any) -> bool:
         """Whether a key may be read again, given the variables of the present function that may."""
@@ -172,7 +210,7 @@ class Context:
             value = value.value
         if isinstance(value, Unusable):
             raise NotTaken(value.what)
-        return value
+        return self._as_roster(value)
 
     def register(self, key: Hashable) -> Var:
         """One of the integers that the translation keeps for itself."""
@@ -188,6 +226,15 @@ class Context:
     def exit(self, how: Var | int) -> None:
         self.state[self.frame, EXIT] = self.integer(how)
 
+    @contextmanager
+    def on_path(self, step: Any) -> Iterator[None]:
+        outer = self.path
+        self.path = (*outer, step)
+        try:
+            yield
+        finally:
+            self.path = outer
+
     # Memory
 
     def begin(self, statement: ast.AST) -> None:
@@ -198,6 +245,32 @@ class Context:
         self._allocations += 1
         point = self.path, self._statement, self._allocations
         return self._memories.setdefault(point, Memory(is_allocated=True))
+
+    def new_contents(self, node: ast.AST) -> Contents:
+        return self._contents.setdefault((self.path, node), Contents()).root
+
+    def contents_of(self, outside: Outside) -> Contents:
+        return self.outside_lists.setdefault(self.inputs.identity(outside), Contents()).root
+
+    def new_identity(self) -> Var:
+        self.build.put(self.made, identity := self.build.apply(e.add, self.build.get(self.made), 1))
+        return identity
+
+    def taken_apart(self, outside: Outside) -> Items | Fields | None:
+        """A short sequence item by item, or a dict or an instance by name. Its length or its names become a guard."""
+        inputs, place, thing = self.inputs, outside.place, self.inputs.things[outside.place]
+        kind, identity = type(thing), self.build.constant(-inputs.identity(outside))
+        if is_sequence(kind):
+            if len(thing) > MAX_UNROLLED:
+                return None
+            items = tuple(self.bound(inputs.at(place, n, itemgetter(n))) for n in range(inputs.length(outside)))
+            return Items(items, list, identity, self.contents_of(outside)) if kind is list else Items(items, kind)
+        names = inputs.names(outside)
+        if names is None or len(names) > MAX_UNROLLED:
+            return None
+        self.opened.add(inputs.identity(outside))
+        members = [Member(inputs.identity(outside), name, kind is not dict) for name in names]
+        return Fields(tuple(self.bound(self._initial(each)) for each in members), kind, identity, names)
 
     def mutate(self, memory: Memory) -> None:
         self.changes += not memory.root.is_mutated

@@ -6,7 +6,7 @@ meet, they take a form that fits both. Each part that differs then goes through 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -14,7 +14,24 @@ import numpy as np
 
 from undertow.frontend.loops import arrays, scalars
 from undertow.frontend.loops.context import Context
-from undertow.frontend.loops.values import TOP, UNBOUND, Items, Known, Maybe, Outside, Scalar, Tensor, Unusable, Value
+from undertow.frontend.loops.inputs import is_sequence
+from undertow.frontend.loops.values import (
+    TOP,
+    UNBOUND,
+    Again,
+    Contents,
+    Fields,
+    Items,
+    Known,
+    Maybe,
+    Outside,
+    Roster,
+    Scalar,
+    Series,
+    Tensor,
+    Unusable,
+    Value,
+)
 from undertow.ir import DType, Var
 from undertow.regions.building import variable
 from undertow.regions.complexes import Pair
@@ -38,8 +55,21 @@ class ArrayForm:
 
 @dataclass(frozen=True)
 class ItemsForm:
+    """That of `Items`, or with `names` that of `Fields`."""
+
     kind: type
     forms: tuple[Form, ...]
+    names: tuple[Any, ...] | None = None
+    contents: Contents | None = None
+
+    @property
+    def has_identity(self) -> bool:
+        return not issubclass(self.kind, tuple)
+
+
+@dataclass(frozen=True)
+class RosterForm:
+    contents: Contents
 
 
 @dataclass(frozen=True)
@@ -63,12 +93,58 @@ def form_of(value: Value) -> Form:
             value.memory.root, value.dtype, rank, value.listed, value.is_in_c_order or rank < 2, value.is_writable
         )
     if isinstance(value, Items):
-        return ItemsForm(value.kind, tuple(map(form_of, value.items)))
+        if value.kind is list and value.identity is None:
+            return Unusable("an item of a long list, which is a list and is kept")
+        return ItemsForm(value.kind, tuple(map(form_of, value.items)), None, value.contents and value.contents.root)
+    if isinstance(value, Fields):
+        return ItemsForm(value.kind, tuple(map(form_of, value.items)), value.names)
+    if isinstance(value, Roster):
+        return RosterForm(value.contents.root)
     if isinstance(value, Maybe):
         return MaybeForm(form_of(value.value))
     return (
-        value if isinstance(value, Known | Outside | Unusable) else Unusable("a slice, iterator or method that is kept")
+        value
+        if isinstance(value, Known | Outside | Unusable)
+        else Unusable("a slice, iterator, function or item of a long list that is kept")
     )
+
+
+def _merged(t: Context, first: Contents, second: Contents, is_changed: bool) -> Contents:
+    kept, joining = first.root, second.root
+    is_new = (is_changed and not kept.is_changed) or (kept is not joining and (kept.is_changed or joining.is_changed))
+    if kept is not joining:
+        joining.parent, kept.depth = kept, max(kept.depth, joining.depth)
+        kept.is_rewritten |= joining.is_rewritten
+    kept.is_changed |= is_changed or joining.is_changed
+    if is_new:
+        kept.form = None  # it is learnt anew, from both
+        raise Again
+    return kept
+
+
+def _contents_in(t: Context, form: Form) -> Contents | None:
+    return t.contents_of(form) if t.type_of(form) is list else getattr(form, "contents", None)
+
+
+def _opened(t: Context, form: Form, other: Form) -> Form:
+    """An outside object is taken apart if it meets one of its kind."""
+    kind = t.type_of(form)
+    is_alike = kind is not None and (
+        kind is getattr(other, "kind", None) or (kind is t.type_of(other) and is_sequence(kind))
+    )
+    return form_of(t.taken_apart(form) or form) if is_alike else form
+
+
+def _joined_items(t: Context, first: Form, second: Form) -> Form:
+    one, other = _contents_in(t, first), _contents_in(t, second)
+    first, second = _opened(t, first, second), _opened(t, second, first)
+    layouts = {(x.kind, len(x.forms), x.names) if isinstance(x, ItemsForm) else None for x in (first, second)}
+    is_fixed = len(layouts) == 1 and None not in layouts
+    contents = _merged(t, one, other, not is_fixed) if one and other else None
+    if not is_fixed:
+        return first if isinstance(first, RosterForm) and isinstance(second, RosterForm) else _CHANGING
+    forms = tuple(joined(t, x, y) for x, y in zip(first.forms, second.forms))
+    return next((x for x in forms if isinstance(x, Unusable)), replace(first, forms=forms, contents=contents))
 
 
 def joined(t: Context, first: Form, second: Form) -> Form:
@@ -79,6 +155,10 @@ def joined(t: Context, first: Form, second: Form) -> Form:
         return joined(t, UNBOUND, joined(t, *(x.form if isinstance(x, MaybeForm) else x for x in (first, second))))
     if isinstance(first, Unusable) or isinstance(second, Unusable):
         return first if isinstance(first, Unusable) else second
+    if isinstance(first, Outside) and isinstance(second, Outside) and t.inputs.is_same(first, second):
+        return first
+    if all(isinstance(x, ItemsForm | RosterForm | Outside) for x in (first, second)):
+        return _joined_items(t, first, second)
     if type(first) is not type(second):
         return _CHANGING
     if isinstance(first, NumberForm) and {first.dtype, second.dtype} <= {INT, FLOAT, COMPLEX}:
@@ -91,13 +171,9 @@ def joined(t: Context, first: Form, second: Form) -> Form:
         t.changes += first.memory.merge(second.memory)
         flags = {name: getattr(first, name) and getattr(second, name) for name in ("is_in_c_order", "is_writable")}
         return replace(first, memory=first.memory.root, **flags)
-    if isinstance(first, ItemsForm) and (first.kind, len(first.forms)) == (second.kind, len(second.forms)):
-        forms = tuple(joined(t, x, y) for x, y in zip(first.forms, second.forms))
-        return next((x for x in forms if isinstance(x, Unusable)), ItemsForm(first.kind, forms))
     is_same = isinstance(first, Known) and (
         first.thing is second.thing or (type(first.thing) is str and first.thing == second.thing)
     )
-    is_same |= isinstance(first, Outside) and first.place == second.place
     return first if is_same or first == second else _CHANGING
 
 
@@ -107,7 +183,9 @@ def dtypes_of(form: Form) -> list[DType]:
     if isinstance(form, ArrayForm):
         return [INT] * (3 + 2 * form.rank)
     if isinstance(form, ItemsForm):
-        return [dtype for each in form.forms for dtype in dtypes_of(each)]
+        return [*[INT] * form.has_identity, *(dtype for each in form.forms for dtype in dtypes_of(each))]
+    if isinstance(form, RosterForm):
+        return [INT]
     return [BOOL, *dtypes_of(form.form)] if isinstance(form, MaybeForm) else []
 
 
@@ -123,8 +201,10 @@ def parts_of(t: Context, value: Any, form: Form) -> list[Var]:
     if isinstance(form, ArrayForm):
         return [value.offset, value.origin, value.extent, *value.shape, *value.strides]
     if isinstance(form, ItemsForm):
-        return [part for item, own in zip(value.items, form.forms) for part in parts_of(t, item, own)]
-    return []
+        value = t.taken_apart(value) if isinstance(value, Outside) else value
+        parts = [part for item, own in zip(value.items, form.forms) for part in parts_of(t, item, own)]
+        return [value.identity, *parts] if form.has_identity else parts
+    return [value.header] if isinstance(form, RosterForm) else []
 
 
 def assembled(form: Form, parts: Iterator[Var]) -> Value:
@@ -148,7 +228,13 @@ def assembled(form: Form, parts: Iterator[Var]) -> Value:
             form.listed,
         )
     if isinstance(form, ItemsForm):
-        return Items(tuple(assembled(each, parts) for each in form.forms), form.kind)
+        identity: Any = next(parts) if form.has_identity else None
+        items = tuple(assembled(each, parts) for each in form.forms)
+        if form.names is None:
+            return Items(items, form.kind, identity, form.contents)
+        return Fields(items, form.kind, identity, form.names)
+    if isinstance(form, RosterForm):
+        return Roster(form.contents, next(parts))
     if isinstance(form, MaybeForm):
         is_bound, value = next(parts), assembled(form.form, parts)
         return value if constant_in(is_bound) else Maybe(value, is_bound)
@@ -223,12 +309,18 @@ class _Carried:
     def widen(self, t: Context, value: Value) -> bool:
         """Returns whether the form has had to change."""
         form = joined(t, self.form, form_of(value))
-        is_new = _without_memories(form) != _without_memories(self.form)
+        is_new = differs(form, self.form)
         self.form, self.varying = form, self.varying if dtypes_of(form) == dtypes_of(self.form) else set()
         return is_new
 
 
+def differs(first: Form, second: Form) -> bool:
+    return bool(_without_memories(first) != _without_memories(second))
+
+
 def _without_memories(form: Form) -> Any:
+    if isinstance(form, RosterForm):
+        return RosterForm
     if isinstance(form, ItemsForm | MaybeForm):
         return type(form), *map(_without_memories, form.forms if isinstance(form, ItemsForm) else [form.form])
     return replace(form, memory=None) if isinstance(form, ArrayForm) else form  # type: ignore[arg-type]
@@ -263,10 +355,10 @@ def loop(
             with build.block() as body:
                 at_head = current()
                 head = entry | {key: assembled(carried[key].form, iter(parts)) for key, parts in at_head.items()}
-                t.state, appended = dict(head), t.appended_arrays
+                t.state, appended = dict(head), t.kept_arrays
                 stop = turn(counter := variable(INT))
                 changed = _changed(head, t.state)
-                if t.appended_arrays == appended and not any(holds_new_array(x.form) for x in carried.values()):
+                if t.kept_arrays == appended and not any(holds_new_array(x.form) for x in carried.values()):
                     changed = [key for key in changed if key != TOP]  # the next turn uses the same cells again
                 if _close_turn(t, carried, [key for key in changed if is_live(key)], entry, first, at_head):
                     break
@@ -307,3 +399,23 @@ def _close_turn(
                 carried[key].varying.add(position)
                 is_settled = False
     return is_settled
+
+
+def unrolled(t: Context, items: Sequence[Value]) -> Series:
+    return Series(t.build.constant(len(items)), lambda n: items[int(constant_in(n))], True, True)  # type: ignore[arg-type]
+
+
+def each_turn(t: Context, point: Hashable, each: Series, turn: Callable[[Var], None]) -> None:
+    """A loop that cannot be left early, and assigns no variable of the program's."""
+
+    def checked(position: Var) -> None:
+        turn(position)
+        for check in each.checks:
+            check()
+
+    if not each.is_unrolled:
+        return loop(t, point, each.count, checked, lambda _: True)
+    for position in range(int(constant_in(each.count))):  # type: ignore[arg-type]
+        with t.on_path(position):
+            checked(t.build.constant(position))
+    return None

@@ -92,8 +92,9 @@ def vdot(a, b):
     return np.ravel(a).conjugate() @ np.ravel(b)
 
 
-def norm(x):
-    return np.sqrt(np.sum(_squared(x)))
+def norm(x, ord=None, axis=None, keepdims=False):
+    assert ord is None or (ord == 2 and (axis is not None or x.ndim == 1) and np.ndim(axis or 0) == 0)
+    return np.sqrt(np.sum(_squared(x * 1.0), axis, keepdims=keepdims))
 
 
 def cross(a, b):
@@ -172,13 +173,152 @@ def interp(x, xp, fp):
     return np.float64(slope * (x - xp[above - 1]) + fp[above - 1])
 
 
+def cumprod(a):
+    assert a.ndim == 1
+    products = a + 0
+    for i in range(1, len(products)):
+        products[i] *= products[i - 1]
+    return products
+
+
+def inner(a, b):
+    assert a.ndim == 1 and b.ndim == 1
+    return a @ b
+
+
+def count_nonzero(a):
+    return np.sum(a != 0)
+
+
+def flatnonzero(a):
+    return np.nonzero(np.ravel(a))[0]
+
+
+def polyval(p, x):
+    assert p.ndim == 1
+    total = x * 0 + p[0]
+    for coefficient in p[1:]:
+        total = total * x + coefficient
+    return total
+
+
+def linspace(start, stop, num=50):
+    assert num > 1 and np.ndim(start) == 0 and np.ndim(stop) == 0
+    points = np.arange(num) * ((stop - start) / (num - 1)) + start
+    points[-1] = stop
+    return points
+
+
+def trapezoid(y, x=None, dx=1.0):
+    assert y.ndim == 1
+    return np.sum((dx if x is None else diff(x)) * (y[1:] + y[:-1]) / 2.0)
+
+
+def isclose(a, b, rtol=1e-5, atol=1e-8):
+    assert np.all(np.isfinite(b))
+    return np.abs(a - b) <= atol + rtol * np.abs(b)
+
+
+def allclose(a, b, rtol=1e-5, atol=1e-8):
+    return bool(np.all(isclose(a, b, rtol, atol)))
+
+
+def atleast_1d(a):
+    return np.array([a]) if np.ndim(a) == 0 else np.asarray(a)
+
+
+def atleast_2d(a):
+    return atleast_1d(a)[None] if np.ndim(a) < 2 else np.asarray(a)
+
+
+def hstack(tup):
+    parts = [atleast_1d(x) for x in tup]
+    return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def vstack(tup):
+    return np.concatenate([atleast_2d(x) for x in tup])
+
+
+def column_stack(tup):
+    return np.concatenate([atleast_2d(x).T if np.ndim(x) < 2 else x for x in tup], 1).copy()
+
+
+def append(arr, values):
+    return np.concatenate((atleast_1d(arr).flatten(), atleast_1d(values).flatten()))
+
+
+def at(a, indices, b, ufunc):
+    assert a.ndim == 1 and indices.ndim == 1
+    positions, operands = indices + 0, b + np.zeros(len(indices), a.dtype)
+    for n, position in enumerate(positions):
+        a[position] = ufunc(a[position], operands[n])
+
+
+# Python's own
+
+
 def logarithm(x, base):
     return math.log(x) / math.log(base)
 
 
-# These are for double precision alone.
-OF_DOUBLES = {getattr(np.linalg, f.__name__): f for f in (solve, inv, det, slogdet, cholesky, norm)}
-OF_ARRAYS = {
-    getattr(np, f.__name__): f
-    for f in (cross, outer, vdot, trace, diff, flip, roll, cumsum, var, std, clip, searchsorted, interp)
-}
+def factorial(n):
+    assert n >= 0
+    product = 1
+    for k in range(2, n + 1):
+        product *= k
+    return product
+
+
+def prod(iterable):
+    product = 1
+    for x in iterable:
+        product = product * x
+    return product
+
+
+# SciPy's
+
+
+def _exponentials(a, axis):
+    """Without overflow. The shift is a whole number, so that no gradient goes through the choice of the largest."""
+    shift = np.floor(np.max(a, axis, keepdims=True))
+    assert np.all(np.isfinite(shift))
+    return np.exp(a - shift), shift
+
+
+def logsumexp(a, axis=None, keepdims=False):
+    terms, shift = _exponentials(a, axis)
+    return np.log(np.sum(terms, axis, keepdims=keepdims)) + np.sum(shift, axis, keepdims=keepdims)
+
+
+def softmax(x, axis=None):
+    terms, _ = _exponentials(x, axis)
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+def _standardised(x, loc, scale):
+    assert np.all(scale > 0)
+    return np.divide(x - loc, scale)
+
+
+def normal_logpdf(x, loc=0, scale=1):
+    return -(_standardised(x, loc, scale) ** 2) / 2 - math.log(2 * math.pi) / 2 - np.log(scale)
+
+
+def normal_pdf(x, loc=0, scale=1):
+    return np.exp(-(_standardised(x, loc, scale) ** 2) / 2) / math.sqrt(2 * math.pi) / scale
+
+
+def _named(module, *formulas):
+    return {getattr(module, each.__name__, None): each for each in formulas}
+
+
+# The first two take numbers and arrays, and the first of those only in double precision.
+OF_DOUBLES = _named(np.linalg, solve, inv, det, slogdet, cholesky, norm) | _named(np, linspace, trapezoid)
+OF_ARRAYS = _named(np, cross, outer, inner, vdot, trace, diff, flip, roll, cumsum, cumprod, var, std, clip, interp)
+OF_ARRAYS |= _named(np, searchsorted, count_nonzero, flatnonzero, polyval, isclose, allclose)
+OF_ANYTHING = _named(np, atleast_1d, atleast_2d, hstack, vstack, column_stack, append) | _named(math, factorial, prod)
+# By name, since SciPy is imported only by programs that use it. These are for double precision too.
+OF_SPECIAL = {each.__name__: each for each in (logsumexp, softmax)}
+OF_NORMAL = {"logpdf": normal_logpdf, "pdf": normal_pdf}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -22,6 +23,7 @@ from undertow.frontend.loops.values import (
     Items,
     Known,
     NotTaken,
+    Roster,
     Scalar,
     Shape,
     Tensor,
@@ -65,7 +67,7 @@ def array(t: Context, value: Value) -> Tensor | Formula:
 def truth(t: Context, value: Value) -> Var:
     if isinstance(value, Known) and (value.thing is None or type(value.thing) is str):
         return t.flag(bool(value.thing))
-    if isinstance(value, Items) or sequences.type_of(t, value) in (list, tuple):
+    if isinstance(value, Items | Roster) or t.type_of(value) in (list, tuple):
         return t.build.cast(sequences.length(t, value).var, BOOL)
     return scalars.truth(t, number(value))
 
@@ -131,9 +133,10 @@ def as_float(t: Context, x: Value) -> Scalar:
 
 
 @translates(tuple)
-def as_tuple(t: Context, sequence: Value) -> Value:
-    if (found := sequences.as_items(t, sequence)) is None:
-        raise NotTaken(f"a tuple of {described(sequence)}")
+def as_tuple(t: Context, sequence: Value) -> Items:
+    found = sequences.as_items(t, sequence) or sequences.listed(t, tuple, sequence)
+    if not isinstance(found, Items):
+        raise NotTaken("a tuple of any length")
     return Items(found.items)
 
 
@@ -297,13 +300,16 @@ def as_array(t: Context, a: Value, dtype: Value = NONE) -> Value:
 
 
 @translates(np.stack)
-def stack(t: Context, given: Value) -> Tensor:
-    return new_array(t, as_tuple(t, given))
+def stack(t: Context, given: Value, axis: Value | None = None) -> Tensor:
+    whole = new_array(t, given)
+    (along,) = _axes(t, t.integer(0) if axis is None else axis, rank := len(whole.shape))
+    order = [*range(1, along + 1), 0, *range(along + 1, rank)]
+    return replace(arrays.copied(t, arrays.transposed(t, whole, order)), is_in_c_order=rank < 3) if along else whole
 
 
 @translates(np.concatenate)
 def concatenate(t: Context, given: Value, axis: Value | None = None) -> Tensor:
-    parts = [array(t, x) for x in as_tuple(t, given).items]  # type: ignore[union-attr]
+    parts = [array(t, x) for x in as_tuple(t, given).items]
     if len({len(x.shape) for x in parts}) != 1:
         raise NotTaken("joining arrays of different ranks")
     (along,) = _axes(t, t.integer(0) if axis is None else axis, len(parts[0].shape))
@@ -339,8 +345,15 @@ def diag(t: Context, v: Value) -> Tensor:
     return square
 
 
+@translates(np.nonzero)
+def nonzero(t: Context, a: Value) -> Value:
+    return Items(tuple(indexing.nonzero(t, array(t, a))))
+
+
 @translates(np.where)
-def where(t: Context, condition: Value, x: Value, y: Value) -> Value:
+def where(t: Context, condition: Value, x: Value | None = None, y: Value | None = None) -> Value:
+    if x is None or y is None:
+        return nonzero(t, condition) if x is y else number(NONE)
     test, *choices = (operand(t, each) for each in (condition, x, y))
     dtype = scalars.common_dtype(scalars.kinds_of(choices))
     arrays.common_dtype(t, choices)
@@ -354,6 +367,9 @@ def where(t: Context, condition: Value, x: Value, y: Value) -> Value:
 
 
 # Shapes
+
+for _name in "ndim", "shape", "size":
+    FUNCTIONS[getattr(np, _name)] = partial(lambda name, t, a: attribute(t, operand(t, a), name), _name)
 
 
 def _axes(t: Context, given: Value, rank: int) -> list[int]:
@@ -511,6 +527,38 @@ def dot(t: Context, a: Value, b: Value) -> Value:
     return arrays.product(t, first, second)
 
 
+@translates(np.einsum)
+def einsum(t: Context, subscripts: Value, *given: Value) -> Value:
+    text, factors = t.known(subscripts, "the subscripts of einsum"), [arrays.stored(t, array(t, x)) for x in given]
+    if type(text) is not str or not re.fullmatch(r"[a-zA-Z,]+(->[a-zA-Z]*)?", text := text.replace(" ", "")):
+        raise NotTaken("this form of einsum")
+    inputs, arrow, kept = text.partition("->")
+    terms, lengths = inputs.split(","), dict[str, Var]()
+    kept = kept if arrow else "".join(sorted(x for x in inputs if x != "," and inputs.count(x) == 1))
+    dtype, others = np.result_type(*(x.dtype for x in factors)), sorted({*inputs} - {*kept, ","})
+    is_view = len(factors) == 1 and not others
+    if (
+        list(map(len, terms)) != [len(x.shape) for x in factors]
+        or len({*kept} & {*inputs}) != len(kept)
+        or is_view
+        or dtype == BOOL
+    ):
+        raise NotTaken("this form of einsum")
+    for term, factor in zip(terms, factors):
+        for letter, length in zip(term, factor.shape):
+            lengths[letter] = arrays.same_length(t, lengths.get(letter, length), length)
+
+    def entry(outer: Indices) -> Var:
+        def product(inner: Indices) -> Var:
+            at = dict(zip([*kept, *others], [*outer, *inner]))
+            elements = [arrays.element(t, x, [at[letter] for letter in term]) for term, x in zip(terms, factors)]
+            return reduce(partial(t.build.apply, e.multiply), [t.build.cast(x, dtype) for x in elements])
+
+        return arrays.summed(t, tuple(lengths[x] for x in others), dtype, product)
+
+    return arrays.scalar_or_array(t, tuple(lengths[x] for x in kept), dtype, entry, is_in_c_order=False)
+
+
 # Methods and attributes of arrays
 
 
@@ -530,7 +578,9 @@ def _item(t: Context, a: Value) -> Value:
     )
 
 
-_BY_FUNCTION = "sum mean prod any all max min argmax argmin dot transpose reshape ravel clip trace cumsum var std"
+_BY_FUNCTION = (
+    "sum mean prod any all max min argmax argmin dot transpose reshape ravel clip trace cumsum cumprod var std nonzero"
+)
 METHODS: dict[str, Any] = {name: getattr(np, name) for name in _BY_FUNCTION.split()}
 METHODS |= {"astype": np.array, "fill": _fill, "copy": _copy, "item": _item, "conj": _conjugate}
 METHODS["conjugate"] = _conjugate

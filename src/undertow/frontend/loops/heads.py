@@ -9,11 +9,12 @@ from undertow.frontend.building import Builder
 from undertow.frontend.loops import turns
 from undertow.frontend.loops.liveness import assigned, in_own_scope
 from undertow.frontend.loops.sites import Site
+from undertow.frontend.loops.values import Hot
 from undertow.frontend.sources import Source
 
 
 class Head:
-    def __init__(self, build: Builder, function: Source, loop: ast.For | ast.While) -> None:
+    def __init__(self, build: Builder, function: Source, loop: Hot) -> None:
         self._build, self._loop, self._site = build, loop, Site(function, loop)
         self._name = f"<loop {loop.lineno}:{loop.col_offset}>"
 
@@ -26,11 +27,21 @@ class Head:
     def around(self, hooked: Any, *source: ast.expr) -> list[ast.stmt]:
         """The hooked loop, with its head and with the variable that this needs."""
         node, constant = self._build.node, self._build.constant
-        scopes = [node(ast.Call, constant(function), [], []) for function in (locals, globals)]
-        has_run = node(ast.BoolOp, ast.And(), [self.turns(), node(ast.Call, self.part("ran"), scopes, [])])
-        hooked.body = [node(ast.If, has_run, self._after_run(), []), *hooked.body]
+        hooked.body = [node(ast.If, self._has_run(self.turns()), self._after_run(), []), *hooked.body]
         begun = node(ast.Call, constant(turns.begin), [constant(self._site), *source], [])
         return [node(ast.Assign, [self.turns(ast.Store())], begun), hooked, node(ast.Delete, [self.turns(ast.Del())])]
+
+    def instead_of(self, hooked: ast.expr, *source: ast.expr) -> ast.expr:
+        """For a comprehension, which is run as a region either whole or not at all."""
+        node, constant = self._build.node, self._build.constant
+        begun = node(ast.Call, constant(turns.begin), [constant(self._site), *source, node(ast.Constant, True)], [])
+        has_run = self._has_run(node(ast.NamedExpr, self.turns(ast.Store()), begun))
+        return node(ast.IfExp, has_run, node(ast.Call, self.part("result"), [], []), hooked)
+
+    def _has_run(self, is_due: ast.expr) -> ast.expr:
+        node = self._build.node
+        scopes = [node(ast.Call, self._build.constant(function), [], []) for function in (locals, globals)]
+        return node(ast.BoolOp, ast.And(), [is_due, node(ast.Call, self.part("ran"), scopes, [])])
 
     def _after_run(self) -> list[ast.stmt]:
         node, statements = self._build.node, []
@@ -43,4 +54,7 @@ class Head:
             )
         if any(isinstance(x, ast.Return) for x in in_own_scope(self._loop)):
             statements.append(node(ast.If, self.part("has_returned"), [node(ast.Return, self.part("returned"))], []))
-        return [*statements, node(ast.If, self.part("has_broken"), [node(ast.Break)], []), node(ast.Continue)]
+        statements.append(node(ast.If, self.part("has_broken"), [node(ast.Break)], []))
+        if isinstance(self._loop, ast.For):
+            return [*statements, node(ast.Continue)]
+        return [*statements, node(ast.If, self.part("is_open"), [node(ast.Pass)], [node(ast.Continue)])]

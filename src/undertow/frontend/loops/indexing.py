@@ -12,7 +12,7 @@ from undertow.frontend.loops.context import Context
 from undertow.frontend.loops.values import NONE, Items, Known, NotTaken, Scalar, Shape, Span, Tensor, Value
 from undertow.ir import Var
 from undertow.primitives import elementwise as e
-from undertow.regions.statements import BOOL, INT, constant_in
+from undertow.regions.statements import BOOL, INT, Slot, constant_in
 
 WHOLE = Span(NONE, NONE, NONE)
 
@@ -63,14 +63,41 @@ def window(t: Context, span: Span, length: Var) -> tuple[Var, Var, Var]:
     return start, length if is_whole else count_of(t, start, stop, step), step
 
 
-def _expanded(index: Value, rank: int) -> list[Value]:
-    items = list(index.items) if isinstance(index, Items) and index.kind is tuple else [index]
+def nonzero(t: Context, mask: Any) -> list[Tensor]:
+    build, count = t.build, Slot(INT)
+    mask = arrays.stored(t, mask)
+    length = arrays.summed(t, mask.shape, INT, lambda at: build.cast(arrays.element(t, mask, at), BOOL))
+    found = [arrays.allocate(t, (length,), INT) for _ in mask.shape]
+    build.put(count, 0)
+
+    def note(indices: Indices) -> None:
+        with build.when(build.cast(arrays.element(t, mask, indices), BOOL)):
+            for positions, index in zip(found, indices):
+                arrays.put(t, positions, [build.get(count)], index)
+            build.put(count, build.apply(e.add, build.get(count), 1))
+
+    arrays.for_each(t, mask.shape, note)
+    return found
+
+
+def _is_mask(item: Any) -> bool:
+    return arrays.is_array(item) and item.dtype == BOOL
+
+
+def _expanded(t: Context, index: Value, shape: Shape) -> list[Value]:
+    """An item for each axis, with arrays of positions in place of masks."""
+    items: list[Any] = list(index.items) if isinstance(index, Items) and issubclass(index.kind, tuple) else [index]
     dots = [n for n, item in enumerate(items) if isinstance(item, Known) and item.thing is ...]
-    missing = rank - sum(not is_none(item) for item in items) + len(dots)
+    missing = len(shape) - sum(len(x.shape) if _is_mask(x) else not is_none(x) for x in items) + len(dots)
     if missing < 0 or len(dots) > 1:
         raise NotTaken("too many indices")
-    place = dots[0] if dots else len(items)
-    return [*items[:place], *[WHOLE] * missing, *items[place + 1 :]]
+    place, lengths, found = dots[0] if dots else len(items), iter(shape), []
+    for item in *items[:place], *[WHOLE] * missing, *items[place + 1 :]:
+        for own in item.shape if _is_mask(item) else [] if is_none(item) else [None]:
+            length = next(lengths)
+            arrays.same_length(t, length if own is None else own, length)
+        found += nonzero(t, item) if _is_mask(item) else [item]
+    return found
 
 
 def _is_advanced(item: Value) -> bool:
@@ -104,7 +131,7 @@ def _selection(
     places = [n for n, item in enumerate(items) if _is_advanced(item) or isinstance(item, Scalar)]
     chosen = [arrays.stored(t, arrays.operand(t, items[n])) for n in places]
     if places[-1] - places[0] >= len(places) or any(x.dtype != INT for x in chosen):
-        raise NotTaken("a mask, or arrays of indices that are not side by side")
+        raise NotTaken("arrays of indices that are not integers, or not side by side")
     view = _view(t, tensor, [WHOLE if n in places else item for n, item in enumerate(items)])
     first, common = places[0], arrays.broadcast(t, list(map(arrays.shape_of, chosen)))
 
@@ -129,7 +156,7 @@ def row(t: Context, tensor: Tensor, position: Var) -> Value:
 
 def item(t: Context, array: Any, index: Value) -> Value:
     tensor = arrays.stored(t, array)
-    items = _expanded(index, len(tensor.shape))
+    items = _expanded(t, index, tensor.shape)
     if any(map(_is_advanced, items)):
         if tensor.listed is not None:
             raise NotTaken("an array of indices into a list")
@@ -150,9 +177,9 @@ def item(t: Context, array: Any, index: Value) -> Value:
 
 def store(t: Context, tensor: Any, index: Value, given: Value) -> None:
     arrays.check_writable(tensor)
-    if arrays.is_array(index) and index.dtype == BOOL and isinstance(given, Scalar):  # type: ignore[union-attr]
+    if _is_mask(index) and len(index.shape) == len(tensor.shape) and isinstance(given, Scalar):  # type: ignore[union-attr]
         return _store_where(t, tensor, index, given)
-    items = _expanded(index, len(tensor.shape))
+    items = _expanded(t, index, tensor.shape)
     if any(map(_is_advanced, items)):
         return _scatter(t, tensor, items, given)
     view = _view(t, tensor, items)
@@ -162,8 +189,6 @@ def store(t: Context, tensor: Any, index: Value, given: Value) -> None:
 
 
 def _store_where(t: Context, tensor: Tensor, mask: Any, number: Scalar) -> None:
-    if len(mask.shape) != len(tensor.shape):
-        raise NotTaken("a mask of some axes")
     for own, length in zip(mask.shape, tensor.shape):
         arrays.same_length(t, own, length)
     mask, new = arrays.copied(t, mask), scalars.as_dtype(t, number, tensor.dtype)

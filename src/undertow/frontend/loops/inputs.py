@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
+from types import BuiltinFunctionType, EllipsisType, FunctionType, MemberDescriptorType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from undertow.arrays.array import Array, View, as_array
 from undertow.arrays.numbers import Number
 from undertow.backends.memory import HOST
 from undertow.frontend import contents
-from undertow.frontend.classes import MISSING, package_of
+from undertow.frontend.classes import MISSING, package_of, python_method
 from undertow.frontend.loops.values import UNBOUND, Known, NotTaken, Outside, Scalar, Tensor, Unusable, Value
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
@@ -36,10 +36,13 @@ SINGLE = np.dtype(np.float32)
 NARROW = np.dtype(np.int32), np.dtype(np.uint32)
 IN_REGIONS = {BOOL: BOOL, INT: INT, FLOAT: FLOAT, COMPLEX: COMPLEX, SINGLE: SINGLE} | dict.fromkeys(NARROW, INT)
 
+_ELEMENTS_AN_ITEM = 30  # going through one item of a list takes as long as copying these
 _TINY = 4  # a length up to this is taken as fixed, at first, so that such arrays become registers
 _PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 _NUMPY_NUMBERS = {dtype.type: dtype for dtype in IN_REGIONS}
 _CONSTANTS = (NoneType, str, EllipsisType, type, np.dtype, np.ufunc, type(np.sum))
+_OF_SEQUENCES, _OF_PROXIES = ("__getitem__", "__iter__", "__len__"), ("__getattr__", "__getattribute__")
+_IS_HEAP_TYPE = 1 << 9
 _ABSENT = (LookupError, AttributeError, ValueError, TypeError)
 
 
@@ -52,6 +55,22 @@ def number_in(thing: Any) -> tuple[DType, bool] | None:
     if kind in _PYTHON_NUMBERS:
         return (_PYTHON_NUMBERS[kind], False) if kind is not int or abs(thing) < 1 << 53 else None
     return (_NUMPY_NUMBERS[kind], True) if kind in _NUMPY_NUMBERS else None
+
+
+def is_sequence(kind: Any) -> bool:
+    """Whether it is `list`, `tuple` or a named tuple that indexes as they do."""
+    is_named = kind is not None and issubclass(kind, tuple) and hasattr(kind, "_fields")
+    return kind in (list, tuple) or (is_named and not any(python_method(kind, x) for x in _OF_SEQUENCES))
+
+
+def names_of(thing: Any) -> tuple[Any, ...] | None:
+    """The keys of a dict, if they are constants, or the attributes that an instance has stored."""
+    if type(thing) is dict:
+        return tuple(thing) if {*map(type, thing)} <= {str, int} else None
+    if not type(thing).__flags__ & _IS_HEAP_TYPE or any(python_method(type(thing), x) for x in _OF_PROXIES):
+        return None
+    slots = [x for base in type(thing).__mro__ for x, y in vars(base).items() if type(y) is MemberDescriptorType]
+    return *getattr(thing, "__dict__", ()), *slots
 
 
 class Placed(NamedTuple):
@@ -117,6 +136,7 @@ class Binding:
     Attributes:
         integers, floats: The same cells, at the start of the heap.
         numbers: The cell and the `Array` of each number that has a gradient.
+        gathered: The ids of what has been copied out of long lists, item by item.
         generators: Each bit generator, and the cell that is to point at a copy of it.
     """
 
@@ -127,11 +147,13 @@ class Binding:
         self.numbers: list[tuple[int, Array]] = []
         self.arrays: list[tuple[ArrayInput, Placed]] = []
         self.objects: list[int] = []
+        self.gathered: list[int] = []
+        self.items = 0
         self.generators: list[tuple[int, np.random.BitGenerator]] = []
 
     def elements(self) -> float:
         """What a run's arrays cost, in elements copied. One that is only read at most gets a cotangent."""
-        return sum(
+        return _ELEMENTS_AN_ITEM * self.items + sum(
             (x.array if x.whole is None else x.whole).size if own.is_stored_into else x.array.size / 4
             for own, x in self.arrays
         )
@@ -148,6 +170,26 @@ class _Same(Input):
 
     def takes(self, thing: Any, binding: Binding) -> bool:
         return thing is self.thing or (type(thing) is str and thing == self.thing)
+
+
+@dataclass
+class _Equal(Input):
+    thing: Any
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        return type(thing) is type(self.thing) and thing == self.thing
+
+
+class _Column(Input):
+    """A list that has been made from the items of a long one."""
+
+    def takes(self, thing: Any, binding: Binding) -> bool:
+        if thing is MISSING:
+            return False
+        binding.items += len(thing)
+        if thing and number_in(thing[0]) is None and type(thing[0]) is not tuple:
+            binding.gathered += [id(x) if (found := placed(x)) is None else found.key for x in thing]
+        return True
 
 
 @dataclass
@@ -240,6 +282,7 @@ class ArrayInput(Input):
 
     def takes(self, thing: Any, binding: Binding) -> bool:
         if self.listed is not None:
+            binding.items += len(thing)
             thing, listed = _as_array(thing)
             if listed is not self.listed:
                 return False
@@ -279,11 +322,13 @@ class Guards:
     Attributes:
         steps: For each place after the first two: the place that it is reached from, how, and what is to be there.
         aliases: For each object, the first among them that is the same one.
+        changed: The places of the objects that the region changes.
     """
 
     steps: list[tuple[int, Callable[[Any], Any], Input]] = field(default_factory=list)
     cells: int = FIRST_CELL
     aliases: list[int] = field(default_factory=list)
+    changed: set[int] = field(default_factory=set)
 
     def bind(self, variables: dict[str, Any], namespace: dict[str, Any]) -> Binding | None:
         binding = Binding(self.cells)
@@ -303,6 +348,9 @@ class Guards:
             own, other = expected.memory.root, memories.setdefault(found.key, expected.memory.root)
             if own is not other and (own.is_mutated or other.is_mutated):
                 return None
+        if binding.gathered:
+            changed = {id(things[x]) for x in self.changed} | {x for x, own in memories.items() if own.is_mutated}
+            return binding if changed.isdisjoint(binding.gathered) else None
         return binding
 
 
@@ -321,10 +369,12 @@ class Inputs:
         self.things: list[Any] = [variables, namespace]
         self.prologue: list[Any] = []
         self.narrow: set[DType] = set()
+        self.is_general = not fixes_lengths
         self._build, self._fixed = build, _TINY if fixes_lengths else 1
         self._values: dict[tuple[int, Hashable], Value] = {}
         self._memories: dict[int, Memory] = {}
         self._objects: list[int] = []
+        self._places: dict[int, int] = {}
         self._kept: list[Any] = []
 
     def cells(self, count: int) -> int:
@@ -374,6 +424,7 @@ class Inputs:
     def _object(self, thing: Any, value: Value) -> Value:
         if type(thing) is not tuple:
             self._objects.append(id(thing))
+            self._places.setdefault(id(thing), len(self.things))
             self.guards.aliases.append(self._objects.index(id(thing)))
         return value
 
@@ -424,6 +475,30 @@ class Inputs:
             self._add(*key, _itself, thing, *self._array(found, listed))
         return self._values[key]  # type: ignore[return-value]
 
+    def fact(self, parent: int, fetch: Callable[[Any], Any], key: Hashable = None) -> Any:
+        """What `fetch` says of the thing at a place, which becomes a condition of the region."""
+        if (parent, key := (_Equal, key or fetch)) not in self._values:
+            found = fetch(self.things[parent])
+            self._add(parent, key, fetch, found, _Equal(found), Known(found))
+        return self._values[parent, key].thing  # type: ignore[union-attr]
+
+    def names(self, owner: Outside) -> tuple[Any, ...] | None:
+        return self.fact(owner.place, names_of)
+
+    def column(self, parent: int, key: Hashable, getter: Callable[[Any], Any]) -> int:
+        """The place of a list of what `getter` gives for each item of the sequence at another."""
+        if (parent, key := (_Column, key)) not in self._values:
+
+            def fetch(items: Any) -> list[Any]:
+                return list(map(getter, items))
+
+            try:
+                found = fetch(self.things[parent])
+            except _ABSENT:
+                raise NotTaken("a long list whose items differ") from None
+            self._add(parent, key, fetch, found, _Column(), Outside(len(self.things)))
+        return self._values[parent, key].place  # type: ignore[union-attr]
+
     def bit_generator(self, generator: Outside) -> Var:
         """The address of that of a `Generator`."""
         place = self.identity(generator)
@@ -453,9 +528,14 @@ class Inputs:
     def memories(self) -> list[Memory]:
         return [memory.root for memory in self._memories.values()]
 
+    def is_same(self, first: Outside, second: Outside) -> bool:
+        """Whether they are one object in every run."""
+        is_guarded = type(self.things[first.place]) not in (tuple, FunctionType)
+        return first.place == second.place or (is_guarded and self.things[first.place] is self.things[second.place])
+
     def identity(self, owner: Outside) -> int:
         """The first place that has the same object."""
-        return next(place for place, thing in enumerate(self.things) if thing is self.things[owner.place])
+        return self._places.get(id(self.things[owner.place]), owner.place)
 
 
 def _itself(thing: Any) -> Any:

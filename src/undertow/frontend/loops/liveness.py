@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from types import CodeType
 from typing import Any, NamedTuple
 
 Names = frozenset[str]
@@ -36,7 +38,9 @@ def in_own_scope(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def assigned(node: ast.AST) -> Names:
-    return frozenset(x.id for x in in_own_scope(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store))
+    own = list(in_own_scope(node))
+    functions = [x.name for each in own for x in ast.iter_child_nodes(each) if isinstance(x, ast.FunctionDef)]
+    return frozenset(functions + [x.id for x in own if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)])
 
 
 class _Exits(NamedTuple):
@@ -79,6 +83,8 @@ class Liveness:
             case ast.Assign() | ast.AnnAssign(value=ast.expr()):
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 return live.difference(*map(_certainly_assigned, targets)) | reads(node)
+            case ast.FunctionDef(name):
+                return live - {name} | reads(node)
             case ast.If(test, body, otherwise):
                 return reads(test).union(*(self._block(each, live, floor, exits) for each in (body, otherwise)))
             case ast.For() | ast.While():
@@ -121,3 +127,8 @@ def _certainly_assigned(target: ast.expr) -> Names:
     if isinstance(target, ast.Tuple | ast.List):
         return frozenset().union(*map(_certainly_assigned, target.elts))
     return frozenset([target.id] if isinstance(target, ast.Name) else [])
+
+
+@lru_cache(maxsize=256)
+def liveness_of(definition: Any, code: CodeType) -> Liveness:
+    return Liveness(definition, code.co_cellvars)

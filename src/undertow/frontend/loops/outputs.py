@@ -5,11 +5,12 @@ Nothing is changed until the run has passed its checks and every result is known
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,53 +20,73 @@ from undertow.arrays import bases, cells, placing, shadows
 from undertow.arrays.array import Array, cell, wrap
 from undertow.frontend import escapes
 from undertow.frontend.classes import MISSING
+from undertow.frontend.loops import lists
 from undertow.frontend.loops.context import Member
-from undertow.frontend.loops.control import ArrayForm, Form, ItemsForm, MaybeForm, NumberForm
+from undertow.frontend.loops.control import ArrayForm, Form, ItemsForm, MaybeForm, NumberForm, RosterForm, dtypes_of
 from undertow.frontend.loops.inputs import Binding, Guards, Placed, c_strides, is_live
-from undertow.frontend.loops.sequences import Append
-from undertow.frontend.loops.values import Known
+from undertow.frontend.loops.values import Contents, Known
 from undertow.ir import DType
 from undertow.primitives.traits import KINKED, ROOT, ROUGH
 from undertow.recording import borrowing, levels, loans
 from undertow.recording.recorder import THREAD, read
 from undertow.regions import generators, taping
 from undertow.regions.running import Layout, Region, Run, Segment
-from undertow.regions.statements import COMPLEX, FLOAT, INT, IS_STRICT, Failure, Memory, Reason, width_of
+from undertow.regions.statements import (
+    COMPLEX,
+    ENDLESS,
+    FLOAT,
+    INT,
+    IS_STRICT,
+    LIMIT,
+    TURN,
+    Failure,
+    Memory,
+    Reason,
+    width_of,
+)
 from undertow.runtime.values import Value
 
 Later = Callable[[], Any]
 
+_FEW = 4
 MIN_CELLS_APART = 4096  # a smaller array is quicker to copy into the heap
 
 
 class Export(NamedTuple):
-    """A variable or a member that the loop assigns. Its parts are in the cells from `cell` on."""
+    """A variable or a member that the loop assigns. Its parts are in the cells from `cell` on.
+
+    Attributes:
+        is_carried: Only a later turn would read it.
+    """
 
     key: Any
     form: Form
     cell: int
     memories: list[Memory]
+    is_carried: bool
 
 
 @dataclass
 class Translation:
     """
     Attributes:
+        rosters: By its header, the place and the contents of each outside list that it changes.
         active: The memories that may hold values with a gradient.
-        ends: The cell in which the run leaves how far its arrays reach, and the next has the same for its appends.
+        ends: The cell in which the run leaves how far its arrays reach, and the next has the same for its lists.
         order: How often it can be differentiated.
     """
 
     guards: Guards
     region: Region
     exports: list[Export]
-    appends: list[Append]
+    rosters: dict[int, tuple[int, Contents]]
     active: set[Any]
     ends: int
     order: float
+    can_pause: bool
 
-    def executed(self, binding: Binding) -> Execution:
-        return Execution(self, binding)
+    def executed(self, binding: Binding, limit: int = ENDLESS) -> Execution:
+        return Execution(self, binding, limit)
 
 
 def _refuse(why: str) -> Failure:
@@ -99,8 +120,8 @@ class _Buffer:
 class Execution:
     """One run of a translation. Making it raises `Failure` if Python has to run the loop after all."""
 
-    def __init__(self, translation: Translation, binding: Binding) -> None:
-        self._translation, self._binding = translation, binding
+    def __init__(self, translation: Translation, binding: Binding, limit: int) -> None:
+        self._translation, self._binding, binding.integers[LIMIT] = translation, binding, limit
         self._used = len(binding.integers)
         self._buffers: dict[int, _Buffer] = {}
         self._lowest = 0  # the segments that lie apart have cells below the heap's, which are never reached
@@ -118,10 +139,14 @@ class Execution:
         self._top, self._bottom = self._integers[translation.ends : translation.ends + 2].tolist()
         self._made: list[tuple[_Buffer, Later]] = []
         self._stores = [(x, self._array(x.segment, x.memory)) for x in self._buffers.values() if x.memory.is_mutated]
+        self.turns = self._integers.item(TURN) + 1
+        self._objects: dict[tuple[type, int], Later] = {}
         self._assignments = [
-            (x.key, self._later(x.form, iter(range(x.cell, self._used)), iter(x.memories))) for x in translation.exports
+            (x.key, self._later(x.form, iter(range(x.cell, self._used)), iter(x.memories)))
+            for x in translation.exports
+            if limit != ENDLESS or not x.is_carried
         ]
-        self._appended = self._appends()
+        self._lists = [self._changes(header, *each) for header, each in translation.rosters.items()]
 
     # Inputs
 
@@ -209,8 +234,16 @@ class Execution:
             offset, origin, extent, *axes = parts
             return self._view(form, offset, origin, extent, tuple(axes[: form.rank]), tuple(axes[form.rank :]))
         if isinstance(form, ItemsForm):
+            identity = self._integers.item(next(at)) if form.has_identity and next(memories) else 0
+            if identity < 0:
+                list(zip(dtypes_of(form)[1:], at, memories))
+                return lambda: self._binding.things[-identity]
             items = [self._later(each, at, memories) for each in form.forms]
-            return lambda: form.kind([item() for item in items])
+            made: Later = lambda: _assembled(form, [item() for item in items])  # noqa: E731
+            return self._objects.setdefault((ItemsForm, identity), cache(made)) if identity else made
+        if isinstance(form, RosterForm):
+            next(memories)
+            return self._roster(self._integers.item(next(at)), form.contents.root)
         if isinstance(form, MaybeForm):
             next(memories)
             return self._later(form.form, at, memories) if self._integers[next(at)] else lambda: MISSING
@@ -236,6 +269,8 @@ class Execution:
             segment = Segment(origin, shape if is_whole else (size,), form.dtype)
             buffer = self._buffers[origin] = _Buffer(segment, form.memory)
             self._made.append((buffer, self._array(segment, form.memory)))
+        if buffer.memory.root.is_gathered and buffer.whole is not None:
+            raise _refuse("it keeps an array from a long list")
         if width_of(form.dtype) != width_of(buffer.segment.dtype):
             raise _refuse("it keeps a view of one part of a complex array")
         has_gaps = isinstance(buffer.whole, np.ndarray) and not buffer.whole.flags.c_contiguous
@@ -243,48 +278,65 @@ class Execution:
             raise _refuse("it keeps a view of an array that has gaps")
         return partial(buffer.view, offset, shape, strides)
 
-    def _appends(self) -> list[tuple[list[Any], Later]]:
-        """Each list, with what gives the items that it is to get next."""
-        appends, things, end = self._translation.appends, self._binding.things, self._run.length
-        if (
-            self._bottom < end
-            and all(x.form == NumberForm(FLOAT) for x in appends)
-            and (found := self._appended_numbers())
-        ):
-            return found
-        found = []
-        while end > self._bottom:
-            each = appends[self._integers[end - 1]]
-            end -= len(each.memories) + 1
-            item = self._later(each.form, iter(range(end, self._run.length)), iter(each.memories))
-            found.append((things[each.place], lambda item=item: [item()]))  # type: ignore[misc]
-        return found
+    def _roster(self, header: int, contents: Contents) -> Later:
+        if header in self._translation.rosters:
+            return lambda: self._binding.things[self._translation.rosters[header][0]]
+        if (RosterForm, header) not in self._objects:
+            self._objects[RosterForm, header] = cache(self._items(header, contents, 0))
+        return self._objects[RosterForm, header]
 
-    def _appended_numbers(self) -> list[tuple[list[Any], Later]]:
-        """All at once. Nothing unless each list gets floats of one type."""
-        appends, size = self._translation.appends, self._run.length - self._bottom
-        records = self._integers[self._bottom : self._run.length].reshape(-1, 4)[::-1]
-        owners = np.array([each.place for each in appends])[records[:, 3]]
-        places = dict.fromkeys(each.place for each in appends)
-        chosen = [(place, rows) for place in places if len(rows := np.flatnonzero(owners == place))]
-        is_uniform = all(records[rows, 2].all() and not np.ptp(records[rows, 1]) for _, rows in chosen)
-        if not is_uniform:
-            return []
-        log = Segment(self._bottom, (size,), FLOAT)
-        found: list[tuple[list[Any], Later]] = []
-        is_active = {x.place for x in appends if self._is_active(x.memories[0], FLOAT)}
-        whole = self._value(log) if is_active else None
-        for place, rows in chosen:
+    def _changes(self, header: int, place: int, contents: Contents) -> tuple[list[Any], int, Later]:
+        """An outside list, the position from which it changes, and what gives its items from there on."""
+        owner, hidden = self._binding.things[place], self._integers.item(header + lists.HIDDEN)
+        first = hidden if contents.is_rewritten else len(owner)
+        return owner, first, self._items(header, contents, first - hidden)
 
-            def items(place: int = place, rows: np.ndarray = rows) -> list[Any]:
-                positions, is_numpy = size - 4 - 4 * rows, bool(records[rows[0], 1])
-                if whole is not None and place in is_active:
-                    return _elements(cell(whole())[positions]._value, is_numpy)
-                numbers = self._floats[self._bottom + positions]
-                return list(numbers) if is_numpy else numbers.tolist()
+    def _items(self, header: int, contents: Contents, first: int) -> Later:
+        start, count = (self._integers.item(header + cell) for cell in (lists.START, lists.COUNT))
+        width = lists.width_of(contents)
+        if first >= count:
+            return list
+        return self._column(contents.form, start + width * np.arange(first, count), contents.memory)
 
-            found.append((self._binding.things[place], items))
-        return found
+    def _column(self, form: Form, starts: np.ndarray, memory: Memory) -> Later:
+        """A list of values of one form, whose parts begin at these cells. Numbers are given back all at once."""
+        if form == NumberForm(FLOAT) and len(starts) > _FEW:
+            return self._numbers(starts, memory)
+        if isinstance(form, ItemsForm) and form.forms and not form.has_identity:
+            offsets = np.cumsum([0, *(len(dtypes_of(each)) for each in form.forms)])
+            columns = [self._column(each, starts + offset, memory) for each, offset in zip(form.forms, offsets)]
+            return lambda: [_assembled(form, row) for row in zip(*(column() for column in columns))]
+        if isinstance(form, ItemsForm) and form.forms and (identities := self._integers[starts]).min() > 0:
+            rows = self._column(ItemsForm(tuple, form.forms), starts + 1, memory)
+            all_rows = cache(rows)
+            own = [
+                self._objects.setdefault((ItemsForm, identity), cache(lambda n=n: _assembled(form, all_rows()[n])))
+                for n, identity in enumerate(identities.tolist())
+            ]
+        else:
+            own = [self._later(form, itertools.count(start), itertools.repeat(memory)) for start in starts.tolist()]
+        return lambda: [item() for item in own]
+
+    def _numbers(self, starts: np.ndarray, memory: Memory) -> Later:
+        low, kinds = starts.item(0), 2 * self._integers[starts + 1] + self._integers[starts + 2]
+        is_active = self._is_active(memory, FLOAT)
+        whole = self._value(Segment(low, (starts.item(-1) + 1 - low,), FLOAT)) if is_active else None
+
+        def of_kind(kind: int, at: np.ndarray) -> list[Any]:
+            is_numpy, is_float = divmod(kind, 2)
+            if whole is not None and is_float:
+                return _elements(cell(whole())[at - low]._value, bool(is_numpy))
+            numbers = self._floats[at].astype(FLOAT if is_float else INT)
+            return list(numbers) if is_numpy else numbers.tolist()
+
+        def items() -> list[Any]:
+            found = {kind: of_kind(kind, starts[kinds == kind]) for kind in np.unique(kinds).tolist()}
+            if len(found) == 1:
+                return found.popitem()[1]
+            remaining = {kind: iter(numbers) for kind, numbers in found.items()}
+            return [next(remaining[kind]) for kind in kinds.tolist()]
+
+        return items
 
     def commit(self) -> dict[Any, Any]:
         """Change the program's arrays, lists and objects. Returns the new value of each variable."""
@@ -295,9 +347,8 @@ class Execution:
             buffer.whole = cell(found) if isinstance(found := contents(), Value) else found
         for buffer, contents in self._stores:
             _overwrite(buffer.whole, contents())
-        for owner, items in self._appended:
-            first = len(owner)
-            owner += items()
+        for owner, first, items in self._lists:
+            owner[first:] = items()
             escapes.note(owner, first, owner[first:])
         variables = {}
         for key, later in self._assignments:
@@ -328,6 +379,18 @@ class Execution:
         layout = self._layout._replace(length=run.length, extents=extents)
         call = taping.Call(run.region, start, segments, self._wanted, layout, run.heap)
         self._results = taping.results(call, operands, run)
+
+
+def _assembled(form: ItemsForm, items: Sequence[Any]) -> Any:
+    if form.names is None:
+        return list(items) if form.kind is list else tuple.__new__(form.kind, items)
+    if form.kind is dict:
+        return dict(zip(form.names, items))
+    made: Any = object.__new__(form.kind)
+    for name, item in zip(form.names, items):
+        object.__setattr__(made, name, item)
+        escapes.note(made, name, item)
+    return made
 
 
 def _overwrite(whole: Any, new: Any) -> None:

@@ -9,7 +9,7 @@ import operator
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from undertow.arrays import ops
 from undertow.arrays.dispatch import TABLE
 from undertow.frontend.loops.context import Context
 from undertow.frontend.loops.inputs import IN_REGIONS, SINGLE
-from undertow.frontend.loops.values import NotTaken, Scalar
+from undertow.frontend.loops.values import Known, NotTaken, Scalar
 from undertow.ir import DType, Graph, Type, Var
 from undertow.primitives import elementwise as e
 from undertow.recording.operations import Weak
@@ -118,11 +118,24 @@ def _check_narrow(t: Context, var: Var, is_numpy: Var) -> None:
         build.check(fits, f"an integer may outgrow {limits.dtype}")
 
 
+@cache
+def _special_op(ufunc: np.ufunc) -> Any:
+    from undertow.primitives.special import SPECIAL  # it imports SciPy
+
+    TABLE.load("special")
+
+    def op(*operands: Var) -> Var:
+        if any(x.dtype not in (INT, FLOAT) for x in operands):
+            raise NotTaken(f"{ufunc.__name__} of what is not in double precision")
+        return SPECIAL[ufunc].build(*(e.cast(x, FLOAT) for x in operands))
+
+    return op if ufunc in SPECIAL and not SPECIAL[ufunc].constants and ufunc.nout == 1 else None
+
+
 def op_of(ufunc: np.ufunc) -> Any:
     op = ops.UFUNC_OPS[ufunc]
     if op is None and "scipy.special" in sys.modules:
-        TABLE.load("special")
-        op = ops.UFUNC_OPS[ufunc]
+        op = _special_op(ufunc)
     if op is None or ufunc.signature is not None:
         raise NotTaken(f"a call of {ufunc.__name__}")
     return op
@@ -134,6 +147,10 @@ def literal(t: Context, number: Any) -> Scalar:
             raise NotTaken("a very large integer")
         return t.integer(number)
     return t.element(t.build.constant(number, np.dtype(type(number))), is_numpy=False)
+
+
+def constant(t: Context, thing: Any) -> Scalar | Known:
+    return literal(t, thing) if type(thing) in (bool, int, float, complex) else Known(thing)
 
 
 def is_doubtful(x: Scalar) -> bool:
@@ -171,6 +188,9 @@ def truth(t: Context, x: Scalar) -> Var:
 
 
 def index_in(t: Context, x: Any, what: str = "an index") -> Scalar:
+    if isinstance(x, Scalar) and x.dtype == FLOAT and constant_in(x.is_float) is None:
+        t.build.check(t.build.apply(e.invert, x.is_float), f"{what} is not an integer")
+        return replace(whole(t, x), is_numpy=x.is_numpy)
     if not isinstance(x, Scalar) or x.dtype != INT:
         raise NotTaken(f"{what} that is not always an integer")
     return bounded(t, x, SAFE_BITS)

@@ -11,8 +11,9 @@ from undertow import observing, settings
 from undertow.backends.memory import HOST
 from undertow.counters import COUNTERS
 from undertow.frontend.kinds import CHECKING
+from undertow.frontend.loops.liveness import in_own_scope
 from undertow.frontend.loops.turns import BaseSite, Turns
-from undertow.frontend.loops.values import BREAK, EXIT, ONWARD, POSITION, RESULT, RETURN, SOURCE, NotTaken
+from undertow.frontend.loops.values import BREAK, EXIT, ONWARD, POSITION, RESULT, RETURN, SOURCE, Hot, NotTaken
 from undertow.frontend.sources import Source as FunctionSource
 from undertow.ir import Source
 from undertow.recording.recorder import THREAD
@@ -29,6 +30,7 @@ MIN_OPERATIONS, _ELEMENTS_AN_OPERATION = 150, 200
 # With more elements to an operation than this, the recorder's fused kernels are quicker.
 MAX_ELEMENTS = 400
 _MAX_TRANSLATIONS, _MAX_REFUSALS, _FIXING_LENGTHS = 8, 3, 2
+_MAX_MISSES = 24  # after so many runs in a row have failed, attempts become ever rarer
 _NEVER = 1 << 62
 
 
@@ -45,8 +47,10 @@ def is_possible() -> bool:
 
 
 class Site(BaseSite):
-    def __init__(self, function: FunctionSource, node: ast.For | ast.While) -> None:
+    def __init__(self, function: FunctionSource, node: Hot) -> None:
         super().__init__()
+        self.may_leave = any(isinstance(x, ast.Break | ast.Return) for x in in_own_scope(node))
+        self._misses = 0
         self._function, self._node = function, node
         self._source = Source(function.code.co_filename, node.lineno)
         self._translations: list[Translation] = []
@@ -74,23 +78,38 @@ class Site(BaseSite):
             if (found := self._bound(variables, namespace, turns)) is None:
                 return False
             ready = time.perf_counter()
-            execution = self._executed(*found, turns)
+            execution, is_paused = self._executed(*found, turns)
         except Failure as failure:
             self._report(failure.reason, ready - start, time.perf_counter() - ready)
+            self._misses += bool(self._translations)
+            if self._misses > _MAX_MISSES:
+                self.due = self.operations + (self._hot() << min(self._misses - _MAX_MISSES, 20))
             return False
-        results = execution.commit()
+        count, results, self._misses = execution.turns, execution.commit(), 0
         how = results.pop(EXIT, ONWARD)
-        turns.finish(results, how == BREAK, how == RETURN, results.pop(RESULT, None))
+        turns.finish(results, count, is_paused, how == BREAK, how == RETURN, results.pop(RESULT, None))
         COUNTERS.loop_runs += 1
         self._report(None, ready - start, time.perf_counter() - ready)
         return True
 
-    def _executed(self, translation: Translation, binding: Binding, turns: Turns) -> Execution:
-        if MIN_OPERATIONS and binding.elements() > _ELEMENTS_AN_OPERATION * turns.expected_operations():
+    def _executed(self, translation: Translation, binding: Binding, turns: Turns) -> tuple[Execution, bool]:
+        """Also whether it is *paused*: it has run only the turns before one that fails, which Python is to run."""
+
+        def is_worth(operations: float) -> bool:
+            return not MIN_OPERATIONS or binding.elements() <= _ELEMENTS_AN_OPERATION * operations
+
+        if not is_worth(turns.expected_operations()):
             turns.give_up()
             raise Failure(Reason("its arrays are large for the little that it does"))
         try:
-            return translation.executed(binding)
+            try:
+                return translation.executed(binding), False
+            except Failure as failure:
+                saved = failure.turns * self.operations_a_turn()
+                if not (translation.can_pause and failure.turns and saved >= 2 * MIN_OPERATIONS and is_worth(saved)):
+                    raise
+                self._report(failure.reason, 0, 0)
+                return translation.executed(binding, failure.turns), True
         except MemoryError:
             turns.give_up()
             raise Failure(Reason("it needs more memory than there is")) from None

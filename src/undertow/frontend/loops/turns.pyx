@@ -38,9 +38,12 @@ cdef class BaseSite:
     """
 
     cdef public long long operations, elements, due, least
-    cdef public bint is_refused
-    cdef double all_operations, all_turns, entries
+    cdef public bint is_refused, may_leave
+    cdef double all_operations, recorded_turns, all_turns, entries
     cdef object settings, observer
+
+    cpdef double operations_a_turn(self) except -1:
+        return self.all_operations / max(self.recorded_turns - 1, 1)
 
     def begin_again(self):
         self.operations = self.elements = 0
@@ -74,7 +77,7 @@ cdef class Turns:
     cdef readonly dict results
     cdef readonly Py_ssize_t position
     cdef readonly bint is_open, has_broken, has_returned
-    cdef bint is_undecided, is_given_up
+    cdef bint is_undecided, is_given_up, is_comprehension
     cdef Py_ssize_t next_attempt, attempts
     cdef long long operations, elements
 
@@ -90,7 +93,10 @@ cdef class Turns:
             raise StopIteration
         if (item := PyIter_Next(self.iterator)) == NULL:
             self.count()
+            self.close()
             raise StopIteration
+        if self.is_comprehension:
+            self.count_turn()
         found = <object>item
         Py_XDECREF(item)
         return found
@@ -102,11 +108,21 @@ cdef class Turns:
         self.site.elements += self.recorder.elements - self.elements
         self.operations, self.elements = self.recorder.operations, self.recorder.elements
 
-    def __bool__(self):
-        """A turn begins. Whether it is time for an attempt."""
-        self.position += 1
+    cdef void count_turn(self) noexcept:
         self.count()
         self.site.all_turns += 1
+        self.site.recorded_turns += 1
+
+    cdef void close(self) noexcept:
+        """A comprehension's variable stays in the frame, and is to keep nothing alive."""
+        self.decide()
+        self.is_open, self.source, self.iterator = False, None, None
+
+    def __bool__(self):
+        """A turn begins, or a whole comprehension. Whether it is time for an attempt."""
+        self.position += 1
+        if not self.is_comprehension:
+            self.count_turn()
         if self.site.operations < self.site.due or self.position < self.next_attempt or self.is_given_up:
             return False
         if self.expected_operations() < self.site.least:
@@ -118,8 +134,9 @@ cdef class Turns:
         """How many the rest of the loop would record."""
         cdef BaseSite site = self.site
         cdef double left = -1 if self.iterator is None else PyObject_LengthHint(_first(self.source), -1)
-        left = left - self.position if left >= 0 else max(site.all_turns / site.entries, self.position)
-        return left * site.all_operations / max(site.all_turns - 1, 1)
+        cdef double usual = max(site.all_turns / site.entries, self.position)
+        left = usual if left < 0 else min(left - self.position, usual) if site.may_leave else left - self.position
+        return left * site.operations_a_turn()
 
     def patience(self):
         return INNER_PATIENCE if _undecided > self.is_undecided else 1
@@ -150,11 +167,29 @@ cdef class Turns:
         self.is_given_up = True
         self.decide()
 
-    def finish(self, dict results not None, bint has_broken, bint has_returned, returned):
+    def finish(
+        self, dict results not None, Py_ssize_t count, bint is_paused, bint has_broken, bint has_returned, returned
+    ):
+        """A region has run `count` turns, of which the present one was the first."""
         self.results, self.has_broken, self.has_returned, self.returned = results, has_broken, has_returned, returned
-        self.is_open = False
-        self.site.all_turns -= 1
+        self.site.recorded_turns -= not self.is_comprehension
+        self.site.all_turns += count - 1
+        if not is_paused:
+            self.close()
+        elif self.iterator is None:  # the next turn's test has passed already
+            self.position += count
+        else:
+            for _ in range(count - 1):
+                next(self.iterator)
+            self.position += count - 1
+        self.attempts, self.next_attempt = 0, self.position + 1 + (self.iterator is not None)
+        self.operations, self.elements = self.recorder.operations, self.recorder.elements
         self.recorder.operations += A_RUN
+        self.operations += A_RUN
+
+    def result(self):
+        found, self.returned = self.returned, None
+        return found
 
 
 cdef object _first(source):
@@ -166,7 +201,7 @@ cdef object _first(source):
 cdef frozenset _SIZED = frozenset({"builtins", "numpy", "undertow.arrays.array"})
 
 
-def begin(BaseSite site not None, iterated=None, source=None):
+def begin(BaseSite site not None, iterated=None, source=None, bint is_comprehension=False):
     """`iterated` gives what to loop over in place of the source of a `for` loop."""
     global _undecided
     cdef Turns turns = Turns.__new__(Turns)
@@ -175,7 +210,7 @@ def begin(BaseSite site not None, iterated=None, source=None):
         site.settings, site.observer = _SETTINGS["current"], _OBSERVING["current"] is None
         (<object>site).review()
     turns.site, turns.source, turns.position, turns.is_open = site, source, -1, True
-    turns.recorder = current()
+    turns.recorder, turns.is_comprehension = current(), is_comprehension
     turns.operations, turns.elements = turns.recorder.operations, turns.recorder.elements
     turns.is_undecided = not site.is_refused
     _undecided += turns.is_undecided

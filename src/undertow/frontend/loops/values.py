@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from undertow.ir import DType, Var
@@ -11,14 +12,43 @@ from undertow.regions.statements import Memory
 from undertow.regions.statements import NotTaken as NotTaken
 
 Shape: TypeAlias = tuple[Var, ...]
+# A loop, or an expression with a comprehension whose first source has become `SOURCE`.
+Hot: TypeAlias = ast.For | ast.While | ast.expr
 
 
 # How a block is being left.
 ONWARD, CONTINUE, BREAK, RETURN, FINISHED = range(5)
-# Keys of the state that no variable has. Arrays take the heap from `TOP` upwards, and appends from `BOTTOM` downwards.
-EXIT, RESULT, TOP, BOTTOM = "<exit>", "<result>", "<top>", "<bottom>"
+# Keys of the state that no variable has. New arrays take the heap from `TOP` upwards.
+EXIT, RESULT, TOP = "<exit>", "<result>", "<top>"
 # Given beside the variables of a `for` loop's function: what it goes through, and how far it has come.
 SOURCE, POSITION = "<source>", "<position>"
+
+
+class Again(Exception):
+    """Something has been learnt of a list that makes the translation so far wrong."""
+
+
+@dataclass(eq=False)
+class Contents:
+    """What has been learnt of all the lists that one variable may refer to. Only a root counts.
+
+    Attributes:
+        is_changed: They have to be `Roster`s.
+        is_rewritten: The change is more than appending.
+        form: One that fits all their items.
+        depth: How many of their last items are read.
+    """
+
+    is_changed: bool = False
+    is_rewritten: bool = False
+    form: Any = None
+    depth: float = 0
+    memory: Memory = field(default_factory=lambda: Memory(is_allocated=True))
+    parent: Contents | None = None
+
+    @property
+    def root(self) -> Contents:
+        return self if self.parent is None else self.parent.root
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +120,66 @@ class Formula:
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """A tuple, or a list that is never changed."""
+    """A tuple, named or not, or a list that is never changed.
+
+    Attributes:
+        identity: For a list, a number that no other has. That of an outside one is minus its place.
+    """
 
     items: tuple[Value, ...]
     kind: type = tuple
+    identity: Var | None = None
+    contents: Contents | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """A dict or an instance that is never changed. See `Items`."""
+
+    items: tuple[Value, ...]
+    kind: type
+    identity: Var
+    names: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Unfinished:
+    """An instance whose `__init__` is under way. The state has its attributes, each under a `Field`."""
+
+    kind: type
+    point: Any
+
+
+@dataclass(frozen=True)
+class Field:
+    point: Any
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """A list that is changed. It lies in the heap; see `lists`."""
+
+    contents: Contents
+    header: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One of a column of like objects, which is a list among the inputs. See `columns`."""
+
+    column: int
+    position: Var
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function that the loop defines, with the frame whose variables it sees."""
+
+    definition: Any
+    code: Any
+    frame: Any
+    defaults: dict[str, Value]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +191,17 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """What a loop can go through. If it `is_unrolled`, `at` takes only constants."""
+    """What a loop can go through. If it `is_unrolled`, `at` takes only constants.
+
+    Attributes:
+        checks: Each turn ends with these, which see that the lists still have their lengths.
+    """
 
     count: Var
     at: Callable[[Var], Value]
     is_unrolled: bool = False
     is_reusable: bool = False
+    checks: tuple[Callable[[], None], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,15 +236,32 @@ UNBOUND = Unusable("a variable that has no value")
 NONE = Known(None)
 
 Arrayed: TypeAlias = Tensor | Formula
-Value: TypeAlias = Known | Scalar | Tensor | Formula | Items | Span | Series | Outside | Method | Maybe | Unusable
+Value: TypeAlias = (
+    Known
+    | Scalar
+    | Tensor
+    | Formula
+    | Items
+    | Span
+    | Series
+    | Outside
+    | Method
+    | Maybe
+    | Unusable
+    | Fields
+    | Unfinished
+    | Roster
+    | Record
+    | Closure
+)
 
 
 def described(value: Value) -> str:
     if isinstance(value, Known):
         return repr(getattr(value.thing, "__name__", value.thing))
-    if isinstance(value, Items):
+    if isinstance(value, Items | Fields):
         return f"a {value.kind.__name__}"
-    if isinstance(value, Tensor) and value.listed is not None:
+    if isinstance(value, Roster) or (isinstance(value, Tensor) and value.listed is not None):
         return "a list"
     return {Scalar: "a number", Tensor: "an array", Formula: "an array", Series: "an iterator"}.get(
         type(value), "an object"
