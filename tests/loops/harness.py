@@ -91,7 +91,7 @@ def _compare(program, seed):
         expected = outcome(program, p.copy(), count)
         with ut.config(loops="off", compile="off"):
             recorded = outcome(ut.value_and_grad(program), p, count)
-        with compiling(after=[0, 0, 12][seed % 3]) as outcomes:
+        with compiling(after=12 if seed % 3 == 2 and count == 6 else 0) as outcomes:
             ours = outcome(ut.value_and_grad(program), p, count)
             found += outcomes
             if isinstance(expected, tuple):
@@ -107,7 +107,8 @@ def _compare(program, seed):
                 assert_allclose(ours[1] @ v, slopes[1], rtol=1e-4, atol=1e-5 * scale)
             if count == 3 and seed % 5 == 0:
                 _compare_higher(lambda x: program(x, 3), p, v, seed)
-    return "ran" if "ran" in found and set(found) == {"ran"} else next((x for x in found if x != "ran"), "too short")
+    others = [x for x in found if x != "ran"]
+    return "ran" + " in part" * bool(others) if "ran" in found else next(iter(others), "too short")
 
 
 def _compare_higher(function, p, v, seed):

@@ -3,12 +3,30 @@
 import random
 
 HEADER = """
-import math
+import cmath, math
+from collections import namedtuple
 import numpy as np
 
 TABLE = np.linspace(-1, 1, 35).reshape(5, 7) ** 3 + 0.1
 ORDER = np.array([3, 0, 4, 4, 1, 2, 6])
 WEIGHTS = [0.3, -0.7, 1.1, 0.45, 0.9]
+EDGES = [(k % 7, 0.1 * math.sin(k)) for k in range(20)]
+Point = namedtuple("Point", "x y")
+
+class Arrow:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __add__(self, other):
+        return Arrow(self.x + other.x, self.y + other.y)
+
+    def __rmul__(self, factor):
+        return Arrow(factor * self.x, factor * self.y)
+
+ARROWS = [Arrow(math.cos(k), TABLE[k % 5]) for k in range(18)]
+
+def weighed(array):
+    return np.sum(np.sin(array) * np.cos(np.arange(np.size(array))).reshape(np.shape(array)))
 
 def bent(x, y=0.25):
     if x > y:
@@ -42,16 +60,19 @@ def program(p, n):
     tail, column = u[2:], M[:, 1]
     model, store, kept, rows = Model(p), {"x": 0.1, "y": p[4]}, [], []
 
+    z, waves, rng = 0.3 + 0.4j, np.exp(1j * p), np.random.default_rng(5)
+    past, cells, pair, notes = [0.1, p[6]], [0, 0.5, p[1], np.float64(0.25)], [p[0], 0.3], []
+    point, arrow, state = Point(0.2, p[2]), Arrow(p[3], 0.6), {"s": 0.4, "i": p[5]}
+
     def closure(x):
         return np.tanh(x * p[5])
 
 """
 FOOTER = """
     total = a + b + c + k + model.rate + model.count + store["x"] + store["y"] + sum(kept)
-    total = total + sum(np.sum(r * r) for r in rows)
-    for array in (u, v, w, M, y, S, tail, model.work):
-        total = total + np.sum(np.sin(array) * np.cos(np.arange(array.size)).reshape(array.shape))
-    return total
+    total += weighed(np.concatenate([u, v, w, y, tail, model.work, *rows])) + weighed(M) + weighed(S)
+    total += weighed(np.array(past + cells + pair)) + point.x - point.y + arrow.x * arrow.y + state["s"] - state["i"]
+    return total + (z * (1 + 2j) + weighed(waves * 0.3)).real + rng.random() + len(notes)
 """
 SCALARS, VECTORS = ["a", "b", "c"], ["u", "v", "w", "model.work"]
 
@@ -99,6 +120,9 @@ class Writer:
             lambda: f"tail[{self.index(5)}]",
             lambda: f"WEIGHTS[{self.index(5)}]",
             lambda: f"0.1 * {self.integer()}",
+            lambda: self.pick("past[-1]", "past[-2]", f"past[{self.integer()} % len(past)]", f"cells[{self.index(4)}]"),
+            lambda: self.pick("pair[1]", "point.y", "arrow.x", 'state["i"]', "z.imag", f"waves[{self.index()}].real"),
+            lambda: self.pick(f"EDGES[{self.index(20)}][1]", f"ARROWS[{self.index(18)}].x", "ARROWS[k % 18].y[2]"),
             lambda: self.pick("model.rate", "model.twice", 'store["x"]', 'store["y"]', "y[1]", "0.1 * len(kept)"),
         )
 
@@ -138,7 +162,27 @@ class Writer:
             lambda: self.pick(
                 "np.linalg.det(S + np.diag(y * y)) * 0.1", "np.linalg.cholesky(S + np.outer(y, y))[2, 1]"
             ),
+            lambda: self.pick("rng.standard_normal()", f"rng.normal({x()}, 0.3)", f"rng.uniform(-2, math.sin({x()}))"),
+            lambda: self.pick("rng.exponential(0.5)", "0.2 * rng.integers(5)", "0.1 * rng.poisson(2.5)"),
+            lambda: self.pick("abs({} + 9)", "({}).real", "np.imag({})", "cmath.phase({} + 9)").format(self.complex()),
+            lambda: f"(lambda s, by=0.5: math.sin(s * by + a))({x()})",
+            lambda: self.pick("sum(cells) * 0.2", "np.mean(past)", "sum(state.values())", "np.einsum('i,i', y, y)"),
+            lambda: f"{self.vector()}[{self.vector()} > 0.2718].sum() * 0.3",
+            lambda: f"np.sum([weight * u[j] for j, weight in EDGES if j != {self.index()}])",
             lambda: f"np.interp({x()}, TABLE[2], {self.vector()})",
+        )
+
+    def complex(self):
+        def x():
+            return self.pick("z", f"waves[{self.index()}]", f"complex({self.leaf()}, 0.3)", f"(1j * {self.leaf()})")
+
+        return self.pick(
+            lambda: f"({x()} {self.pick('+', '-', '*')} {self.pick(x, self.leaf)})",
+            lambda: f"({x()} / ({x()} + 7j))",
+            lambda: f"{self.pick('np.exp', 'cmath.sin', 'np.conj', 'np.cosh', 'cmath.tanh')}(0.3 * {x()})",
+            lambda: f"{self.pick('np.sqrt', 'cmath.log')}({x()} - 7 + 9j)",
+            lambda: f"({x()} + 7j) ** {self.pick('-1', '-2', '0.3', '0.1j')}",
+            lambda: self.pick("waves.mean()", "np.vdot(waves, u) / 7", "np.linalg.det(np.outer(waves[:3], y) + S) / 9"),
         )
 
     def array(self, depth=2):
@@ -156,6 +200,10 @@ class Writer:
             lambda: f"({self.leaf()} * {x()})",
             lambda: f"{self.pick('np.sin', 'np.tanh', 'closure', 'np.flip', 'np.cumsum', 'np.array')}({x()})",
             lambda: f"np.where({x()} > 0.3141, {x()}, {self.leaf()})",
+            lambda: self.pick(
+                "rng.normal(u, 0.1)", "rng.random(7)", "(waves * v).imag", "waves.real", "ARROWS[k % 18].y"
+            ),
+            lambda: f"np.array([math.sin(s * {self.leaf()}) for s in {x()}])",
             lambda: f"np.roll({x()}, {self.integer()})",
             lambda: f"np.concatenate((y, ({x()})[3:]))",
             lambda: self.pick("(column @ M)", "M.mean(axis=0)", "(M.T @ tail)", "np.ones(7)", "(M * w).sum(0)"),
@@ -201,6 +249,14 @@ class Writer:
             lambda: f"{name} = math.sin(model.step({self.number(1)}))",
             lambda: f"model.rate = {self.small()}",
             lambda: f'store["{self.pick("x", "y")}"] {self.pick("=", "+=")} {self.small()}',
+            lambda: self.pick(f"z = np.sin(0.3 * {self.complex()})", f"waves[{self.index()}] = 0.3 * {self.complex()}"),
+            lambda: self.pick("waves = waves * np.exp(1j * u)", "waves.imag[1:] *= 0.5", "waves *= 0.6 + 0.7j"),
+            lambda: self.pick(f"past.append({self.small()})", f"cells[{self.index(4)}] = {self.small()}"),
+            lambda: self.pick("cells = [0.5 * s for s in cells[::-1]]", "cells.append(cells.pop(0))", "past += pair"),
+            lambda: self.pick(f"pair = [pair[1], {self.small()}]", f"pair[0] = {self.small()}", "pair = [b] * 2"),
+            lambda: self.pick(f"point = Point({self.small()}, point.x)", "arrow = 0.5 * (arrow + Arrow(b, 0.1))"),
+            lambda: f'state = {{"s": state["i"], "i": {self.small()}}}',
+            lambda: f"{vector}[w < 0.1414] *= {self.small()}",
             lambda: f"kept.append({self.small()})",
             lambda: f"rows.append({self.pick('np.sin(w)', 'u', 'y', 'v[1:3] * 0.5')})",
         )
@@ -213,6 +269,8 @@ class Writer:
 
     def statement(self, depth):
         draw = self.random.random() if depth else 1
+        if draw < 0.02:  # a turn that takes this branch is left to Python
+            return [f"if {self.pick(*self.counters, 'k')} == 3:", '    notes.append(f"at {k}")', f"    {self.simple()}"]
         if draw < 0.15:
             return [f"if {self.test()}:", *self.indented(depth - 1), *self.otherwise(depth, 0.5)]
         if draw < 0.27:
@@ -238,6 +296,7 @@ class Writer:
                 ([f"for {x} in {self.pick('u', 'p', 'WEIGHTS', 'column', 'w[1:4]')}:"], [], [x]),
                 ([f"for {i}, {x} in enumerate({self.pick('v', 'WEIGHTS', 'TABLE[1]')}):"], [i], [x]),
                 ([f"for {i}, {x} in zip(ORDER, {self.pick('w', 'tail', 'WEIGHTS')}):"], [i], [x]),
+                ([f"for {i}, {x} in {self.pick('EDGES[:4]', 'enumerate(cells)')}:"], [i], [x]),
                 ([f"for {i}, {x} in ((0, 0.5), (2, 0.25)):"], [i], [x]),
                 ([f"{i} = 0", f"while {i} < {count} + 1:", f"    {i} += 1"], [i], []),
                 ([f"{i} = 0", "while True:", f"    {i} += 1", f"    if {i} > {count}:", "        break"], [i], []),

@@ -328,11 +328,18 @@ def operand(thing: Any) -> Any:
         return thing if -_INT64_LIMIT <= thing < _INT64_LIMIT else float(thing)
     if kind is Flat:
         return thing.copy()._value
+    if cells.UNSTACKED and (pieces := cells.pieces_of(thing)):
+        return _put_together(*pieces)
     if holds_array(thing):
         return _stacked(list(map(operand, thing)))
     if kind is np.matrix:
         raise TypeError("Expected a plain array, got an np.matrix, for which * means @. Convert it with np.asarray.")
     return _converted(thing)
+
+
+def _put_together(vectors: list[Value], others: list[Any], places: np.ndarray) -> Value:
+    parts: list[Any] = [*map(cell, vectors), *([as_array(others)] if others else [])]
+    return (np.concatenate(parts) if len(parts) > 1 else parts[0])[places]._value
 
 
 def _stacked(parts: list[Any]) -> Value:

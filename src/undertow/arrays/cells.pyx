@@ -349,8 +349,9 @@ cdef Value _stacked(parts):
     return current().record(_STACKED, items_of(operands), len(operands), False)
 
 
-# By the id of the first element of each vector that has been taken apart: that vector, and all its elements.
+# Each vector that has been taken apart, by the run that gave its elements.
 UNSTACKED = {}
+cdef Py_ssize_t _SPARSEST = 50  # an element by itself costs as much as so many of a vector
 
 
 def unstacked(Value vector not None, bint is_numpy):
@@ -369,26 +370,58 @@ def unstacked(Value vector not None, bint is_numpy):
     cdef Value element
     for element in elements:
         element.inside[0], element.memory = numbers[element.slot], <char*>element.inside
-    UNSTACKED[id(elements[0])] = vector, elements
+    UNSTACKED[token] = vector
     return elements, [_holding(_Array if is_numpy else _Number, element) for element in elements]
 
 
-cdef Value _restacked(parts):
-    cdef Py_ssize_t position
-    found = UNSTACKED.get(id((<Cell>parts[0]).held)) if len(parts) and is_array(parts[0]) else None
-    if found is None or len(found[1]) != len(parts):
+cdef bint _flatten(parts, list leaves, list shape, Py_ssize_t axis) except -1:
+    """Whether a nest of lists is rectangular."""
+    if axis == len(shape):
+        leaves.append(parts)
+        return True
+    if (type(parts) is not list and type(parts) is not tuple) or len(parts) != shape[axis]:
+        return False
+    for part in parts:
+        if not _flatten(part, leaves, shape, axis + 1):
+            return False
+    return True
+
+
+def pieces_of(parts):
+    """How to make an array of a nest of floats, if many of them are elements of vectors that have been taken apart.
+
+    Returns those vectors, the other floats, and where each element of the array is when all of these are joined.
+    """
+    cdef list leaves = [], shape = [], others = []
+    cdef dict starts = {}
+    cdef Py_ssize_t position, total = 0
+    cdef Value value
+    inner = parts
+    while (type(inner) is list or type(inner) is tuple) and len(inner):
+        shape.append(len(inner))
+        inner = inner[0]
+    if not len(UNSTACKED) or not _flatten(parts, leaves, shape, 0) or len(leaves) <= _MANY_PARTS:
         return None
-    cdef list elements = found[1]
-    for position in range(len(elements)):
-        if scalar_in(parts[position]) is not elements[position]:
+    cdef long long[::1] places = np.empty(len(leaves), np.int64)
+    for position, leaf in enumerate(leaves):
+        value = scalar_in(leaf)
+        if value is not None and value.run in UNSTACKED:
+            if value.run not in starts:
+                starts[value.run] = total
+                total += (<Value>UNSTACKED[value.run]).signature.shape[0]
+            places[position] = <Py_ssize_t>starts[value.run] + value.slot
+        elif value is not None or type(leaf) is float or type(leaf) is _FLOAT64:
+            others.append(leaf)
+            places[position] = -len(others)
+        else:
             return None
-    return found[0]
+    if not starts or total > _SPARSEST * len(leaves):
+        return None
+    return [UNSTACKED[run] for run in starts], others[::-1], np.asarray(places).reshape(shape)
 
 
 cdef Value stacked(parts):
     """What `np.array` makes of a short nest of numbers, some of which have a gradient. None for any other."""
-    if len(UNSTACKED) and (vector := _restacked(parts)) is not None:
-        return vector
     return _stacked(parts) if _weigh_numbers(parts) == 1 else None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from undertow.arrays import pinning, shadows
 from undertow.arrays.array import Array, boxed
 from undertow.arrays.dispatch import TABLE
+from undertow.arrays.numbers import Number
 from undertow.frontend import adapters, contents
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import ARRAY_TYPES, SCALARS
@@ -27,6 +28,8 @@ def holds_objects(leaf: Any) -> bool:
 def exposed(thing: Any) -> Any:
     """The `Array` that an object gives NumPy through `__array__`, or the object itself if it gives none."""
     kind = type(thing)
+    if kind is Array or kind is Number or kind in SCALARS:
+        return thing
     method = None if kind in ORDINARY else python_method(kind, "__array__")
     if method is None or issubclass(kind, Array):
         is_nest = isinstance(thing, _SEQUENCES) or (kind is np.ndarray and thing.dtype == object)

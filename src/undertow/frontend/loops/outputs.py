@@ -10,14 +10,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from undertow.arrays import bases, cells, placing, shadows
-from undertow.arrays.array import Array, cell, wrap
+from undertow.arrays.array import Array, as_array, cell, wrap
 from undertow.frontend import escapes
 from undertow.frontend.classes import MISSING
 from undertow.frontend.loops import lists
@@ -91,6 +91,17 @@ class Translation:
 
 def _refuse(why: str) -> Failure:
     return Failure(Reason(why))
+
+
+def _once(later: Later) -> Later:
+    made: list[Any] = []
+
+    def first() -> Any:
+        if not made:
+            made.append(later())
+        return made[0]
+
+    return first
 
 
 class _Buffer:
@@ -240,7 +251,7 @@ class Execution:
                 return lambda: self._binding.things[-identity]
             items = [self._later(each, at, memories) for each in form.forms]
             made: Later = lambda: _assembled(form, [item() for item in items])  # noqa: E731
-            return self._objects.setdefault((ItemsForm, identity), cache(made)) if identity else made
+            return self._objects.setdefault((ItemsForm, identity), _once(made)) if identity else made
         if isinstance(form, RosterForm):
             next(memories)
             return self._roster(self._integers.item(next(at)), form.contents.root)
@@ -282,7 +293,7 @@ class Execution:
         if header in self._translation.rosters:
             return lambda: self._binding.things[self._translation.rosters[header][0]]
         if (RosterForm, header) not in self._objects:
-            self._objects[RosterForm, header] = cache(self._items(header, contents, 0))
+            self._objects[RosterForm, header] = _once(self._items(header, contents, 0))
         return self._objects[RosterForm, header]
 
     def _changes(self, header: int, place: int, contents: Contents) -> tuple[list[Any], int, Later]:
@@ -308,9 +319,9 @@ class Execution:
             return lambda: [_assembled(form, row) for row in zip(*(column() for column in columns))]
         if isinstance(form, ItemsForm) and form.forms and (identities := self._integers[starts]).min() > 0:
             rows = self._column(ItemsForm(tuple, form.forms), starts + 1, memory)
-            all_rows = cache(rows)
+            all_rows = _once(rows)
             own = [
-                self._objects.setdefault((ItemsForm, identity), cache(lambda n=n: _assembled(form, all_rows()[n])))
+                self._objects.setdefault((ItemsForm, identity), _once(lambda n=n: _assembled(form, all_rows()[n])))
                 for n, identity in enumerate(identities.tolist())
             ]
         else:
@@ -405,10 +416,9 @@ def _overwrite(whole: Any, new: Any) -> None:
 
 def _elements(vector: Value, is_numpy: bool) -> list[Array]:
     def pullback(cotangents: list[Value | None]) -> list[Value]:
+        positions = [position for position, g in enumerate(cotangents) if g is not None]
         total = cell(bases.zeros(signature))
-        for position, g in enumerate(cotangents):
-            if g is not None:
-                total[position] = wrap(g)
+        total[np.array(positions)] = as_array([wrap(g) for g in cotangents if g is not None])
         return [total._value]
 
     signature = vector.signature
