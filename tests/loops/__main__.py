@@ -1,20 +1,25 @@
 """Try many random loops: `cd tests && python -m loops FIRST_SEED COUNT`."""
 
+import gc
 import sys
+import tempfile
 import traceback
 from collections import Counter
 
+import undertow as ut
 from loops.harness import check
 
 first, count = map(int, sys.argv[1:])
 outcomes = Counter()
+gc.set_threshold(200_000)
 try:
-    for seed in range(first, first + count):
-        try:
-            outcomes[check(seed)] += 1
-        except Exception:
-            outcomes["FAILED"] += 1
-            traceback.print_exc(limit=-4)
+    with tempfile.TemporaryDirectory() as cache, ut.config(cache_dir=cache):
+        for seed in range(first, first + count):
+            try:
+                outcomes[check(seed)] += 1
+            except Exception:
+                outcomes["FAILED"] += 1
+                traceback.print_exc(limit=-4)
 finally:
     for what, times in outcomes.most_common():
         print(times, what)

@@ -4,54 +4,8 @@ import random
 
 HEADER = """
 import cmath, math
-from collections import namedtuple
 import numpy as np
-
-TABLE = np.linspace(-1, 1, 35).reshape(5, 7) ** 3 + 0.1
-ORDER = np.array([3, 0, 4, 4, 1, 2, 6])
-WEIGHTS = [0.3, -0.7, 1.1, 0.45, 0.9]
-EDGES = [(k % 7, 0.1 * math.sin(k)) for k in range(20)]
-Point = namedtuple("Point", "x y")
-
-class Arrow:
-    def __init__(self, x, y):
-        self.x, self.y = x, y
-
-    def __add__(self, other):
-        return Arrow(self.x + other.x, self.y + other.y)
-
-    def __rmul__(self, factor):
-        return Arrow(factor * self.x, factor * self.y)
-
-ARROWS = [Arrow(math.cos(k), TABLE[k % 5]) for k in range(18)]
-
-def weighed(array):
-    return np.sum(np.sin(array) * np.cos(np.arange(np.size(array))).reshape(np.shape(array)))
-
-def bent(x, y=0.25):
-    if x > y:
-        return math.sin(x) * y, 1
-    return x - y * y, 0
-
-def shifted(row, by):
-    for j in range(1, len(row)):
-        row[j] += by * math.cos(row[j - 1])
-        if row[j] > 1.5:
-            return j
-    return -1
-
-class Model:
-    def __init__(self, p):
-        self.rate, self.work, self.count = p[1], np.linspace(0, 1, 7), 0
-
-    @property
-    def twice(self):
-        return 2 * self.rate
-
-    def step(self, x):
-        self.count += 1
-        self.work[self.count % 7] = math.tanh(x * self.rate)
-        return self.work[(self.count + 3) % 7] + x
+from loops.parts import *
 
 def program(p, n):
     a, b, c, k = p[0], 0.5, 0, 1
@@ -79,7 +33,7 @@ SCALARS, VECTORS = ["a", "b", "c"], ["u", "v", "w", "model.work"]
 
 class Writer:
     def __init__(self, seed, is_faulty=False):
-        self.random, self.is_faulty = random.Random(seed), is_faulty
+        self.random, self.is_faulty, self.is_long = random.Random(seed), is_faulty, seed % 7 == 0
         self.counters, self.numbers, self.names = [], [], 0
 
     def pick(self, *forms):
@@ -303,9 +257,9 @@ class Writer:
             ]
         )
         self.counters, self.numbers = [*outer[0], *counters], [*outer[1], *numbers]
-        body = self.indented(depth, 5 if is_outermost else 2)
+        body = self.indented(depth, 5 if is_outermost and self.is_long else 2)
         self.counters, self.numbers = outer
         return [*head, *body, *self.otherwise(0, 0.15)]
 
     def program(self):
-        return HEADER + "\n".join(f"    {line}" for line in self.loop(2, is_outermost=True)) + FOOTER
+        return HEADER + "\n".join(f"    {line}" for line in self.loop(1 + self.is_long, is_outermost=True)) + FOOTER
