@@ -23,6 +23,7 @@ from undertow.transforms.jacobians import hessian, jacobian
 from undertow.transforms.jit import afresh, jit
 from undertow.transforms.mapping import vmap
 from undertow.transforms.overriding import override_gradient
+from undertow.transforms.ranks import per_rank
 from undertow.transforms.reverse import grad, stop_gradient, value_and_grad, vjp
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "jvp",
     "numpy",
     "override_gradient",
+    "per_rank",
     "stats",
     "stop_gradient",
     "value_and_grad",

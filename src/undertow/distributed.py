@@ -1,9 +1,8 @@
 """Data parallelism over MPI: start the same script on every rank, and give each optimiser the `World`.
 
-Mpiexec ends the job when a rank is killed, but not when one raises or returns: that rank waits in MPI_Finalize while
-the others wait for it in a collective. So an uncaught exception aborts the job, and a rank that exits tells the next
-one, in a ring, how many collectives it took part in. Whenever some ranks have left and others wait for them, one of
-those that wait follows one that has left.
+Mpiexec does not end the job when a rank returns: that rank waits in MPI_Finalize while the others wait for it in a
+collective. So a rank that exits tells the next one, in a ring, how many collectives it took part in. Whenever some
+ranks have left and others wait for them, one of those that wait follows one that has left.
 """
 
 from __future__ import annotations
@@ -14,16 +13,16 @@ import os
 import pickle
 import sys
 import textwrap
-import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, TypeVar, final
 
 import numpy as np
 import optree
 
 import undertow as ut
+from undertow.aborting import abort, abort_on_uncaught_exception
 from undertow.arrays import devices
 from undertow.dtypes import is_inexact, is_number
 
@@ -33,8 +32,6 @@ T = TypeVar("T")
 
 _NAMESPACE = "undertow"
 _STDERR = 2
-# Mpiexec drops the output that it has not forwarded by the time of an abort.
-_SECONDS_TO_FORWARD = 0.2
 _MAX_MESSAGE_BYTES = 1 << 30  # before MPI 4, and in Open MPI 5, a count has 32 bits
 
 
@@ -167,15 +164,7 @@ class World:
         self._previous_count = np.array(sys.maxsize)
         self._farewell = self._ranks.Irecv(self._previous_count, self._previous)
         self._process = os.getpid()
-        report = sys.excepthook
-
-        def report_and_abort(*exception: Any) -> None:
-            try:
-                report(*exception)
-            finally:
-                self._abort("raised an exception")
-
-        sys.excepthook = report_and_abort
+        abort_on_uncaught_exception()
         atexit.register(self._leave)
 
     def _wait(self, collective: Any) -> None:
@@ -183,22 +172,13 @@ class World:
         if self.size > 1 and self._farewell and self._mpi.Request.Waitany([collective, self._farewell]) == 0:
             return
         if self.size > 1 and self._previous_count < self._collectives:
-            self._abort(f"waits for rank {self._previous}, which has exited")
+            abort(f"waits for rank {self._previous}, which has exited")
         collective.Wait()
 
     def _leave(self) -> None:
         if os.getpid() == self._process and not self._mpi.Is_finalized():
             count = np.array(self._collectives)
             self._mpi.Request.Waitall([self._ranks.Isend(count, (self.rank + 1) % self.size), self._farewell])
-
-    def _abort(self, reason: str) -> None:
-        if os.getpid() != self._process:  # a forked child is no rank
-            return
-        with suppress(OSError, ValueError):
-            print(f"undertow.distributed: rank {self.rank} {reason}. Ending the job.", file=sys.stderr, flush=True)
-            sys.stdout.flush()
-        time.sleep(_SECONDS_TO_FORWARD)
-        self._ranks.Abort(1)
 
 
 _world: World | None = None

@@ -7,7 +7,7 @@ with hooks. The functions themselves are never changed.
 Reading order: `sources`, `rewriting` and `twins` make a twin. `calls` is the hook that finds what to call, and
 `operators`, `attributes`, `items` and `protocols` are the others. `hooks` and `shortcuts` serve their common cases in
 native code. `rules/` has the differentiable forms of Python's own functions, `solvers/` those of SciPy's that call the
-user's, and `scope` is what a transform opens.
+user's, and `mpi/` those of mpi4py's. `scope` is what a transform opens.
 """
 
 from functools import partial
@@ -22,5 +22,5 @@ from undertow.frontend.scope import Settling, result_leaf, within
 
 __all__ = ["Settling", "adapters", "inside", "is_checking", "resolved", "result_leaf", "store", "within"]
 
-for _name in "pandas", "sparse":
+for _name in "mpi", "pandas", "sparse":
     adapters.LOADERS[_name] = partial(import_module, f"{__name__}.{_name}")

@@ -7,6 +7,7 @@
 | Any other Python function | Its twin |
 | A class, a method or an object | The same, for the functions that Python would call |
 | Compiled, and Python's own | Itself: it handles an `Array` as any other object |
+| mpi4py's | See `mpi` |
 | Compiled, and anyone else's | See `compiled` |
 """
 
@@ -290,6 +291,8 @@ def _of_compiled(function: Any, module: Any) -> Callable[..., Any]:
         return _numerical(function) if is_lasting else shortcuts.plainly(function, partial(_passing, function))
     if adapter := adapters.of_package(package):
         return partial(_adapted, adapter, function)
+    if package == "mpi4py":
+        return adapters.LOADERS["mpi"]().callee(function)
     # optree, which takes the arguments of a transform apart, handles any object too.
     if (package in sys.stdlib_module_names and package not in _FOREIGN) or package == "optree":
         return shortcuts.plainly(function, partial(_standard, function))

@@ -11,7 +11,7 @@ from undertow.arrays import bases
 from undertow.recording import tape
 from undertow.recording.levels import Level
 from undertow.runtime.values import Value, concrete
-from undertow.transforms import trees
+from undertow.transforms import ranks, trees
 from undertow.transforms.reverse import Taped, check_function, grad
 
 
@@ -28,7 +28,7 @@ class Transposed:
 
         def backward() -> tuple[Sequence[Value], list[Value | None]]:
             seeds = self._level.track([concrete(np.zeros(x.shape, x.dtype), 0, x.device) for x in signatures])
-            return seeds, taped.totals(self._placed(seeds), last_use)
+            return seeds, taped.walk(self._placed(seeds), last_use)
 
         self._level = Level()
         seeds, totals = self._level.run(backward)
@@ -41,7 +41,7 @@ class Transposed:
     def push_forward(self, tangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
         """The tangent, if any, of each leaf of the result."""
         seeds = [(origin, tangent) for origin, tangent in zip(self._totals, tangents) if origin and tangent]
-        return self._placed(tape.pull_back(self._level.entries(last_use), seeds, self._seeds))
+        return self._placed(ranks.pull_back(self._level, last_use, seeds, self._seeds))
 
 
 def _check_pairs(name: str, primals: Any, tangents: Any) -> None:

@@ -26,11 +26,12 @@ def blocks(taped: Taped) -> list[list[Value]]:
     forward = (
         sum(map(_size, outputs)) > 2 * sum(map(_size, inputs))
         and not taped.level.opaque
+        and taped.team is None
         and all(x.dtype.kind != "c" for x in inputs)
     )
     linear: Callable[..., Sequence[Value | None]] = Transposed(taped).push_forward if forward else taped.totals
     sources, targets = (inputs, outputs) if forward else (outputs, inputs)
-    limit = bases.batch_limit(taped.level.tape, inputs + outputs)
+    limit = 1 if taped.team else bases.batch_limit(taped.level.tape, inputs + outputs)
 
     def image(position: int, seed: Value) -> Sequence[Value | None]:
         return linear([seed if other == position else None for other in range(len(sources))])
@@ -62,6 +63,9 @@ def _jacobian(
     @wraps(function)
     def differentiated(*arguments: Any, **keywords: Any) -> Any:
         taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
+        if taped.team:
+            taped.team.check_one_result(name)
+            taped.team.check_same_shapes(name)
         _check_dtypes(name, taped, holomorphic)
         leaves: list[Any] = [(cell if x.signature.shape else wrap)(x) for row in blocks(taped) for x in row]
         leaves += taped.aux_leaves

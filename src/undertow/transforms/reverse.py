@@ -22,7 +22,7 @@ from undertow.recording.loans import lending
 from undertow.recording.overwriting import settled
 from undertow.recording.recorder import live_levels, record1
 from undertow.runtime.values import Value, concrete
-from undertow.transforms import trees
+from undertow.transforms import ranks, trees
 from undertow.transforms.effects import on_copies
 
 _INTEGERS = (int, np.integer)
@@ -40,6 +40,7 @@ class Taped:
         gives_numpy: None of the differentiated leaves was an `Array`.
         sources: The origin and signature of each differentiated leaf.
         outputs: The leaves of the function's result, as values.
+        team: The MPI ranks that take the gradient together, or None if no differentiated value has left this one.
     """
 
     def __init__(
@@ -56,8 +57,10 @@ class Taped:
         values = [trees.inexact_value(name, leaf) for leaf in leaves]
         self.level = Level(transposed)
         body = partial(self._call, name, function, primals, values, list(map(trees.primal_maker, leaves)), has_aux)
-        self.level.run(frontend.within, body, settling(self.gives_numpy))
-        if self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
+        ranks.run(self.level, frontend.within, body, settling(self.gives_numpy))
+        self._origins = [origin for origin, _ in self.sources]
+        self.team = self.level.ledger and ranks.team(self.level, leaves, values, self._origins, self.outputs)
+        if not self.team and self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
             warnings.warn_explicit(_ONLY_COMPARED.format(name), GradientWarning, *user_line())
 
     def _call(
@@ -94,11 +97,14 @@ class Taped:
 
     def totals(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
         """The cotangent, if any, of each differentiated leaf."""
-        seeds = [tape.seed(out, g) for out, g in zip(self.outputs, cotangents) if g and self.level.tracks(out)]
-        return self._totals(seeds, last_use)
+        if self.team is None:
+            return self.walk(cotangents, last_use)
+        return self.team.totals(partial(self.walk, last_use=last_use), cotangents, [x for _, x in self.sources])
 
-    def _totals(self, seeds: Sequence[tuple[tape.Origin, Value]], last_use: bool) -> list[Value | None]:
-        return tape.pull_back(self.level.entries(last_use), seeds, [origin for origin, _ in self.sources])
+    def walk(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
+        """As `totals`, with each rank's copy of an argument or a result as a value of its own."""
+        seeds = [tape.seed(out, g) for out, g in zip(self.outputs, cotangents) if g and self.level.tracks(out)]
+        return ranks.pull_back(self.level, last_use, seeds, self._origins)
 
     def pull_back(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Array]:
         """The gradient for each differentiated leaf."""
@@ -107,7 +113,10 @@ class Taped:
     def gradient_of(self, loss: Value) -> list[Array]:
         """As `pull_back`, from a cotangent of 1. This is the last use of the tape."""
         one = concrete(np.array(1, loss.signature.dtype), 0, loss.signature.device)
-        return self._gradients(self._totals([(tape.origin(loss), one)] * self.level.tracks(loss), last_use=True))
+        if self.team is not None:
+            return self.pull_back([one], last_use=True)
+        seeds = [(tape.origin(loss), one)] * self.level.tracks(loss)
+        return self._gradients(ranks.pull_back(self.level, True, seeds, self._origins))
 
     def _gradients(self, totals: Sequence[Value | None]) -> list[Array]:
         return [
@@ -191,7 +200,13 @@ def _differentiate(
     def there_and_back(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Taped, list[Any]]:
         """The leaves are the gradients, then the auxiliary values, then the value."""
         taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
-        gradients = taped.gradient_of(_scalar_loss(name, taped))
+        if taped.team:
+            taped.team.check_one_result(name)
+        # The ranks other than the root of a reduction have no loss to return.
+        if taped.team and taped.result_structure == _NOTHING:
+            gradients, taped.result_leaves = taped.pull_back([], last_use=True), [None]  # type: ignore[list-item]
+        else:
+            gradients = taped.gradient_of(_scalar_loss(name, taped))
         leaves = [*gradients, *taped.aux_leaves, *taped.result_leaves[:with_value]]
         # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
         taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []

@@ -14,6 +14,7 @@ computes, its stores are undone and it goes back to being recorded.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -24,12 +25,19 @@ from undertow.frontend.calls import callee, inside
 from undertow.frontend.kinds import SCALARS, is_unshadowed
 from undertow.frontend.operands import exposed
 from undertow.frontend.solvers.captures import Captures
-from undertow.recording.recorder import THREAD
+from undertow.recording import recorder as recording
 
 T = TypeVar("T")
 
 # So many calls of each function are checked one by one for stores. Some solvers make their first three at one point.
 _TRIALS = 3
+
+
+class _PerThread(threading.local):
+    depth = 0  # above 0 while a solver is calling the user's functions
+
+
+THREAD = _PerThread()
 
 
 def numbers_in(thing: Any) -> Any:
@@ -60,7 +68,12 @@ class Callback:
     def __call__(self, *leading: Any) -> Any:
         """Call it as the program would, differentiated."""
         function, args, kwargs = self.parts
-        return inside(function)(*leading, *args, **kwargs)
+        depth = THREAD.depth
+        try:
+            THREAD.depth = depth + 1
+            return inside(function)(*leading, *args, **kwargs)
+        finally:
+            THREAD.depth = depth
 
     def plain(self, *leading: Any) -> Any:
         """What SciPy calls, inside `Callbacks.solve`."""
@@ -96,6 +109,14 @@ class Callbacks:
 
     def solve(self, run: Callable[[], T]) -> T:
         """Call `run`, which has SciPy call the `plain` forms. It may be called again, and must start afresh."""
+        depth = THREAD.depth
+        try:
+            THREAD.depth = depth + 1
+            return self._solve(run)
+        finally:
+            THREAD.depth = depth
+
+    def _solve(self, run: Callable[[], T]) -> T:
         try:
             result = run()
             if self._captures is None or not self._captures.has_changed():
@@ -130,7 +151,7 @@ class Callbacks:
         self._captures, self.keep_state = None, True
 
     def _recorded(self, callback: Callback, leading: tuple[Any, ...]) -> Any:
-        recorder = THREAD.recorder
+        recorder = recording.THREAD.recorder
         before = recorder.progress()
         result = numbers_in(callback(*leading))
         is_plain = type(result) in SCALARS or not contents.has_arrays(result)

@@ -1,0 +1,175 @@
+"""What a gradient means when several ranks take it together.
+
+The tapes treat each rank's copy of a value as a variable of its own. But the program means one value by a result that
+all ranks return, and one parameter by an argument that all hold. So the first rank alone seeds such a result, and the
+gradients of such an argument's copies are added up. That gives every rank what one rank would get by itself.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+from undertow.errors import GradientWarning
+from undertow.frontend.mpi import fingerprints, ledgers, messages
+from undertow.frontend.mpi.channels import SERIALS, Channel
+from undertow.frontend.mpi.fingerprints import Fingerprint
+from undertow.recording import levels, refusals, tape
+from undertow.recording.callsites import user_line
+from undertow.recording.levels import Level
+from undertow.recording.recorder import read
+from undertow.runtime.values import Signature, Value
+
+Cotangents = Sequence[Value | None]
+
+# A shorter array is taken for a few parameters, and not for a slice of a field.
+_SHORTEST_SLICE = 4
+_PER_RANK = "If each rank has a part of its own, differentiate ut.per_rank(function)"
+
+
+class Leaf(NamedTuple):
+    """One rank's argument or result. `is_own` says that it is known not to be a copy of another rank's."""
+
+    fingerprint: Fingerprint
+    is_tracked: bool
+    is_own: bool
+
+
+class Ends(NamedTuple):
+    """What one rank tells the others about its call. See `Ledger` for the last two."""
+
+    serial: int
+    arguments: list[Leaf]
+    results: list[Leaf]
+    is_coupled: bool
+    moves_arrays: bool
+
+
+def ends_of(level: Level, arguments: Sequence[Value], sources: Sequence[tape.Origin], results: Sequence[Value]) -> Ends:
+    ledger = ledgers.of(level)
+    return Ends(
+        next(SERIALS),
+        [Leaf(fingerprints.of(value), True, where in level.per_rank) for value, where in zip(arguments, sources)],
+        [Leaf(fingerprints.of(value), level.tracks(value), tape.origin(value) in level.per_rank) for value in results],
+        ledger.is_coupled,
+        ledger.moves_arrays,
+    )
+
+
+def _at(position: int, everyones: Sequence[Sequence[Leaf]]) -> dict[int, Leaf]:
+    """By rank, the differentiated leaves at a position. A rank may have passed or returned None instead."""
+    found = {rank: leaves[position] for rank, leaves in enumerate(everyones) if position < len(leaves)}
+    return {rank: leaf for rank, leaf in found.items() if leaf.is_tracked}
+
+
+def _are_near(found: Sequence[Fingerprint | None]) -> bool:
+    first = found[0]
+    return all(each is first or (first and each and first.is_near(each)) for each in found)
+
+
+class Team:
+    """The ranks of one taped call. Every decision here is made from what all of them know, so all make the same."""
+
+    def __init__(self, channel: Channel, everyones: list[Ends]) -> None:
+        self._channel, self._name = channel, f"the backward pass of call {everyones[0].serial}"
+        self._moves_arrays = any(ends.moves_arrays for ends in everyones)
+        arguments, results = [ends.arguments for ends in everyones], [ends.results for ends in everyones]
+        self._arguments = [_at(position, arguments) for position in range(max(map(len, arguments)))]
+        self._results = [_at(position, results) for position in range(max(map(len, results)))]
+        self._shapes = [[leaf.fingerprint.shape for leaf in leaves] for leaves in results]
+
+    def _is_one_result(self, leaves: dict[int, Leaf]) -> bool:
+        is_own = len(leaves) > 1 and any(leaf.is_own for leaf in leaves.values())
+        return not leaves or (not is_own and _are_near([leaf.fingerprint for leaf in leaves.values()]))
+
+    def check_one_result(self, name: str) -> None:
+        """For a transform that chooses the cotangents itself."""
+        if not all(map(self._is_one_result, self._results)):
+            raise refusals.noted(
+                f"{name}: the ranks have exchanged differentiated values, so expected one result from them all, and "
+                "got different ones. Return their allreduce or allgather, or return a constant on all ranks but one. "
+                "If the messages are only for logging, send ut.stop_gradient(x)."
+            )
+
+    def check_same_shapes(self, name: str) -> None:
+        """For a transform that walks back once for each element of the result."""
+        if any(shapes != self._shapes[0] for shapes in self._shapes):
+            raise refusals.noted(
+                f"{name}: the ranks have exchanged differentiated values, so expected results of the same shapes from "
+                "them all, and got different ones. Return their allgather, or use ut.jvp."
+            )
+
+    def totals(
+        self, walk: Callable[[Cotangents], list[Value | None]], cotangents: Cotangents, sources: Sequence[Signature]
+    ) -> list[Value | None]:
+        """The gradient of each argument, where `walk` gives that of this rank's copy."""
+        ledgers.check_unbatched("the backward pass")
+        self._channel.agree(self._name)
+        ledgers.enrol(self._channel)
+        totals = walk(self._counted(cotangents))
+        for position, leaves in enumerate(self._arguments):
+            total = totals[position] if position < len(totals) else None
+            if self._is_one_argument(leaves):
+                self._warn_of_slices(leaves[0].fingerprint, total)
+                totals[position] = messages.summed(self._channel, total or messages.zeros(sources[position]))
+                continue
+            self._check_distinct(leaves, total)
+            for level in levels.active() if total else ():
+                level.per_rank |= {tape.origin(total)}  # type: ignore[arg-type]
+        return totals
+
+    def _counted(self, cotangents: Cotangents) -> Cotangents:
+        everyones = self._channel.comm.allgather([g and fingerprints.of(g) for g in cotangents])
+        counted = list(cotangents)
+        for position, leaves in enumerate(self._results):
+            if len(leaves) > 1 and self._is_one_result(leaves):
+                if not _are_near([everyones[rank][position] for rank in leaves]):
+                    raise refusals.noted(
+                        "The ranks have returned the same result, which counts once, so expected the same cotangent "
+                        "for it from them all, and got different ones. If each has a part of its own, differentiate "
+                        "the allreduce of their products instead."
+                    )
+                if self._channel.rank in list(leaves)[1:]:
+                    counted[position] = None
+        return counted
+
+    def _is_one_argument(self, leaves: dict[int, Leaf]) -> bool:
+        if len(leaves) < self._channel.size or any(leaf.is_own for leaf in leaves.values()):
+            return False
+        return all(leaves[0].fingerprint.is_same(leaf.fingerprint) for leaf in leaves.values())
+
+    def _check_distinct(self, leaves: dict[int, Leaf], total: Value | None) -> None:
+        """Refuse an argument that some of the ranks that use it may or may not share."""
+        if any(leaf.is_own for leaf in leaves.values()):
+            return
+        pairs = [(i, j) for i, j in combinations(leaves, 2) if leaves[i].fingerprint.is_near(leaves[j].fingerprint)]
+        is_used = self._channel.comm.allgather(total is not None and bool(read(total).any())) if pairs else []
+        for i, j in pairs:
+            if is_used[i] and is_used[j]:
+                first, second = self._channel.members[i], self._channel.members[j]
+                raise refusals.noted(
+                    f"Expected an argument of shape {leaves[i].fingerprint.shape} to be the same on every rank, or "
+                    f"different on each. It is not the same on all, but ranks {first} and {second} hold nearly equal "
+                    f"ones. {_PER_RANK}. If it is one parameter, broadcast it first."
+                )
+
+    def _warn_of_slices(self, fingerprint: Fingerprint, total: Value | None) -> None:
+        """The slices of a uniform field are equal too. Ranks that share a field would each use a part of it."""
+        is_long = math.prod(fingerprint.shape) >= _SHORTEST_SLICE
+        if not (self._moves_arrays and self._channel.size > 1 and fingerprint.is_uniform and is_long):
+            return
+        users = np.zeros(fingerprint.shape, np.int32) if total is None else (read(total) != 0).astype(np.int32)
+        self._channel.comm.Allreduce(MPI.IN_PLACE, users)
+        if 2 * np.count_nonzero(users > 1) > np.count_nonzero(users):
+            warnings.warn_explicit(
+                f"An argument of shape {fingerprint.shape} holds one number throughout, on every rank. It is taken "
+                f"for one parameter that they share, and its gradient is the sum of theirs. {_PER_RANK}.",
+                GradientWarning,
+                *user_line(),
+            )
