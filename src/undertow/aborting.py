@@ -25,7 +25,10 @@ def abort(reason: str) -> NoReturn:
         print(f"undertow: rank {COMM_WORLD.rank} {reason}. Ending the job.", file=sys.stderr, flush=True)
         sys.stdout.flush()
     time.sleep(_SECONDS_TO_FORWARD)
-    COMM_WORLD.Abort(1)
+    try:
+        COMM_WORLD.Abort(1)
+    finally:
+        os._exit(1)  # MPICH's call may return before the launcher has killed this process
 
 
 @cache

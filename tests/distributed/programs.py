@@ -49,8 +49,8 @@ def differentiable(loss):
     def check():
         value, gradient = ut.value_and_grad(loss)(POINT)
         close(value, loss(POINT), 1e-12)
-        assert abs(expected := slope(loss)) > 1e-3
-        close(gradient @ DIRECTION, expected)
+        close(gradient @ DIRECTION, expected := slope(loss))
+        assert abs(expected) > 1e-3
 
     CASES[loss.__name__] = check
     return loss
@@ -142,6 +142,15 @@ def ignored_and_plain_messages(x):
     comm.Allreduce(MPI.IN_PLACE, counts)
     spacing = comm.bcast({"dx": 0.1} if rank == 0 else None)["dx"]
     return total(u * counts[1] * {0.1: 2}[spacing]) + comm.allreduce(1)
+
+
+@differentiable
+def a_sum_that_is_passed_round(x):
+    part = own(x).sum() + (comm.recv(source=left) if rank else 0)
+    sending = [comm.isend(part, peer) for peer in ([right] if rank < last else range(size))]
+    loss = comm.recv(source=last) + x @ x
+    MPI.Request.waitall(sending)
+    return loss
 
 
 @differentiable
@@ -307,11 +316,11 @@ def an_argument_of_the_root():
 
 
 def of_slices(part, scale):
-    return comm.allreduce(scale * (rank + 1) * np.sum(part * comm.sendrecv(part, right) ** 2))
+    return comm.allreduce(scale * (rank + 1) * np.sum(part * comm.sendrecv(part, right, source=left) ** 2))
 
 
 def slopes_of_slices(part, scale):
-    before, after = comm.sendrecv(part, right), comm.sendrecv(part, left)
+    before, after = comm.sendrecv(part, right, source=left), comm.sendrecv(part, left, source=right)
     return scale * ((rank + 1) * before**2 + (right + 1) * 2 * after * part)
 
 
@@ -327,11 +336,10 @@ def arguments_that_each_rank_has_a_part_of():
 
 @case
 def arguments_that_may_be_shared():
-    if size > 1:
-        with pytest.warns(ut.GradientWarning, match="per_rank"):
-            ut.grad(of_slices)(np.ones(4), 2.0)
-        with pytest.raises(ut.GradientError, match="nearly equal"):
-            ut.grad(of_slices)(POINT + 1e-10 * rank, 2.0)
+    with pytest.warns(ut.GradientWarning, match="per_rank"):
+        ut.grad(of_slices)(np.ones(4), 2.0)
+    with pytest.raises(ut.GradientError, match="nearly equal"):
+        ut.grad(of_slices)(POINT + 1e-10 * rank, 2.0)
 
 
 @case
@@ -360,7 +368,9 @@ def an_infinite_slope_is_not_hidden():
     """The slope of sqrt(x) ** 2 is 1, but neither rank sees both factors."""
 
     def loss(x):
-        return comm.allreduce(np.sum(comm.sendrecv(np.sqrt(x), right) ** 2) + np.sum(comm.allreduce(np.sqrt(x)) ** 2))
+        return comm.allreduce(
+            np.sum(comm.sendrecv(np.sqrt(x), right, source=left) ** 2) + np.sum(comm.allreduce(np.sqrt(x)) ** 2)
+        )
 
     with np.errstate(all="ignore"):
         assert np.isnan(ut.grad(loss)(np.array([0.0, 1.0]))[0])
@@ -381,15 +391,14 @@ def forward_mode_and_second_derivatives():
 @case
 def results_that_each_rank_has_a_part_of():
     def field(x):
-        return own(comm.sendrecv(own(x), right))
+        return own(comm.sendrecv(own(x), right, source=left))
 
     close(ut.jvp(field, (POINT,), (DIRECTION,))[1], expected := slope(field))
     pullback = ut.vjp(field, POINT)[1]
     for weights in own(DIRECTION), DIRECTION:
         close(pullback(weights)[0] @ DIRECTION, comm.allreduce(weights @ expected))
-    if size > 1:
-        with pytest.raises(ut.GradientError, match="expected one result"):
-            ut.jacobian(field)(POINT)
+    with pytest.raises(ut.GradientError, match="expected one result"):
+        ut.jacobian(field)(POINT)
 
 
 @case
@@ -404,6 +413,8 @@ def jacobians():
 
 @case
 def a_checkpoint_sends_nothing_twice():
+    """A repeated message would be left over at the end."""
+
     def step(u):
         got = np.empty(4)
         comm.Sendrecv(np.sin(u), right, recvbuf=got, source=left)
@@ -424,6 +435,12 @@ def a_checkpoint_sends_nothing_twice():
 @refused("expected one result")
 def losses_that_differ(x):
     return own(comm.allreduce(x)).sum()
+
+
+@refused("equal values with different gradients")
+def losses_that_are_equal_by_chance(x):
+    mirrored = x[::-1] if rank else x
+    return np.sum(comm.sendrecv(mirrored - ut.stop_gradient(mirrored), right, source=left) * np.arange(4))
 
 
 @refused("only for SUM, PROD, MAX and MIN")

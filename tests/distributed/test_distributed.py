@@ -41,7 +41,7 @@ def test_ranks_share_the_cores_that_they_have_in_common(everyones, share):
 
 def test_the_script_in_the_manual_trains(tmp_path, monkeypatch):
     page = Path(__file__).parents[2] / "docs" / "distributed.md"
-    (tmp_path / "train.py").write_text(page.read_text("utf-8").split("```py\n")[1].split("```")[0])
+    (tmp_path / "train.py").write_text(page.read_text("utf-8").split("```py\n")[2].split("```")[0])
     monkeypatch.chdir(tmp_path)
     job = run_job(2, "train.py", UNDERTOW_COMPILE="off")
     assert job.returncode == 0, job.stderr

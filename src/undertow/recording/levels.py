@@ -35,11 +35,13 @@ class Level(Taping):
             `clip` has slope 0 at a bound, and both triangles of a symmetric matrix share its gradient.
         has_branched: While this level was the innermost, the program tested a value.
         repeatable: Inside a checkpoint, the tokens of the runs that it can repeat.
+        sources: The origins of its transform's arguments.
         ledger: Its MPI messages, if it has had any. See `frontend/mpi`.
         per_rank: The origins of the values that are known to be this rank's own, and not copies of another's.
     """
 
     opaque = _has_segments = False
+    sources: Sequence[tape.Origin] = ()
     ledger: Any = None
     per_rank: frozenset[tape.Origin] = frozenset()
 

@@ -31,14 +31,12 @@ def run(level: Level, *call: Any) -> None:
         raise
 
 
-def team(
-    level: Level, leaves: list[Any], values: list[Value], sources: list[tape.Origin], results: list[Value]
-) -> Team | None:
+def team(level: Level, leaves: list[Any], values: list[Value], results: list[Value]) -> Team | None:
     """The ranks that take a gradient with this one. `leaves` are the arguments, and `values` their values."""
-    for leaf, source in zip(leaves, sources):
+    for leaf, source in zip(leaves, level.sources):
         if source in level.per_rank and isinstance(leaf, Array):
             _mark(leaf)
-    return frontend.adapters.LOADERS["mpi"]().meet(level, values, sources, results)
+    return frontend.adapters.LOADERS["mpi"]().meet(level, values, results)
 
 
 def pull_back(
@@ -53,7 +51,7 @@ def pull_back(
 def _mark(leaf: Array) -> bool:
     """Returns whether the leaf is an argument of a transform."""
     value = leaf._base._value
-    owners = [level for level in levels.active() if level.is_source(value)]
+    owners = [level for level in levels.active() if tape.origin(value) in level.sources]
     for level in owners:
         level.per_rank |= {tape.origin(value)}
     return bool(owners)

@@ -58,8 +58,7 @@ class Taped:
         self.level = Level(transposed)
         body = partial(self._call, name, function, primals, values, list(map(trees.primal_maker, leaves)), has_aux)
         ranks.run(self.level, frontend.within, body, settling(self.gives_numpy))
-        self._origins = [origin for origin, _ in self.sources]
-        self.team = self.level.ledger and ranks.team(self.level, leaves, values, self._origins, self.outputs)
+        self.team = self.level.ledger and ranks.team(self.level, leaves, values, self.outputs)
         if not self.team and self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
             warnings.warn_explicit(_ONLY_COMPARED.format(name), GradientWarning, *user_line())
 
@@ -74,6 +73,7 @@ class Taped:
     ) -> None:
         tracked = self.level.track(values)
         self.sources = [(tape.origin(value), value.signature) for value in tracked]
+        self.level.sources = [origin for origin, _ in self.sources]
         copies = self.structure.unflatten(map(operator.call, makers, tracked))
         if self.structure.namespace:  # which optree sets only for a tree that holds a registered class
             result = on_copies(function, (primals, {}), (copies, {}), tracked)
@@ -99,24 +99,28 @@ class Taped:
         """The cotangent, if any, of each differentiated leaf."""
         if self.team is None:
             return self.walk(cotangents, last_use)
-        return self.team.totals(partial(self.walk, last_use=last_use), cotangents, [x for _, x in self.sources])
+        return self.team.totals(self.walk, cotangents, [x for _, x in self.sources], last_use)
 
     def walk(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
         """As `totals`, with each rank's copy of an argument or a result as a value of its own."""
         seeds = [tape.seed(out, g) for out, g in zip(self.outputs, cotangents) if g and self.level.tracks(out)]
-        return ranks.pull_back(self.level, last_use, seeds, self._origins)
+        return ranks.pull_back(self.level, last_use, seeds, self.level.sources)
 
     def pull_back(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Array]:
         """The gradient for each differentiated leaf."""
         return self._gradients(self.totals(cotangents, last_use))
 
-    def gradient_of(self, loss: Value) -> list[Array]:
-        """As `pull_back`, from a cotangent of 1. This is the last use of the tape."""
+    def gradient(self, name: str) -> list[Array]:
+        """As `pull_back` for a real scalar, from a cotangent of 1. This is the last use of the tape."""
+        signatures = [signature for _, signature in self.sources] if self.team else []
+        if self.team and self.result_structure == _NOTHING:  # as `reduce` gives all ranks but its root
+            return self._gradients(self.team.gradients(name, self.walk, None, signatures))
+        loss = _scalar_loss(name, self)
         one = concrete(np.array(1, loss.signature.dtype), 0, loss.signature.device)
-        if self.team is not None:
-            return self.pull_back([one], last_use=True)
+        if self.team:
+            return self._gradients(self.team.gradients(name, self.walk, one, signatures))
         seeds = [(tape.origin(loss), one)] * self.level.tracks(loss)
-        return self._gradients(ranks.pull_back(self.level, True, seeds, self._origins))
+        return self._gradients(ranks.pull_back(self.level, True, seeds, self.level.sources))
 
     def _gradients(self, totals: Sequence[Value | None]) -> list[Array]:
         return [
@@ -200,14 +204,7 @@ def _differentiate(
     def there_and_back(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Taped, list[Any]]:
         """The leaves are the gradients, then the auxiliary values, then the value."""
         taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
-        if taped.team:
-            taped.team.check_one_result(name)
-        # The ranks other than the root of a reduction have no loss to return.
-        if taped.team and taped.result_structure == _NOTHING:
-            gradients, taped.result_leaves = taped.pull_back([], last_use=True), [None]  # type: ignore[list-item]
-        else:
-            gradients = taped.gradient_of(_scalar_loss(name, taped))
-        leaves = [*gradients, *taped.aux_leaves, *taped.result_leaves[:with_value]]
+        leaves = [*taped.gradient(name), *taped.aux_leaves, *[*taped.result_leaves, None][:with_value]]
         # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
         taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []
         return taped, leaves

@@ -64,7 +64,7 @@ class Call(NamedTuple):
                 "Write the iteration out",
             )
         ledgers.check_unbatched(self.name)
-        ledgers.enrol(self.channel)
+        ledgers.enrol(self.channel, self.name)
 
     def agree(self, depths: int, detail: str = "") -> Poll:
         """Begin a collective call, and learn whether any rank's part in it is differentiated."""

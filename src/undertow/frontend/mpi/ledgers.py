@@ -56,6 +56,7 @@ class Ledger:
         unfinished: The `posted` of each receive that has begun and not completed.
         is_coupled: This rank has given others a value that the level tracks.
         moves_arrays: Such a value had several elements, and was not a term of a sum.
+        last_calls: The names of the last two calls by which a gradient may cross.
     """
 
     def __init__(self) -> None:
@@ -66,6 +67,7 @@ class Ledger:
         self.packets_received: list[tuple[int, int]] = []
         self.unfinished: set[int] = set()
         self.is_coupled = self.moves_arrays = False
+        self.last_calls = "", ""
         self._replying: set[Channel] = set()
         self._link: tape.Origin | None = None
         self._links = 0
@@ -94,6 +96,12 @@ class Ledger:
         level.tape.append(tape.Opaque(linked, count + 1, token, (*origins, self._link)))
         self._link, self._links = (token, count), self._links + 1
         self._replying.add(channel)
+
+    @property
+    def ends_in_agreement(self) -> bool:
+        """Whether the last calls have given all ranks the same values."""
+        before, last = (name.lower().removeprefix("i").removesuffix("v") for name in self.last_calls)
+        return last in ("allreduce", "allgather") or (last == "bcast" and before in ("reduce", "gather"))
 
     def dismiss(self) -> None:
         """No rank has sent a value that the level tracks, so the tape can be walked like any other."""
@@ -128,11 +136,12 @@ def of(level: Level) -> Ledger:
     return found
 
 
-def enrol(channel: Channel) -> None:
+def enrol(channel: Channel, call: str) -> None:
     """Have the ranks of a channel meet at the end of every transform that is under way."""
     for ledger in map(of, levels.active()):
         if channel not in ledger.channels:
             ledger.channels.append(channel)
+        ledger.last_calls = ledger.last_calls[1], call
 
 
 def check_unbatched(name: str) -> None:

@@ -17,7 +17,6 @@ from undertow.frontend.mpi.ledgers import Ledger, Received
 from undertow.frontend.mpi.teams import Ends, Team, ends_of
 from undertow.recording import refusals
 from undertow.recording.levels import Level
-from undertow.recording.tape import Origin
 from undertow.runtime.values import Value
 
 # An error that all ranks raise is the program's to catch. Ranks that have not come by then are waiting for this one.
@@ -124,13 +123,13 @@ def fail(level: Level, error: BaseException) -> None:
     team.comm.allgather(_Report(f"{type(error).__name__}: {error}", None, None))
 
 
-def meet(level: Level, arguments: Sequence[Value], sources: Sequence[Origin], results: Sequence[Value]) -> Team | None:
+def meet(level: Level, arguments: Sequence[Value], results: Sequence[Value]) -> Team | None:
     """The function has returned. None if no gradient crosses between ranks after all."""
     ledger = ledgers.of(level)
     if not ledger.channels:
         return None
     try:
-        ends = ends_of(level, arguments, sources, results)
+        ends = ends_of(level, arguments, results)
     except BaseException as error:
         fail(level, error)
         raise

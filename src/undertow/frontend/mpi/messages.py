@@ -27,6 +27,7 @@ from undertow.frontend.mpi import ledgers
 from undertow.frontend.mpi.channels import SERIALS, Channel
 from undertow.frontend.mpi.ledgers import Received, Sent
 from undertow.primitives.elementwise import add
+from undertow.primitives.traits import LOGARITHMIC, POLE, STEEP, STEEPER
 from undertow.recording import levels, refusals
 from undertow.recording.levels import Level
 from undertow.recording.recorder import THREAD, moved, read, record2
@@ -47,7 +48,10 @@ def _levels_at(depths: int) -> list[Level]:
 
 def _new_value(data: np.ndarray, tracking: Sequence[Level], token: int, slot: int = 0, order: Order = ()) -> Value:
     bits = sum(level.bit for level in tracking)
-    return Value(signature_of(data.shape, data.dtype, bits, HOST, order, 0), token, slot, np.array(data, order="C"))
+    # The sender's slopes may be infinite. Forward mode meets them first, and has to be told. See also `_soft`.
+    traits = STEEP | STEEPER | POLE | LOGARITHMIC if any(level.transposed for level in tracking) else 0
+    signature = signature_of(data.shape, data.dtype, bits, HOST, order, traits)
+    return Value(signature, token, slot, np.array(data, order="C"))
 
 
 def _new_token() -> int:
@@ -158,7 +162,6 @@ def _checksum(data: np.ndarray) -> int:
 def note_buffer(channel: Channel, value: Value | None, data: np.ndarray, destination: int, tag: int) -> None:
     """Tape the sending of a vector, whose `value` is None if it is plain."""
     serial, checksum = next(SERIALS), _checksum(data)
-    ledgers.enrol(channel)
     for level in levels.active():
         is_tracked = value is not None and level.tracks(value)
         ledgers.of(level).sent.append(Sent(channel, destination, tag, checksum, serial if is_tracked else None))
@@ -169,7 +172,6 @@ def note_buffer(channel: Channel, value: Value | None, data: np.ndarray, destina
 def arrived_buffer(channel: Channel, data: np.ndarray, source: int, tag: int, posted: int) -> Value:
     """Tape the arrival of a vector."""
     tracking, token, checksum = levels.active(), _new_token(), _checksum(data)
-    ledgers.enrol(channel)
     for level in tracking:
         ledger, received = ledgers.of(level), Received(channel, source, tag, checksum, posted)
         ledger.received.append(received)

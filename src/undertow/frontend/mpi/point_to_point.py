@@ -65,7 +65,7 @@ class _Outgoing:
 
 class _Incoming:
     def __init__(self, call: Call, given: Any, source: int) -> None:
-        self._channel, self._posted = call.channel, next(SERIALS)
+        self._call, self._posted = call, next(SERIALS)
         self.part = _part(call, given, source)
         if self.part is None:
             self.for_mpi = _as_it_stands(given, source)
@@ -76,7 +76,8 @@ class _Incoming:
     def finish(self, status: MPI.Status, result: Any = None) -> Any:
         if self.part is not None and not status.Is_cancelled():
             data = self._data[: status.Get_count(MPI.BYTE) // self._data.itemsize]
-            value = messages.arrived_buffer(self._channel, data, status.source, status.tag, self._posted)
+            self._call.enrol()  # other transforms may be under way by now
+            value = messages.arrived_buffer(self._call.channel, data, status.source, status.tag, self._posted)
             self.part.write(cell(value))
         return result
 

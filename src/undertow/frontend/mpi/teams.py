@@ -20,17 +20,27 @@ from undertow.errors import GradientWarning
 from undertow.frontend.mpi import fingerprints, ledgers, messages
 from undertow.frontend.mpi.channels import SERIALS, Channel
 from undertow.frontend.mpi.fingerprints import Fingerprint
+from undertow.primitives.elementwise import multiply
 from undertow.recording import levels, refusals, tape
 from undertow.recording.callsites import user_line
 from undertow.recording.levels import Level
-from undertow.recording.recorder import read
+from undertow.recording.recorder import read, record2
 from undertow.runtime.values import Signature, Value
 
 Cotangents = Sequence[Value | None]
+Totals = list[Value | None]
+# From cotangents, and whether this is the last use of the tape.
+Walk = Callable[[Cotangents, bool], Totals]
 
 # A shorter array is taken for a few parameters, and not for a slice of a field.
 _SHORTEST_SLICE = 4
 _PER_RANK = "If each rank has a part of its own, differentiate ut.per_rank(function)"
+
+_MANY_RESULTS = (
+    "{}: the ranks have exchanged differentiated values, so expected one result from them all, and got {}. Return "
+    "their allreduce or allgather, or return a constant on all ranks but one. If the messages are only for logging, "
+    "send ut.stop_gradient(x)."
+)
 
 
 class Leaf(NamedTuple):
@@ -42,23 +52,25 @@ class Leaf(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """What one rank tells the others about its call. See `Ledger` for the last two."""
+    """What one rank tells the others about its call. See `Ledger` for the last three."""
 
     serial: int
     arguments: list[Leaf]
     results: list[Leaf]
     is_coupled: bool
     moves_arrays: bool
+    ends_in_agreement: bool
 
 
-def ends_of(level: Level, arguments: Sequence[Value], sources: Sequence[tape.Origin], results: Sequence[Value]) -> Ends:
+def ends_of(level: Level, arguments: Sequence[Value], results: Sequence[Value]) -> Ends:
     ledger = ledgers.of(level)
     return Ends(
         next(SERIALS),
-        [Leaf(fingerprints.of(value), True, where in level.per_rank) for value, where in zip(arguments, sources)],
+        [Leaf(fingerprints.of(value), True, where in level.per_rank) for value, where in zip(arguments, level.sources)],
         [Leaf(fingerprints.of(value), level.tracks(value), tape.origin(value) in level.per_rank) for value in results],
         ledger.is_coupled,
         ledger.moves_arrays,
+        ledger.ends_in_agreement,
     )
 
 
@@ -79,6 +91,7 @@ class Team:
     def __init__(self, channel: Channel, everyones: list[Ends]) -> None:
         self._channel, self._name = channel, f"the backward pass of call {everyones[0].serial}"
         self._moves_arrays = any(ends.moves_arrays for ends in everyones)
+        self._ends_in_agreement = all(ends.ends_in_agreement for ends in everyones)
         arguments, results = [ends.arguments for ends in everyones], [ends.results for ends in everyones]
         self._arguments = [_at(position, arguments) for position in range(max(map(len, arguments)))]
         self._results = [_at(position, results) for position in range(max(map(len, results)))]
@@ -91,11 +104,7 @@ class Team:
     def check_one_result(self, name: str) -> None:
         """For a transform that chooses the cotangents itself."""
         if not all(map(self._is_one_result, self._results)):
-            raise refusals.noted(
-                f"{name}: the ranks have exchanged differentiated values, so expected one result from them all, and "
-                "got different ones. Return their allreduce or allgather, or return a constant on all ranks but one. "
-                "If the messages are only for logging, send ut.stop_gradient(x)."
-            )
+            raise refusals.noted(_MANY_RESULTS.format(name, "different ones"))
 
     def check_same_shapes(self, name: str) -> None:
         """For a transform that walks back once for each element of the result."""
@@ -105,23 +114,50 @@ class Team:
                 "them all, and got different ones. Return their allgather, or use ut.jvp."
             )
 
-    def totals(
-        self, walk: Callable[[Cotangents], list[Value | None]], cotangents: Cotangents, sources: Sequence[Signature]
-    ) -> list[Value | None]:
+    def totals(self, walk: Walk, cotangents: Cotangents, sources: Sequence[Signature], last_use: bool) -> Totals:
         """The gradient of each argument, where `walk` gives that of this rank's copy."""
+        self._begin()
+        return self._joined(walk(self._counted(cotangents), last_use), sources)
+
+    def gradients(self, name: str, walk: Walk, one: Value | None, sources: Sequence[Signature]) -> Totals:
+        """As `totals` for a loss, which is the last use of the tape. `one` is None if this rank has returned None.
+
+        Losses of the ranks' own may be equal by symmetry. So unless the last call has made them agree, a further walk
+        gives the gradient of the first rank's loss minus a weighted mean of the others', which has to be 0.
+        """
+        self.check_one_result(name)
+        holders = list(self._results[0]) if self._results else []
+        if self._ends_in_agreement or len(holders) < 2:
+            return self.totals(walk, [one] if one else [], sources, last_use=True)
+        self._begin()
+        weights = np.sqrt(np.arange(len(holders)))
+        weight = dict(zip(holders, [-1, *weights[1:] / weights.sum()])).get(self._channel.rank)
+        seed = record2(multiply, one, float(weight)) if one and weight else None
+        differences = self._joined(walk([seed], False), sources, is_checked=False)
+        parts = walk([one if self._channel.rank == holders[0] else None], True)
+        gaps, sizes = ([fingerprints.of(x) for x in values if x] for values in (differences, parts))
+        own = max([0, *(x.norm / x.epsilon**0.5 for x in gaps)]), max([0, *(x.norm for x in sizes)])
+        gap, size = np.max(self._channel.comm.allgather(own), axis=0)
+        if gap > size:
+            raise refusals.noted(_MANY_RESULTS.format(name, "equal values with different gradients"))
+        return self._joined(parts, sources)
+
+    def _begin(self) -> None:
         ledgers.check_unbatched("the backward pass")
         self._channel.agree(self._name)
-        ledgers.enrol(self._channel)
-        totals = walk(self._counted(cotangents))
+
+    def _joined(self, totals: Totals, sources: Sequence[Signature], is_checked: bool = True) -> Totals:
+        ledgers.enrol(self._channel, "allreduce")
         for position, leaves in enumerate(self._arguments):
             total = totals[position] if position < len(totals) else None
             if self._is_one_argument(leaves):
-                self._warn_of_slices(leaves[0].fingerprint, total)
+                if is_checked:
+                    self._warn_of_slices(leaves[0].fingerprint, total)
                 totals[position] = messages.summed(self._channel, total or messages.zeros(sources[position]))
-                continue
-            self._check_distinct(leaves, total)
-            for level in levels.active() if total else ():
-                level.per_rank |= {tape.origin(total)}  # type: ignore[arg-type]
+            elif is_checked:
+                self._check_distinct(leaves, total)
+                for level in levels.active():
+                    level.per_rank |= {tape.origin(total)} if total else set()
         return totals
 
     def _counted(self, cotangents: Cotangents) -> Cotangents:
@@ -166,7 +202,7 @@ class Team:
             return
         users = np.zeros(fingerprint.shape, np.int32) if total is None else (read(total) != 0).astype(np.int32)
         self._channel.comm.Allreduce(MPI.IN_PLACE, users)
-        if 2 * np.count_nonzero(users > 1) > np.count_nonzero(users):
+        if 2 * np.count_nonzero(users == self._channel.size) > np.count_nonzero(users):
             warnings.warn_explicit(
                 f"An argument of shape {fingerprint.shape} holds one number throughout, on every rank. It is taken "
                 f"for one parameter that they share, and its gradient is the sum of theirs. {_PER_RANK}.",
