@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 import pytest
 from mpi4py import MPI
+from scipy.integrate import quad
 from scipy.optimize import brentq
 
 import undertow as ut
@@ -189,6 +190,13 @@ def objects(x):
     return total(particle.position, particle.mass, got["twice"][0], first, second, third)
 
 
+@differentiable
+def solvers_between_messages(x):
+    a, b, *_ = comm.sendrecv(own(x), right, source=left)
+    area, _ = quad(lambda t: np.exp(a * t) * abs(t - b), -1, 1, epsabs=1e-12, epsrel=1e-12)
+    return total(area, brentq(lambda t: t**3 + t - a, -2, 2))
+
+
 # Collective calls
 
 
@@ -310,9 +318,11 @@ def a_loss_counts_once():
 
 @case
 def an_argument_of_the_root():
-    gradient = ut.grad(lambda x: comm.allreduce(own(comm.bcast(x)).sum()))
-    assert (gradient(None) is None) if rank else np.allclose(gradient(POINT), EXPECTED)
-    close(gradient(np.zeros(4) if rank else POINT), 0 * POINT if rank else EXPECTED)
+    gradient = ut.grad(lambda x, scale: comm.allreduce(scale * own(comm.bcast(x)).sum()), (0, 1))
+    of_x, of_scale = gradient(None if rank else POINT, 1.0)
+    assert of_x is None if rank else np.allclose(of_x, EXPECTED)
+    close(of_scale, alone(POINT))
+    close(gradient(np.zeros(4) if rank else POINT, 1.0)[0], 0 * POINT if rank else EXPECTED)
 
 
 def of_slices(part, scale):

@@ -52,8 +52,12 @@ class Excerpt:
         return tape.pull_back(segments.unfolded(reversed(self.entries)), [tape.seed(result, cotangent)], sources)
 
     def extended(self) -> Excerpt:
-        """With all that the level has taped before it, or since its checkpoint began, if that can be walked."""
-        whole = segments.Segment(self.level.tape[:], {})
+        """With all that the level has taped before it, or since its checkpoint began, if that can be walked.
+
+        It leaves out MPI's messages, which no rank can walk alone, so what they have brought is among the sources.
+        """
+        ledger = self.level.ledger
+        whole = segments.Segment(ledger.without_messages(self.level.tape) if ledger else self.level.tape[:], {})
         tokens = {run.entry.token for run in whole.runs()}
         if any(type(x) is tuple and x[0] not in tokens for run in whole.runs() for x in run.inputs):
             return self  # only an enclosing checkpoint could make its inputs again

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
+import optree
+
 from undertow import frontend
 from undertow.aborting import abort_on_uncaught_exception
 from undertow.arrays.array import Array
@@ -17,6 +19,8 @@ from undertow.transforms import trees
 
 if TYPE_CHECKING:
     from undertow.frontend.mpi.teams import Team
+
+Flattened = tuple[optree.PyTreeSpec, list[Value]]
 
 
 def run(level: Level, *call: Any) -> None:
@@ -31,12 +35,13 @@ def run(level: Level, *call: Any) -> None:
         raise
 
 
-def team(level: Level, leaves: list[Any], values: list[Value], results: list[Value]) -> Team | None:
-    """The ranks that take a gradient with this one. `leaves` are the arguments, and `values` their values."""
+def team(level: Level, leaves: list[Any], arguments: Flattened, results: Flattened) -> Team | None:
+    """The ranks that take a gradient with this one. `leaves` are the arguments as the caller gave them."""
     for leaf, source in zip(leaves, level.sources):
         if source in level.per_rank and isinstance(leaf, Array):
             _mark(leaf)
-    return frontend.adapters.LOADERS["mpi"]().meet(level, values, results)
+    nests = [list(zip(map(str, structure.paths()), values)) for structure, values in (arguments, results)]
+    return frontend.adapters.LOADERS["mpi"]().meet(level, *nests)
 
 
 def pull_back(

@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from undertow.recording.recorder import live_levels, record1
 from undertow.runtime.values import Value, concrete
 from undertow.transforms import ranks, trees
 from undertow.transforms.effects import on_copies
+
+if TYPE_CHECKING:
+    from undertow.frontend.mpi.teams import Team
 
 _INTEGERS = (int, np.integer)
 _NOTHING = trees.flatten(None)[1]
@@ -43,6 +46,8 @@ class Taped:
         team: The MPI ranks that take the gradient together, or None if no differentiated value has left this one.
     """
 
+    team: Team | None = None
+
     def __init__(
         self,
         name: str,
@@ -58,7 +63,8 @@ class Taped:
         self.level = Level(transposed)
         body = partial(self._call, name, function, primals, values, list(map(trees.primal_maker, leaves)), has_aux)
         ranks.run(self.level, frontend.within, body, settling(self.gives_numpy))
-        self.team = self.level.ledger and ranks.team(self.level, leaves, values, self.outputs)
+        if self.level.ledger:
+            self.team = ranks.team(self.level, leaves, (self.structure, values), (self.result_structure, self.outputs))
         if not self.team and self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
             warnings.warn_explicit(_ONLY_COMPARED.format(name), GradientWarning, *user_line())
 

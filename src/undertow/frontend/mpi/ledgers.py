@@ -17,6 +17,7 @@ from undertow.recording import levels, refusals, tape
 from undertow.recording.batches import Pullback
 from undertow.recording.levels import Level
 from undertow.recording.recorder import THREAD
+from undertow.recording.segments import Segment
 from undertow.runtime.values import Value, concrete
 
 Seeds = Sequence[tuple[tape.Origin, Value]]
@@ -70,7 +71,7 @@ class Ledger:
         self.last_calls = "", ""
         self._replying: set[Channel] = set()
         self._link: tape.Origin | None = None
-        self._links = 0
+        self._tokens: set[int] = set()
         # How many entries the walk under way has yet to pass.
         self._remaining: list[int] = []
 
@@ -94,8 +95,14 @@ class Ledger:
 
         origins = [tape.origin(value) if level.tracks(value) else None for value in operands]
         level.tape.append(tape.Opaque(linked, count + 1, token, (*origins, self._link)))
-        self._link, self._links = (token, count), self._links + 1
+        self._link = token, count
+        self._tokens.add(token)
         self._replying.add(channel)
+
+    def without_messages(self, entries: list[Any]) -> list[Any]:
+        """A copy of a tape, without this ledger's entries."""
+        kept = [entry for entry in entries if type(entry) is not tape.Opaque or entry.token not in self._tokens]
+        return [x._replace(items=self.without_messages(x.items)) if type(x) is Segment else x for x in kept]
 
     @property
     def ends_in_agreement(self) -> bool:
@@ -112,7 +119,7 @@ class Ledger:
         """Walk the tape back, through every message."""
         if self._link is None:
             return pull_back(seeds)
-        self._remaining.append(self._links)
+        self._remaining.append(len(self._tokens))
         try:
             totals = pull_back([*seeds, (self._link, concrete(np.zeros(())))])
             if self._remaining[-1]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import traceback
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +13,9 @@ from undertow.aborting import abort
 from undertow.frontend.mpi import channels, ledgers
 from undertow.frontend.mpi.channels import Channel, Missing
 from undertow.frontend.mpi.ledgers import Ledger, Received
-from undertow.frontend.mpi.teams import Ends, Team, ends_of
+from undertow.frontend.mpi.teams import Ends, Nest, Team, ends_of
 from undertow.recording import refusals
 from undertow.recording.levels import Level
-from undertow.runtime.values import Value
 
 # An error that all ranks raise is the program's to catch. Ranks that have not come by then are waiting for this one.
 _SECONDS_AFTER_FAILURE = 5
@@ -123,7 +121,7 @@ def fail(level: Level, error: BaseException) -> None:
     team.comm.allgather(_Report(f"{type(error).__name__}: {error}", None, None))
 
 
-def meet(level: Level, arguments: Sequence[Value], results: Sequence[Value]) -> Team | None:
+def meet(level: Level, arguments: Nest, results: Nest) -> Team | None:
     """The function has returned. None if no gradient crosses between ranks after all."""
     ledger = ledgers.of(level)
     if not ledger.channels:

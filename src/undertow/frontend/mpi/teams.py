@@ -28,6 +28,7 @@ from undertow.recording.recorder import read, record2
 from undertow.runtime.values import Signature, Value
 
 Cotangents = Sequence[Value | None]
+Nest = Sequence[tuple[str, Value]]  # the leaves, each with its path
 Totals = list[Value | None]
 # From cotangents, and whether this is the last use of the tape.
 Walk = Callable[[Cotangents, bool], Totals]
@@ -35,7 +36,6 @@ Walk = Callable[[Cotangents, bool], Totals]
 # A shorter array is taken for a few parameters, and not for a slice of a field.
 _SHORTEST_SLICE = 4
 _PER_RANK = "If each rank has a part of its own, differentiate ut.per_rank(function)"
-
 _MANY_RESULTS = (
     "{}: the ranks have exchanged differentiated values, so expected one result from them all, and got {}. Return "
     "their allreduce or allgather, or return a constant on all ranks but one. If the messages are only for logging, "
@@ -46,6 +46,8 @@ _MANY_RESULTS = (
 class Leaf(NamedTuple):
     """One rank's argument or result. `is_own` says that it is known not to be a copy of another rank's."""
 
+    path: str
+    position: int
     fingerprint: Fingerprint
     is_tracked: bool
     is_own: bool
@@ -62,22 +64,32 @@ class Ends(NamedTuple):
     ends_in_agreement: bool
 
 
-def ends_of(level: Level, arguments: Sequence[Value], results: Sequence[Value]) -> Ends:
-    ledger = ledgers.of(level)
+def ends_of(level: Level, arguments: Nest, results: Nest) -> Ends:
+    ledger, marked = ledgers.of(level), level.per_rank
     return Ends(
         next(SERIALS),
-        [Leaf(fingerprints.of(value), True, where in level.per_rank) for value, where in zip(arguments, level.sources)],
-        [Leaf(fingerprints.of(value), level.tracks(value), tape.origin(value) in level.per_rank) for value in results],
+        [
+            Leaf(path, position, fingerprints.of(value), True, level.sources[position] in marked)
+            for position, (path, value) in enumerate(arguments)
+        ],
+        [
+            Leaf(path, position, fingerprints.of(value), level.tracks(value), tape.origin(value) in marked)
+            for position, (path, value) in enumerate(results)
+        ],
         ledger.is_coupled,
         ledger.moves_arrays,
         ledger.ends_in_agreement,
     )
 
 
-def _at(position: int, everyones: Sequence[Sequence[Leaf]]) -> dict[int, Leaf]:
-    """By rank, the differentiated leaves at a position. A rank may have passed or returned None instead."""
-    found = {rank: leaves[position] for rank, leaves in enumerate(everyones) if position < len(leaves)}
-    return {rank: leaf for rank, leaf in found.items() if leaf.is_tracked}
+def _aligned(everyones: Sequence[Sequence[Leaf]]) -> list[dict[int, Leaf]]:
+    """For each path, the differentiated leaves by rank. Nests may differ, as where only the root passes an array."""
+    found: dict[str, dict[int, Leaf]] = {}
+    for rank, leaves in enumerate(everyones):
+        for leaf in leaves:
+            if leaf.is_tracked:
+                found.setdefault(leaf.path, {})[rank] = leaf
+    return list(found.values())
 
 
 def _are_near(found: Sequence[Fingerprint | None]) -> bool:
@@ -93,13 +105,12 @@ class Team:
         self._moves_arrays = any(ends.moves_arrays for ends in everyones)
         self._ends_in_agreement = all(ends.ends_in_agreement for ends in everyones)
         arguments, results = [ends.arguments for ends in everyones], [ends.results for ends in everyones]
-        self._arguments = [_at(position, arguments) for position in range(max(map(len, arguments)))]
-        self._results = [_at(position, results) for position in range(max(map(len, results)))]
+        self._arguments, self._results = _aligned(arguments), _aligned(results)
         self._shapes = [[leaf.fingerprint.shape for leaf in leaves] for leaves in results]
 
     def _is_one_result(self, leaves: dict[int, Leaf]) -> bool:
         is_own = len(leaves) > 1 and any(leaf.is_own for leaf in leaves.values())
-        return not leaves or (not is_own and _are_near([leaf.fingerprint for leaf in leaves.values()]))
+        return not is_own and _are_near([leaf.fingerprint for leaf in leaves.values()])
 
     def check_one_result(self, name: str) -> None:
         """For a transform that chooses the cotangents itself."""
@@ -148,12 +159,13 @@ class Team:
 
     def _joined(self, totals: Totals, sources: Sequence[Signature], is_checked: bool = True) -> Totals:
         ledgers.enrol(self._channel, "allreduce")
-        for position, leaves in enumerate(self._arguments):
-            total = totals[position] if position < len(totals) else None
-            if self._is_one_argument(leaves):
+        for leaves in self._arguments:
+            own = leaves.get(self._channel.rank)
+            total = totals[own.position] if own else None
+            if own and self._is_one_argument(leaves):
                 if is_checked:
                     self._warn_of_slices(leaves[0].fingerprint, total)
-                totals[position] = messages.summed(self._channel, total or messages.zeros(sources[position]))
+                totals[own.position] = messages.summed(self._channel, total or messages.zeros(sources[own.position]))
             elif is_checked:
                 self._check_distinct(leaves, total)
                 for level in levels.active():
@@ -163,16 +175,16 @@ class Team:
     def _counted(self, cotangents: Cotangents) -> Cotangents:
         everyones = self._channel.comm.allgather([g and fingerprints.of(g) for g in cotangents])
         counted = list(cotangents)
-        for position, leaves in enumerate(self._results):
+        for leaves in self._results:
             if len(leaves) > 1 and self._is_one_result(leaves):
-                if not _are_near([everyones[rank][position] for rank in leaves]):
+                if not _are_near([everyones[rank][leaf.position] for rank, leaf in leaves.items()]):
                     raise refusals.noted(
                         "The ranks have returned the same result, which counts once, so expected the same cotangent "
                         "for it from them all, and got different ones. If each has a part of its own, differentiate "
                         "the allreduce of their products instead."
                     )
                 if self._channel.rank in list(leaves)[1:]:
-                    counted[position] = None
+                    counted[leaves[self._channel.rank].position] = None
         return counted
 
     def _is_one_argument(self, leaves: dict[int, Leaf]) -> bool:
