@@ -190,6 +190,25 @@ def objects(x):
     return total(particle.position, particle.mass, got["twice"][0], first, second, third)
 
 
+@case
+def a_worker_that_gets_no_task():
+    def loss(x, is_told_alone):
+        if rank == 0:
+            comm.send(x, 1)
+        for idle in range(2, size) if is_told_alone and rank == 0 else ():
+            comm.send("stop", idle)
+        if rank == 1:
+            comm.send(np.sum(comm.recv(source=0) ** 2), 0)
+        if not is_told_alone:
+            assert comm.bcast("stop") == "stop"
+        elif rank > 1:
+            assert comm.recv(source=0) == "stop"
+        return 0.0 if rank else comm.recv(source=1)
+
+    for is_told_alone in True, False:
+        close(ut.grad(loss)(POINT, is_told_alone), 2 * POINT)
+
+
 @differentiable
 def solvers_between_messages(x):
     a, b, *_ = comm.sendrecv(own(x), right, source=left)

@@ -12,6 +12,7 @@ from undertow.frontend import compiled, contents
 from undertow.frontend.calls import foreign
 from undertow.frontend.mpi import channels, ledgers
 from undertow.frontend.mpi.channels import Channel, Poll
+from undertow.frontend.mpi.messages import Packet
 from undertow.frontend.solvers import callbacks
 from undertow.recording import callsites, levels, refusals
 from undertow.recording.recorder import THREAD
@@ -69,9 +70,12 @@ class Call(NamedTuple):
     def agree(self, depths: int, detail: str = "") -> Poll:
         """Begin a collective call, and learn whether any rank's part in it is differentiated."""
         ledgers.check_unbatched(self.name)
-        poll = self.channel.agree(f"{self.name} under {len(levels.active())} transforms", detail, depths)
+        channel, name = self.channel, f"{self.name} under {len(levels.active())} transforms"
+        poll = channel.agree(name, detail, depths, ledgers.is_enrolled(channel))
         if poll.depths:
             self.enrol()
+        elif poll.will_meet:
+            ledgers.enrol(channel)
         return poll
 
 
@@ -88,7 +92,16 @@ def callee(function: Any) -> Callable[..., Any]:
     kind, _, name = getattr(function, "__qualname__", "").partition(".")
     if kind in ("Request", "Prequest") and name in _OF_REQUESTS:
         return partial(_of_request, name, function)
+    if (kind, name) == ("Message", "recv"):
+        return partial(_of_probed_object, function)
     return partial(_of_communicator, name, function) if kind.lower().endswith("comm") else partial(foreign, function)
+
+
+def _of_probed_object(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if type(received := function(*arguments, **keywords)) is Packet:
+        call = Call("Message.recv", function, arguments, keywords)
+        raise call.refusal("does not show its communicator, which carries gradients", "Use probe and recv")
+    return received
 
 
 def _of_request(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -68,6 +68,10 @@ class Poll(NamedTuple):
     def depths(self) -> int:
         return int(self.words[4])
 
+    @property
+    def will_meet(self) -> bool:
+        return bool(self.words[5])
+
 
 class Channel:
     """
@@ -101,15 +105,15 @@ class Channel:
     def open(self, place: str) -> None:
         self._wait(self.start_opening(), place)
 
-    def start_poll(self, call: str, detail: str = "", depths: int = 0) -> Poll:
+    def start_poll(self, call: str, detail: str = "", depths: int = 0, will_meet: bool = False) -> Poll:
         first, second = zlib.crc32(call.encode()), zlib.crc32(detail.encode())
-        words = np.array([first, ~first, second, ~second, depths], np.int64)
+        words = np.array([first, ~first, second, ~second, depths, will_meet], np.int64)
         return Poll(words, self.comm.Iallreduce(MPI.IN_PLACE, words, MPI.BOR))
 
-    def agree(self, call: str, detail: str = "", depths: int = 0) -> Poll:
+    def agree(self, call: str, detail: str = "", depths: int = 0, will_meet: bool = False) -> Poll:
         """Wait until all ranks have come to the same call."""
         self.open(call)
-        poll = self.start_poll(call, detail, depths)
+        poll = self.start_poll(call, detail, depths, will_meet)
         self._wait([poll.request], call)
         if not poll.is_same_call:
             raise RuntimeError(

@@ -143,12 +143,22 @@ def of(level: Level) -> Ledger:
     return found
 
 
-def enrol(channel: Channel, call: str) -> None:
-    """Have the ranks of a channel meet at the end of every transform that is under way."""
+def enrol(channel: Channel, call: str = "") -> None:
+    """Have the ranks of a channel meet at the end of every transform that is under way.
+
+    `call` names the one by which a gradient may cross. Without it, this rank has only heard that others will meet.
+    """
     for ledger in map(of, levels.active()):
         if channel not in ledger.channels:
             ledger.channels.append(channel)
-        ledger.last_calls = ledger.last_calls[1], call
+        if call:
+            ledger.last_calls = ledger.last_calls[1], call
+
+
+def is_enrolled(channel: Channel) -> bool:
+    """Whether it is so for the innermost transform."""
+    ledger = levels.active()[-1].ledger
+    return ledger is not None and channel in ledger.channels
 
 
 def check_unbatched(name: str) -> None:

@@ -92,11 +92,11 @@ class Packet:
 
 def _arrived(*fields: Any) -> Packet:
     packet, nesting = Packet(*fields), len(levels.active())
-    if packet.depths and packet.nesting != nesting:
+    if packet.nesting != nesting:
         abort_on_uncaught_exception()
         raise refusals.noted(
-            f"A differentiated value was sent under {packet.nesting} transforms and received under {nesting}. Call "
-            "the same transforms on every rank, or send ut.stop_gradient(x)."
+            f"A message on a communicator that carries gradients was sent under {packet.nesting} transforms and "
+            f"received under {nesting}. Call the same transforms on every rank, or send ut.stop_gradient(x)."
         )
     return packet
 

@@ -75,9 +75,9 @@ class Parcel:
         self.depths = messages.depths_of(self._values)
         self._plain = pickle.loads(self._body) if packer.has_arrays and not self._values else thing
 
-    def for_mpi(self, channel: Channel) -> Any:
+    def for_mpi(self, channel: Channel, as_packet: bool = False) -> Any:
         """What mpi4py is to send: a packet, or the program's own message if that has no gradient."""
-        return messages.packed(channel, self._values, self._body) if self._values else self._plain
+        return messages.packed(channel, self._values, self._body) if self._values or as_packet else self._plain
 
     def note(self, channel: Channel, sent: Any, destinations: Sequence[int]) -> None:
         """Tape the sending of what `for_mpi` gave."""

@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 from undertow.arrays.array import Array, cell
 from undertow.frontend import contents
-from undertow.frontend.mpi import buffers, messages, parcels, requests
+from undertow.frontend.mpi import buffers, ledgers, messages, parcels, requests
 from undertow.frontend.mpi.buffers import Part
 from undertow.frontend.mpi.calls import Call, rule
 from undertow.frontend.mpi.channels import SERIALS
@@ -137,24 +137,28 @@ def swap_buffer(
     return swap_buffers(call, buf, dest, sendtag, buf, source, recvtag, status)
 
 
-def _parcel(call: Call, thing: Any, destination: int) -> Parcel:
+def _parcel(call: Call, thing: Any, destination: int) -> tuple[Parcel, Any]:
+    """With what mpi4py is to send. A packet tells a rank that gets no gradient, such as an idle worker, to meet."""
     parcel = Parcel(None if destination == MPI.PROC_NULL else thing)
     if parcel.depths:
         call.enrol()
-    return parcel
+    return parcel, parcel.for_mpi(call.channel, as_packet=ledgers.is_enrolled(call.channel))
 
 
 def _opened(call: Call, received: Any) -> Any:
     if type(received) is not Packet:
         return received
-    call.enrol()
+    if received.depths:
+        call.enrol()
+    else:
+        ledgers.enrol(call.channel)
     return parcels.opened(call.channel, received)
 
 
 @rule("send", "ssend", "bsend", "isend", "issend", "ibsend")
 def send_object(call: Call, obj: Any, dest: int, tag: int = 0) -> Any:
-    parcel = _parcel(call, obj, dest)
-    request = call.original(sent := parcel.for_mpi(call.channel), dest, tag)
+    parcel, sent = _parcel(call, obj, dest)
+    request = call.original(sent, dest, tag)
     parcel.note(call.channel, sent, [int(dest)])
     return request
 
@@ -181,7 +185,7 @@ def swap_objects(
     recvtag: int = _ANY_TAG,
     status: Any = None,
 ) -> Any:
-    parcel = _parcel(call, sendobj, dest)
-    received = call.original(sent := parcel.for_mpi(call.channel), dest, sendtag, recvbuf, source, recvtag, status)
+    parcel, sent = _parcel(call, sendobj, dest)
+    received = call.original(sent, dest, sendtag, recvbuf, source, recvtag, status)
     parcel.note(call.channel, sent, [int(dest)])
     return _opened(call, received)
