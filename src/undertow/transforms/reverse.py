@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,8 +22,11 @@ from undertow.recording.loans import lending
 from undertow.recording.overwriting import settled
 from undertow.recording.recorder import live_levels, record1
 from undertow.runtime.values import Value, concrete
-from undertow.transforms import trees
+from undertow.transforms import ranks, trees
 from undertow.transforms.effects import on_copies
+
+if TYPE_CHECKING:
+    from undertow.frontend.mpi.teams import Team
 
 _INTEGERS = (int, np.integer)
 _NOTHING = trees.flatten(None)[1]
@@ -40,7 +43,10 @@ class Taped:
         gives_numpy: None of the differentiated leaves was an `Array`.
         sources: The origin and signature of each differentiated leaf.
         outputs: The leaves of the function's result, as values.
+        team: The MPI ranks that take the gradient together, or None if no differentiated value has left this one.
     """
+
+    team: Team | None = None
 
     def __init__(
         self,
@@ -56,8 +62,10 @@ class Taped:
         values = [trees.inexact_value(name, leaf) for leaf in leaves]
         self.level = Level(transposed)
         body = partial(self._call, name, function, primals, values, list(map(trees.primal_maker, leaves)), has_aux)
-        self.level.run(frontend.within, body, settling(self.gives_numpy))
-        if self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
+        ranks.run(self.level, frontend.within, body, settling(self.gives_numpy))
+        if self.level.ledger:
+            self.team = ranks.team(self.level, leaves, (self.structure, values), (self.result_structure, self.outputs))
+        if not self.team and self.level.has_branched and self.outputs and not any(map(self.level.tracks, self.outputs)):
             warnings.warn_explicit(_ONLY_COMPARED.format(name), GradientWarning, *user_line())
 
     def _call(
@@ -71,6 +79,7 @@ class Taped:
     ) -> None:
         tracked = self.level.track(values)
         self.sources = [(tape.origin(value), value.signature) for value in tracked]
+        self.level.sources = [origin for origin, _ in self.sources]
         copies = self.structure.unflatten(map(operator.call, makers, tracked))
         if self.structure.namespace:  # which optree sets only for a tree that holds a registered class
             result = on_copies(function, (primals, {}), (copies, {}), tracked)
@@ -94,20 +103,30 @@ class Taped:
 
     def totals(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
         """The cotangent, if any, of each differentiated leaf."""
-        seeds = [tape.seed(out, g) for out, g in zip(self.outputs, cotangents) if g and self.level.tracks(out)]
-        return self._totals(seeds, last_use)
+        if self.team is None:
+            return self.walk(cotangents, last_use)
+        return self.team.totals(self.walk, cotangents, [x for _, x in self.sources], last_use)
 
-    def _totals(self, seeds: Sequence[tuple[tape.Origin, Value]], last_use: bool) -> list[Value | None]:
-        return tape.pull_back(self.level.entries(last_use), seeds, [origin for origin, _ in self.sources])
+    def walk(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value | None]:
+        """As `totals`, with each rank's copy of an argument or a result as a value of its own."""
+        seeds = [tape.seed(out, g) for out, g in zip(self.outputs, cotangents) if g and self.level.tracks(out)]
+        return ranks.pull_back(self.level, last_use, seeds, self.level.sources)
 
     def pull_back(self, cotangents: Sequence[Value | None], last_use: bool = False) -> list[Array]:
         """The gradient for each differentiated leaf."""
         return self._gradients(self.totals(cotangents, last_use))
 
-    def gradient_of(self, loss: Value) -> list[Array]:
-        """As `pull_back`, from a cotangent of 1. This is the last use of the tape."""
+    def gradient(self, name: str) -> list[Array]:
+        """As `pull_back` for a real scalar, from a cotangent of 1. This is the last use of the tape."""
+        signatures = [signature for _, signature in self.sources] if self.team else []
+        if self.team and self.result_structure == _NOTHING:  # as `reduce` gives all ranks but its root
+            return self._gradients(self.team.gradients(name, self.walk, None, signatures))
+        loss = _scalar_loss(name, self)
         one = concrete(np.array(1, loss.signature.dtype), 0, loss.signature.device)
-        return self._gradients(self._totals([(tape.origin(loss), one)] * self.level.tracks(loss), last_use=True))
+        if self.team:
+            return self._gradients(self.team.gradients(name, self.walk, one, signatures))
+        seeds = [(tape.origin(loss), one)] * self.level.tracks(loss)
+        return self._gradients(ranks.pull_back(self.level, True, seeds, self.level.sources))
 
     def _gradients(self, totals: Sequence[Value | None]) -> list[Array]:
         return [
@@ -191,8 +210,7 @@ def _differentiate(
     def there_and_back(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Taped, list[Any]]:
         """The leaves are the gradients, then the auxiliary values, then the value."""
         taped = Taped(name, *chosen_arguments(name, function, argnums, arguments, keywords), has_aux)
-        gradients = taped.gradient_of(_scalar_loss(name, taped))
-        leaves = [*gradients, *taped.aux_leaves, *taped.result_leaves[:with_value]]
+        leaves = [*taped.gradient(name), *taped.aux_leaves, *[*taped.result_leaves, None][:with_value]]
         # Whatever is let go of before the flush need not be stored, and can be handed over without a copy.
         taped.outputs, taped.aux_leaves, taped.result_leaves = [], [], []
         return taped, leaves
