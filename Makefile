@@ -3,7 +3,7 @@
 PYTHON ?= python3
 NATIVE := setup.py $(wildcard src/undertow/*/*.pyx src/undertow/*/*/*.pyx src/undertow/*/*.pxd)
 
-.PHONY: test pytest lint docs accuracy fuzz soak demo bench check-training check-viewer check-memory check-cuda check-gpu clean
+.PHONY: test pytest lint docs accuracy fuzz fuzz-loops soak demo bench check-training check-viewer check-memory check-cuda check-gpu clean
 
 test: .venv-test/installed
 	@$(MAKE) --jobs=2 --no-print-directory lint pytest
@@ -29,6 +29,9 @@ fuzz: .venv-test/installed
 	OPERATIONS_EXHAUSTIVE=1 .venv-test/bin/pytest -n auto tests/operations/test_table.py
 	.venv-test/bin/pytest tests/fuzz/huge_arrays.py
 	cd tests && ../.venv-test/bin/python -m fuzz $(ARGS)
+
+fuzz-loops: .venv-test/installed
+	cd tests && ../.venv-test/bin/python -m regions $(or $(ARGS),0 1000)
 
 soak: .venv-test/installed
 	SOAK=1 .venv-test/bin/pytest tests/faults -k "any_place or 100_000" --capture=no $(ARGS)

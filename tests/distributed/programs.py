@@ -365,8 +365,10 @@ def arguments_that_each_rank_has_a_part_of():
 
 @case
 def arguments_that_may_be_shared():
-    with pytest.warns(ut.GradientWarning, match="per_rank"):
+    with pytest.raises(ut.GradientError, match="per_rank"):
         ut.grad(of_slices)(np.ones(4), 2.0)
+    shared = ut.grad(lambda x: of_slices(comm.bcast(x), 2.0))(np.ones(4))
+    close(shared, comm.allreduce(slopes_of_slices(np.ones(4), 2.0)))
     with pytest.raises(ut.GradientError, match="nearly equal"):
         ut.grad(of_slices)(POINT + 1e-10 * rank, 2.0)
 

@@ -30,5 +30,5 @@ def address_of(generator: np.random.BitGenerator) -> int:
 
 @cache
 def sampler(name: str) -> int | None:
-    function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)  # type: ignore[attr-defined]
+    function = getattr(ctypes.CDLL(np.random._generator.__file__), f"random_{name}", None)
     return function and ctypes.cast(function, ctypes.c_void_p).value

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from types import UnionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -78,6 +79,8 @@ def operated(t: Context, function: Any, *operands: Value) -> Value:
         return scalars.by_ufunc(t, scalars.UFUNCS[function], operands, is_operator=True)  # type: ignore[arg-type]
     if all(isinstance(x, Known) for x in operands) and function in (operator.eq, operator.ne):
         return scalars.literal(t, bool(function(*(t.known(x, "an operand") for x in operands))))
+    if function is operator.or_ and all(isinstance(getattr(x, "thing", None), type | UnionType) for x in operands):
+        return Known(function(*(t.known(x, "a class") for x in operands)))
     if function is operator.add and all(isinstance(x, Items) and x.kind is tuple for x in operands):
         return Items(operands[0].items + operands[1].items)  # type: ignore[union-attr]
     if not any(arrays.is_array(x) for x in operands):
@@ -369,7 +372,7 @@ def where(t: Context, condition: Value, x: Value | None = None, y: Value | None 
 # Shapes
 
 for _name in "ndim", "shape", "size":
-    FUNCTIONS[getattr(np, _name)] = partial(lambda name, t, a: attribute(t, operand(t, a), name), _name)
+    FUNCTIONS[getattr(np, _name)] = partial(lambda name, t, a: attribute(t, operand(t, a), name) or NONE, _name)
 
 
 def _axes(t: Context, given: Value, rank: int) -> list[int]:

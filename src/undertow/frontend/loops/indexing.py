@@ -91,8 +91,9 @@ def _expanded(t: Context, index: Value, shape: Shape) -> list[Value]:
     missing = len(shape) - sum(len(x.shape) if _is_mask(x) else not is_none(x) for x in items) + len(dots)
     if missing < 0 or len(dots) > 1:
         raise NotTaken("too many indices")
-    place, lengths, found = dots[0] if dots else len(items), iter(shape), []
-    for item in *items[:place], *[WHOLE] * missing, *items[place + 1 :]:
+    place, lengths, found = dots[0] if dots else len(items), iter(shape), list[Value]()
+    items[place : place + 1] = [WHOLE] * missing
+    for item in items:
         for own in item.shape if _is_mask(item) else [] if is_none(item) else [None]:
             length = next(lengths)
             arrays.same_length(t, length if own is None else own, length)

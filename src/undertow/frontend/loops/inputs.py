@@ -287,7 +287,9 @@ class ArrayInput(Input):
             if listed is not self.listed:
                 return False
         found = placed(thing)
-        if found is None or found.array.dtype != self.dtype or (self.is_whole and not found.is_whole):
+        if found is None or found.array.dtype != self.dtype:
+            return False
+        if self.is_whole and not found.is_whole and self.is_stored_into:  # otherwise the run has a dense copy
             return False
         shape = found.array.shape
         if len(shape) != len(self.lengths) or any(

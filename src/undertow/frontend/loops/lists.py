@@ -233,8 +233,8 @@ def mixed_numbers(t: Context, place: int) -> Series | None:
 
     def at(position: Var) -> Scalar:
         kind = arrays.element(t, kinds, [position])
-        flags = (build.cast(build.apply(e.bitwise_and, kind, bit), BOOL) for bit in (2, 1))
-        return Scalar(arrays.element(t, values, [position]), *flags)
+        is_numpy, is_float = (build.cast(build.apply(e.bitwise_and, kind, bit), BOOL) for bit in (2, 1))
+        return Scalar(arrays.element(t, values, [position]), is_numpy, is_float)
 
     return Series(kinds.shape[0], at, is_reusable=True)
 

@@ -90,7 +90,7 @@ def _own(t: Context, owner: Value, name: str) -> Value | None:
     if isinstance(owner, Fields | Items):
         names = owner.names if isinstance(owner, Fields) else getattr(owner.kind, "_fields", ())
         return owner.items[names.index(name)] if name in names else None
-    is_stored = _is_stored(member(class_of(t, owner), name))
+    is_stored = _is_stored(member(class_of(t, owner) or object, name))
     if isinstance(owner, Record):
         is_stored = is_stored or t.inputs.fact(owner.column, partial(_is_hidden_in_any, name), (_is_hidden, name))
         return columns.field(t, owner, name, True) if is_stored else None
@@ -151,12 +151,16 @@ def _generated_fields(kind: Any) -> tuple[str, ...] | None:
             kind, "__init__"
         )
         return kind._fields if is_plain else None
-    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__") or kind.__new__ is not object.__new__:
+    if (
+        not hasattr(kind, "__dataclass_params__")
+        or hasattr(kind, "__post_init__")
+        or kind.__new__ is not object.__new__
+    ):
         return None
     init, names = python_method(kind, "__init__"), tuple(x.name for x in dataclasses.fields(kind))
     if not init or init.__code__.co_filename != "<string>" or tuple(inspect.signature(init).parameters)[1:] != names:
         return None
-    is_plain = kind.__dataclass_params__.frozen or not python_method(kind, "__setattr__")  # type: ignore[union-attr]
+    is_plain = kind.__dataclass_params__.frozen or not python_method(kind, "__setattr__")
     return names if is_plain and all(_is_stored(member(kind, name)) for name in names) else None
 
 

@@ -268,7 +268,7 @@ class Execution:
             return lambda: (wrap if is_numpy else cells.number)(value())
         number = (self._floats if dtype.kind in "fc" else self._integers).item(place)
         number = complex(number, self._floats.item(place + 1)) if dtype == COMPLEX else number
-        found = (INT if dtype == FLOAT and not is_float else dtype).type(number)
+        found: Any = (INT if dtype == FLOAT and not is_float else dtype).type(number)
         return lambda: found if is_numpy else found.item()
 
     def _view(
@@ -320,9 +320,13 @@ class Execution:
         if isinstance(form, ItemsForm) and form.forms and (identities := self._integers[starts]).min() > 0:
             rows = self._column(ItemsForm(tuple, form.forms), starts + 1, memory)
             all_rows = _once(rows)
+
+            def made(position: int) -> Any:
+                return _assembled(form, all_rows()[position])
+
             own = [
-                self._objects.setdefault((ItemsForm, identity), _once(lambda n=n: _assembled(form, all_rows()[n])))
-                for n, identity in enumerate(identities.tolist())
+                self._objects.setdefault((ItemsForm, identity), _once(partial(made, position)))
+                for position, identity in enumerate(identities.tolist())
             ]
         else:
             own = [self._later(form, itertools.count(start), itertools.repeat(memory)) for start in starts.tolist()]

@@ -285,12 +285,13 @@ def listed(t: Context, point: Any, *parts: Value, times: Var | None = None) -> I
         e.multiply, reduce(partial(t.build.apply, e.add), [x.count for x in all_series], t.build.constant(0)), times
     )
     if (known := constant_in(room)) is not None and int(known) <= MAX_UNROLLED:
+        counts = [int(constant_in(x.count) or 0) if known else 0 for x in all_series]
         items: list[Value] = []
-        for each in all_series if known else ():
-            control.each_turn(
-                t, point, replace(each, is_unrolled=True), lambda n, x=each: items.append(arrays.stored(t, x.at(n)))
-            )  # type: ignore[misc]
-        return lists.new(t, contents, items * int(constant_in(times) or 0))  # type: ignore[arg-type]
+        for part, each in enumerate(all_series):
+            for position in range(counts[part]):
+                with t.on_path((point, part, position)):
+                    items.append(arrays.stored(t, each.at(t.build.constant(position))))
+        return lists.new(t, contents, items * int(constant_in(times) or 0))
     contents.is_changed = True
     roster = lists.empty(t, contents, room)
 

@@ -8,7 +8,6 @@ gradients of such an argument's copies are added up. That gives every rank what 
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -16,13 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from undertow.errors import GradientWarning
 from undertow.frontend.mpi import fingerprints, ledgers, messages
 from undertow.frontend.mpi.channels import SERIALS, Channel
 from undertow.frontend.mpi.fingerprints import Fingerprint
 from undertow.primitives.elementwise import multiply
 from undertow.recording import levels, refusals, tape
-from undertow.recording.callsites import user_line
 from undertow.recording.levels import Level
 from undertow.recording.recorder import read, record2
 from undertow.runtime.values import Signature, Value
@@ -33,8 +30,6 @@ Totals = list[Value | None]
 # From cotangents, and whether this is the last use of the tape.
 Walk = Callable[[Cotangents, bool], Totals]
 
-# A shorter array is taken for a few parameters, and not for a slice of a field.
-_SHORTEST_SLICE = 4
 _PER_RANK = "If each rank has a part of its own, differentiate ut.per_rank(function)"
 _MANY_RESULTS = (
     "{}: the ranks have exchanged differentiated values, so expected one result from them all, and got {}. Return "
@@ -164,7 +159,7 @@ class Team:
             total = totals[own.position] if own else None
             if own and self._is_one_argument(leaves):
                 if is_checked:
-                    self._warn_of_slices(leaves[0].fingerprint, total)
+                    self._check_not_slices(leaves[0].fingerprint, total)
                 totals[own.position] = messages.summed(self._channel, total or messages.zeros(sources[own.position]))
             elif is_checked:
                 self._check_distinct(leaves, total)
@@ -207,17 +202,16 @@ class Team:
                     f"ones. {_PER_RANK}. If it is one parameter, broadcast it first."
                 )
 
-    def _warn_of_slices(self, fingerprint: Fingerprint, total: Value | None) -> None:
+    def _check_not_slices(self, fingerprint: Fingerprint, total: Value | None) -> None:
         """The slices of a uniform field are equal too. Ranks that share a field would each use a part of it."""
-        is_long = math.prod(fingerprint.shape) >= _SHORTEST_SLICE
+        is_long = math.prod(fingerprint.shape) > 1
         if not (self._moves_arrays and self._channel.size > 1 and fingerprint.is_uniform and is_long):
             return
         users = np.zeros(fingerprint.shape, np.int32) if total is None else (read(total) != 0).astype(np.int32)
         self._channel.comm.Allreduce(MPI.IN_PLACE, users)
         if 2 * np.count_nonzero(users == self._channel.size) > np.count_nonzero(users):
-            warnings.warn_explicit(
-                f"An argument of shape {fingerprint.shape} holds one number throughout, on every rank. It is taken "
-                f"for one parameter that they share, and its gradient is the sum of theirs. {_PER_RANK}.",
-                GradientWarning,
-                *user_line(),
+            raise refusals.noted(
+                f"An argument of shape {fingerprint.shape} holds one number throughout, on every rank, so it may be "
+                f"one parameter or the slices of a field. {_PER_RANK}. If it is one parameter, begin the function with "
+                "x = comm.bcast(x)."
             )

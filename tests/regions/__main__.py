@@ -1,4 +1,4 @@
-"""Try many random loops: `cd tests && python -m loops FIRST_SEED COUNT`."""
+"""Try many random loops: `cd tests && python -m regions FIRST_SEED COUNT`."""
 
 import gc
 import sys
@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 
 import undertow as ut
-from loops.harness import check
+from regions.harness import check
 
 first, count = map(int, sys.argv[1:])
 outcomes = Counter()

@@ -5,7 +5,7 @@ import random
 HEADER = """
 import cmath, math
 import numpy as np
-from loops.parts import *
+from regions.parts import *
 
 def program(p, n):
     a, b, c, k = p[0], 0.5, 0, 1

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from loops.writer import Writer
+from regions.writer import Writer
 from undertow.frontend.loops import outputs, sites
 from undertow.regions import running
 
@@ -108,7 +108,7 @@ def _compare(program, seed):
             if count == 3 and seed % 10 == 0:
                 _compare_higher(lambda x: program(x, 3), p, v, seed)
     others = [x for x in found if x != "ran"]
-    return "ran" + " in part" * bool(others) if "ran" in found else next(iter(others), "too short")
+    return "ran" + " in part" * bool(others) if "ran" in found else next(iter(others), "nothing differentiated")
 
 
 def _compare_higher(function, p, v, seed):
