@@ -231,3 +231,19 @@ def test_a_missing_row_does_not_reach_the_gradient_of_a_product(rows, inner, col
 def test_a_missing_row_does_not_reach_second_derivatives():
     x = np.array([[1.0, 2.0], [np.nan, 1.0], [3.0, -1.0]])
     assert_allclose(ut.hessian(lambda w: np.nansum((x @ w) ** 2))(np.ones(2)), 2 * x[::2].T @ x[::2])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda r: complex(2, r).imag, lambda r: np.sign(np.sqrt(r) + 1j * (1 / r - 2)).imag],
+    ids=["complex", "sign"],
+)
+def test_a_rule_that_ignores_the_real_part_of_a_cotangent_passes_the_imaginary_one(function):
+    def loss(x):
+        for _ in range(3):
+            inverse = 1 / x
+            str(inverse)  # which ends the block
+            x = x + function(inverse)
+        return x
+
+    assert ut.grad(loss)(2.0) == pytest.approx((loss(2 + 1e-6) - loss(2 - 1e-6)) / 2e-6)

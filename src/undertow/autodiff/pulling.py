@@ -37,7 +37,11 @@ def _rule_of_square(node: Node, position: int, g: Var) -> Var:
 def _slope(rule: Callable[[Var], Any], g: Var, part: Var) -> Var:
     """The factor by which an elementwise rule has made `part` of `g`."""
     product = part.made_by(e.scale) or part.made_by(e.fade)
-    return product.operands[1] if product and product.operands[0] is g else rule(literal(1, g.dtype))
+    if product and product.operands[0] is g:
+        return product.operands[1]
+    slope = rule(literal(1, g.dtype))
+    # A rule that is only real-linear may ignore one part of a complex cotangent, and not the other.
+    return e.where(e.equal(slope, 0), rule(literal(1j, g.dtype)), slope) if g.dtype.kind == "c" else slope
 
 
 class Walk:
