@@ -47,6 +47,7 @@ def config(
     threads: int | None = None,
     device: str | None = None,
     loops: str | None = None,
+    memory: str | float | None = None,
 ) -> Iterator[None]:
     """Change settings, for the whole process, until the `with` block ends. Each has an environment variable too.
 
@@ -57,10 +58,11 @@ def config(
         threads: How many threads kernels may use (`UNDERTOW_THREADS`).
         device: Where new arrays are made, "cpu" or "cuda" (`UNDERTOW_DEVICE`).
         loops: "on", or "off" to record every loop (`UNDERTOW_LOOPS`).
+        memory: What the saved values of a gradient may take, such as "500MB" (`UNDERTOW_MEMORY`).
     """
     before = settings.current
     changes = {"compile": compile, "interpret": interpret, "cache_dir": cache_dir, "threads": threads, "device": device}
-    after = settings.changed(before, changes | {"loops": loops})
+    after = settings.changed(before, changes | {"loops": loops, "memory": memory})
     devices.check_device(device)
     _check_names(after.interpret - before.interpret)
     try:

@@ -17,6 +17,7 @@ class Stats:
         compiled_loops: Loops translated to machine code. One that meets other types counts again.
         refused_loops: Hot loops that could not be, and are recorded.
         loop_runs: How often a compiled loop has run.
+        repeated_runs: Runs of blocks and loops that were made again, to keep within `UNDERTOW_MEMORY`.
     """
 
     compiles: int
@@ -27,6 +28,7 @@ class Stats:
     compiled_loops: int
     refused_loops: int
     loop_runs: int
+    repeated_runs: int
 
 
 class _Counters(ctypes.Structure):

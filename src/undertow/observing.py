@@ -43,6 +43,9 @@ class Observer:
     def looped(self, source: Any, obstacle: Any, compiling: float, running: float) -> None:
         """The loop at a line has run as machine code, or has met an obstacle and is recorded. The rest are seconds."""
 
+    def recomputed(self, runs: Any, budget: float) -> None:
+        """Runs are being made again for their saved values. `runs` counts them, by block or by a loop's line."""
+
     def merged(self, runs: Sequence[Any], run: Any) -> None:
         """`run` takes the place of `runs`."""
 

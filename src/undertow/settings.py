@@ -1,6 +1,7 @@
 """Every setting: its environment variable, its default and its check."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ class Settings:
     threads: int
     device: str
     loops: str = "on"
+    memory: float | None = None
 
     def cache_folder(self) -> Path:
         if self.cache_dir:
@@ -46,6 +48,13 @@ def _loops(given: str) -> str:
     return given
 
 
+def _bytes(given: str | float) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?", str(given).strip().lower())
+    if not found or not float(found[1]):
+        raise ValueError(f"memory (UNDERTOW_MEMORY): expected a size such as 500MB or 2GiB, got {given!r}.")
+    return float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+
+
 def _names(given: str | Iterable[str]) -> frozenset[str]:
     return frozenset(given.replace(",", " ").split() if isinstance(given, str) else given)
 
@@ -68,6 +77,7 @@ _PARSERS: dict[str, Any] = {
     "threads": _thread_count,
     "device": _device,
     "loops": _loops,
+    "memory": _bytes,
 }
 
 

@@ -40,7 +40,7 @@ def zeros(signature: Signature) -> Value:
 
 def batch_limit(entries: Iterable[Any], ends: list[Signature]) -> int:
     """How many vectors to take along a tape at once. `ends` are its sources and results."""
-    signatures = [value.signature for entry in entries if type(entry) is Entry for value in entry.saved] + ends
+    signatures = [value.signature for entry in entries if type(entry) is Entry for value in entry.saved or ()] + ends
     return max(1, _MAX_ELEMENTS // max([1, *(math.prod(x.shape) for x in signatures)]))
 
 

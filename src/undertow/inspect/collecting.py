@@ -248,6 +248,13 @@ class Collector(Observer):
         self._spend("machine code", min(running, left))
         self._spend("compiling", min(compiling, left - min(running, left)))
 
+    @_untimed
+    def recomputed(self, runs: Any, budget: float) -> None:
+        self.report.budget = budget
+        for kind, count in runs.items():
+            sources = {kind} if isinstance(kind, Source) else {node.source for node in kind.program.graph.nodes}
+            self.report.recomputed.update({self._catalogue.line(source).source: count for source in sources if source})
+
     # Waiting
 
     @_untimed

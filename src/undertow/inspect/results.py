@@ -14,6 +14,7 @@ class Results:
     Attributes:
         findings: The few things worth changing.
         loops: The hot ones, by their first lines.
+        recomputed: For each line, how many of its runs were made again to keep within the `budget` of memory.
         blocks: By number. Of very many, the costliest are kept; `forgotten` counts the rest.
         seconds: By activity, without what watching took.
         timeline: The memory of arrays, run by run. A block that was compiled later counts as if it had been already.
@@ -25,6 +26,8 @@ class Results:
         self.findings: list[Finding] = []
         self.lines: dict[Source, Line] = {}
         self.loops: dict[Source, Loop] = {}
+        self.recomputed: Counter[Source] = Counter()
+        self.budget = 0.0
         self.blocks: dict[int, Block] = {}
         self.forgotten = 0
         self.seconds: dict[str, float] = {}

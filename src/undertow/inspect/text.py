@@ -114,6 +114,12 @@ def _loops(report: Results, places: Places) -> Iterator[str]:
         yield _wrapped(f"{places.line(source)}: {fate(loop)}", 2)
 
 
+def _recomputed(report: Results, places: Places) -> Iterator[str]:
+    yield from [f"\nComputed again, to keep saved values within {size(report.budget)}"] * bool(report.recomputed)
+    for source, count in sorted(report.recomputed.most_common(_LINES)):
+        yield f"  {places.line(source)}: {counted(count, 'run')}"
+
+
 def _lines(report: Results, places: Places, everything: bool) -> Iterator[str]:
     lines = [line for line in report.lines.values() if line.operations or line.events or line.run_seconds]
     slowest, largest = sorted(lines, key=lambda x: -x.seconds), sorted(lines, key=lambda x: -x.peak_bytes)
@@ -157,7 +163,7 @@ def written(report: Results, everything: bool) -> str:
         return parts[0] + "\nNothing was recorded. Undertow sees only operations on its Arrays, as under ut.grad."
     places = places_in(report)
     parts += [_wrapped(totals(report), 0), *_findings(report, places), *_loops(report, places)]
-    parts += [*_lines(report, places, everything), *_blocks(report, places, everything)]
+    parts += [*_recomputed(report, places), *_lines(report, places, everything), *_blocks(report, places, everything)]
     if not everything and (len(report.lines) > _LINES or len(report.blocks) > _BLOCKS):
         parts.append("\nThese are the costliest. report.text(everything=True), or --all, gives the rest.")
     return "\n".join(parts)

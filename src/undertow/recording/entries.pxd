@@ -26,7 +26,8 @@ cdef class BasePlan:
 cdef class Entry:
     cdef readonly BaseRule rule
     cdef readonly long long token
-    cdef readonly tuple saved, sizes
+    cdef public tuple saved
+    cdef readonly tuple sizes
     cdef readonly list scalars
     cdef tuple signatures
     cdef Origin* sources
@@ -37,8 +38,10 @@ cdef class Taping:
     cdef public long long start
     cdef public list tape
     cdef public bint has_branched, follows_autograd
+    cdef public double allowance
 
 
 cdef Entry new_entry(
     BaseRule rule, long long token, tuple sizes, list inputs, list scalars, list results, bint is_plain
 )
+cpdef double newly_kept(values, bit) except -1

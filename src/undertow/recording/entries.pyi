@@ -23,7 +23,7 @@ class BasePlan:
 class Entry:
     rule: BaseRule
     token: int
-    saved: tuple[Value, ...]
+    saved: Any
     sizes: tuple[int, ...] | None
     scalars: list[Any]
     origins: list[tuple[int, int]]
@@ -36,3 +36,6 @@ class Taping:
     tape: list[Any]
     has_branched: bool
     follows_autograd: bool
+    allowance: float
+
+def newly_kept(values: Sequence[Value], bit: int) -> float: ...

@@ -15,6 +15,9 @@ from undertow.runtime.values cimport Value
 cdef extern from "Python.h":
     void PyObject_GC_UnTrack(void*)
 
+cdef enum:
+    MIN_COUNTED_BYTES = 1024
+
 
 @cython.final
 cdef class Positions:
@@ -121,3 +124,14 @@ cdef Entry new_entry(
 
 cdef class Taping:
     """The base of `Level`."""
+
+
+cpdef double newly_kept(values, bit) except -1:
+    """The bytes of those that the level with a bit has not counted before. Dropping a tiny one would save nothing."""
+    cdef double nbytes = 0
+    cdef Value value
+    for value in values:
+        if value.signature.nbytes >= MIN_COUNTED_BYTES and not value.counted_by & <unsigned int>(bit & 0xFFFFFFFF):
+            value.counted_by |= <unsigned int>(bit & 0xFFFFFFFF)
+            nbytes += value.signature.nbytes
+    return nbytes

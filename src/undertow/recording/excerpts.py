@@ -49,7 +49,7 @@ class Excerpt:
         return [where for where in every if where is not None and where[0] not in runs]
 
     def pull_back(self, result: Value, cotangent: Value, sources: Iterable[Origin]) -> list[Value | None]:
-        return tape.pull_back(segments.unfolded(reversed(self.entries)), [tape.seed(result, cotangent)], sources)
+        return tape.pull_back(self.level.ready(reversed(self.entries)), [tape.seed(result, cotangent)], sources)
 
     def extended(self) -> Excerpt:
         """With all that the level has taped before it, or since its checkpoint began, if that can be walked.

@@ -11,12 +11,13 @@ import numpy as np
 from undertow import observing
 from undertow.backends.memory import HOST
 from undertow.primitives.elementwise import identity, stop_gradient
-from undertow.recording import loans, segments, tape
+from undertow.recording import budget, loans, segments, tape
 from undertow.recording.batches import Batching, Pullback
-from undertow.recording.entries import Entry, Taping
+from undertow.recording.entries import Entry, Taping, newly_kept
 from undertow.recording.operations import op_of, with_levels
 from undertow.recording.recorder import ACTIVE_LEVELS, THREAD, computed, live_levels, record, record1
 from undertow.recording.steps import Ending
+from undertow.recording.thrift import UNWATCHED_SHARE, Thrift
 from undertow.runtime.queue import LOCK
 from undertow.runtime.values import Value, concrete, next_token, signature_of
 
@@ -35,6 +36,7 @@ class Level(Taping):
             `clip` has slope 0 at a bound, and both triangles of a symmetric matrix share its gradient.
         has_branched: While this level was the innermost, the program tested a value.
         repeatable: Inside a checkpoint, the tokens of the runs that it can repeat.
+        allowance: How many more bytes its tape may save before it needs a `thrift`.
         sources: The origins of its transform's arguments.
         ledger: Its MPI messages, if it has had any. See `frontend/mpi`.
         per_rank: The origins of the values that are known to be this rank's own, and not copies of another's.
@@ -43,6 +45,7 @@ class Level(Taping):
     opaque = _has_segments = False
     sources: Sequence[tape.Origin] = ()
     ledger: Any = None
+    thrift: Thrift | None = None
     per_rank: frozenset[tape.Origin] = frozenset()
 
     def __init__(self, transposed: bool = False) -> None:
@@ -50,6 +53,7 @@ class Level(Taping):
         self.start = self._last_source = 0
         self.transposed = transposed
         self.tape = []
+        self.allowance = budget.limit() * UNWATCHED_SHARE
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function with this level active."""
@@ -93,15 +97,43 @@ class Level(Taping):
             held = [tape.origin(value) if value.run in self.repeatable else value for value in inputs]
             self.tape.append(segments.Repeatable(op_of(ending.block), held, entry.saving(None)))
             self.repeatable.add(entry.token)
+            self.keep([x for x in held if type(x) is Value])
+            return
+        self.tape.append(entry)
+        if observing.current is not None:
+            observing.current.taped(entry.token, entry.saved)
+        if (thrift := self.thrifty()) is None:
+            self.allowance -= newly_kept(entry.saved, self.bit)
         else:
-            self.tape.append(entry)
-            if observing.current is not None:
-                observing.current.taped(entry.token, entry.saved)
+            op = ending.derived.get(op_of) or ending.derived.setdefault(op_of, op_of(ending.block))
+            thrift.add(segments.Repeatable(op, inputs[:], entry), entry.saved, ending.block)
+
+    def thrifty(self) -> Thrift | None:
+        """None while the tape is small."""
+        if self.allowance < 0 and self.thrift is None:
+            self.thrift = Thrift(self.bit, budget.limit() * UNWATCHED_SHARE - self.allowance)
+        return self.thrift
+
+    def keep(self, values: Sequence[Value], nbytes: float = 0) -> None:
+        """Count what the tape keeps and cannot make again: some values, and so many bytes besides."""
+        nbytes += newly_kept(values, self.bit)
+        if self.thrift is None:
+            self.allowance -= nbytes
+        else:
+            self.thrift.pinned += nbytes
+
+    def ready(self, entries: Iterable[Any]) -> Iterable[Entry | tape.Opaque]:
+        """Some of the tape's entries, last first, each with its saved values when its turn comes."""
+        entries = segments.unfolded(entries) if self._has_segments else entries
+        return entries if self.thrift is None else self.thrift.restoring(entries)
 
     def entries(self, last_use: bool = False) -> Iterable[Entry | tape.Opaque]:
         """The tape, last entry first. On its `last_use` it frees saved values as it goes."""
-        entries = tape.used_up(self.tape) if last_use else reversed(self.tape)
-        return segments.unfolded(entries) if self._has_segments else entries
+        if last_use and self.thrift is not None and not self.thrift.has_dropped:
+            self.thrift = None
+        entries = self.ready(tape.used_up(self.tape) if last_use else reversed(self.tape))
+        self.thrift = None if last_use else self.thrift
+        return entries
 
     @contextmanager
     def segment(self) -> Iterator[None]:
@@ -170,6 +202,8 @@ def _marked(values: Sequence[Value], added: int, removed: int = 0) -> Sequence[V
         # A repeat of the run would not change the levels.
         if level.bit and level.repeatable:
             level.repeatable.discard(marked[0].run)
+        if level.bit and level.thrift:
+            level.thrift.unrepeatable.add(marked[0].run)
     return marked
 
 

@@ -16,7 +16,7 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.limits cimport LLONG_MAX
 
-from undertow.recording.entries cimport BaseRule, Taping, new_entry
+from undertow.recording.entries cimport BaseRule, Taping, new_entry, newly_kept
 from undertow.recording.immediates cimport Immediate
 from undertow.recording.sites cimport root_here
 from undertow.recording.steps cimport FEW_OPERANDS, MAX_NUMBERS, Edge, Ending, Recipe
@@ -283,7 +283,7 @@ cdef int _begin(Recorder self, Step root) except -1:
         self.step.is_single = False
     self.is_plain = self.is_unobserved()
     for level in self.levels:
-        self.is_plain = self.is_plain and (<Taping>level).repeatable is None
+        self.is_plain = self.is_plain and (<Taping>level).repeatable is None and (<Taping>level).allowance >= 0
     self.is_immediate, self.must_stay_immediate = self.is_plain and _may_be_native, False
     return 0
 
@@ -492,6 +492,7 @@ cdef int _note(
         entry = new_entry(<BaseRule>rule, token, sizes, inputs, scalars, results, is_plain)
         if is_plain:
             level.tape.append(entry)
+            level.allowance -= newly_kept(entry.saved, level.bit)
         else:
             level.add(entry, ending, inputs)
     return 0

@@ -6,7 +6,7 @@ refilled buffer is in the backward run what it was in the forward run.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from undertow.recording import tape
@@ -24,12 +24,26 @@ class Repeatable(NamedTuple):
     inputs: list[Value | Origin]
     entry: Entry
 
-    def repeat(self, known: dict[Origin, Value]) -> list[Value]:
-        """Record the run again and enter its results in `known`. Returns its inputs and results."""
-        inputs = [source if isinstance(source, Value) else known[source] for source in self.inputs]
-        results = record(self.op, *inputs, *self.entry.scalars)
+    @property
+    def token(self) -> int:
+        return self.entry.token
+
+    def again(self, inputs: list[Value], saves: bool = False) -> Sequence[Value]:
+        """Record the run again. If it `saves`, its entry gets back what was dropped."""
+        results: Sequence[Value] = record(self.op, *inputs, *self.entry.scalars)
         THREAD.recorder.close()
-        known.update(((self.entry.token, slot), value) for slot, value in enumerate(results))
+        if saves:
+            self.entry.saved = self.entry.saving([*inputs, *results]).saved
+        return results
+
+    def drop(self) -> None:
+        self.entry.saved = None
+
+    def repeat(self, known: dict[Origin, Value]) -> list[Value]:
+        """Enter its results in `known`. Returns its inputs and results."""
+        inputs = [source if isinstance(source, Value) else known[source] for source in self.inputs]
+        results = self.again(inputs)
+        known.update(((self.token, slot), value) for slot, value in enumerate(results))
         return [*inputs, *results]
 
 

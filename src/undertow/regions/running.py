@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import ctypes
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,11 +13,14 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from undertow.ir import DType
+from undertow.recording import budget
 from undertow.recording.recorder import read
+from undertow.recording.thrift import STRETCH_SHARE
 from undertow.regions import emitting, generators
 from undertow.regions.reverse import forward_and_backward
 from undertow.regions.statements import (
     COMPLEX,
+    ENDLESS,
     FLOAT,
     HEAP_IS_FULL,
     INT,
@@ -38,7 +42,7 @@ _Entry = ctypes.PYFUNCTYPE(
 )
 
 _FIRST_CELLS, _GROWTH = 1 << 16, 8  # memory that is never touched costs nothing
-_MAX_SPARES, _MAX_SPARE_CELLS = 8, 1 << 24
+_MAX_SPARES, _MAX_SPARE_CELLS = 8, 1 << 25
 
 _WIDE = {"f": FLOAT, "c": COMPLEX}
 
@@ -48,11 +52,11 @@ allocate = np.empty  # the tests put guard pages around it
 class Cells:
     """Uninitialised memory. It is used again, since the first touch of a page costs more than a loop does on it."""
 
-    __slots__ = ("address", "floats", "integers")
+    __slots__ = ("_most_spare", "address", "floats", "integers")
     _spares: ClassVar[list[tuple[np.ndarray, np.ndarray, int]]] = []
 
     def __init__(self, count: int) -> None:
-        spares = self._spares
+        spares, self._most_spare = self._spares, min(_MAX_SPARE_CELLS, budget.limit() * STRETCH_SHARE / 8)
         for _ in range(len(spares)):
             try:
                 found = spares.pop()
@@ -66,9 +70,11 @@ class Cells:
         self.floats, self.integers, self.address = floats, floats.view(np.int64), floats.ctypes.data
 
     def __del__(self) -> None:
-        if hasattr(self, "address") and len(self.floats) <= _MAX_SPARE_CELLS:
-            self._spares.append((self.floats, self.integers, self.address))
-            del self._spares[:-_MAX_SPARES]
+        if hasattr(self, "address") and len(self.floats) <= self._most_spare:
+            spares = self._spares
+            spares.append((self.floats, self.integers, self.address))
+            sizes = itertools.accumulate([len(floats) for floats, _, _ in spares[: -_MAX_SPARES - 1 : -1]])
+            del spares[: -sum([size <= self._most_spare for size in sizes]) or None]
 
 
 class _Kernel:
@@ -182,18 +188,20 @@ class Run:
         """Raises `Failure`. An input that lies apart must stay as it is, which a `Value` does."""
         self.region, kernel = region, region.forward
         while True:
-            self.length = layout.length or layout.used + region.room
-            depth = region.depth  # which another thread may change
+            # A first run keeps within its share of the budget. The heap counts twice, for its cotangents.
+            most = ENDLESS if layout.length else max(int(budget.limit() * STRETCH_SHARE) // 8, _FIRST_CELLS)
+            room, depth = min(region.room, most // 2), min(region.depth, most)
+            self.length = layout.length or layout.used + room
             self.heap, self._stack = Cells(self.length * region.planes), Cells(depth)
             self._fill(inputs, layout)
             self._top = kernel.entry(self.heap.address, self.length, self._stack.address, depth, None)
             if self._top >= 0:
                 return
             reason = kernel.reasons[~self._top]
-            if reason is STACK_IS_FULL:
+            if reason is STACK_IS_FULL and depth < most:
                 region.depth = depth * _GROWTH
-            elif reason is HEAP_IS_FULL and not layout.length:
-                region.room *= _GROWTH
+            elif reason is HEAP_IS_FULL and not layout.length and room < most // 2:
+                region.room = room * _GROWTH
             else:
                 raise Failure(reason, self.heap.integers.item(TURN))
 
@@ -227,6 +235,10 @@ class Run:
         for segment, array in zip(self._apart, arrays):
             segment.displace(self.heap, self.length, array)
         return arrays
+
+    def nbytes(self, layout: Layout) -> float:
+        """Those that it keeps, and that its cotangents will take."""
+        return 8 * (self._top + 2 * sum(len(range(self.length)[extent]) for extent in layout.extents))
 
     def input(self, segment: Segment) -> np.ndarray | Value:
         """One that was not stored into. It lasts as long as the heap does."""

@@ -52,7 +52,9 @@ class Failure(Exception):
         self.reason, self.turns = reason, turns
 
 
-HEAP_IS_FULL, STACK_IS_FULL = Reason("its arrays need more memory"), Reason("its saved values need more memory")
+HEAP_IS_FULL, STACK_IS_FULL = (
+    Reason(f"its {x} fill their share of UNDERTOW_MEMORY") for x in ("arrays", "saved values")
+)
 
 
 @dataclass(eq=False, slots=True)

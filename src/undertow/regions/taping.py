@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.ir import Source
 from undertow.primitives.traits import FLAT, LOGARITHMIC, POLE, ROOT, STEEP, STEEPER
 from undertow.recording import levels
 from undertow.recording.batches import for_each_example
@@ -39,7 +40,7 @@ class Call:
         operands: Sequence[Segment],
         results: Sequence[Segment],
         layout: Layout,
-        heap: Cells,
+        heap: Cells | None,
     ) -> None:
         self.region, self.start, self.operands, self.results = region, start, operands, results
         self.layout, self.heap = layout, heap
@@ -54,7 +55,13 @@ class Call:
         operands = [*self.operands, *moved(self.operands)]
         return Call(self.region.tangent, self.start, operands, moved(self.results), self.layout, self.heap)
 
-    def run(self, operands: Sequence[np.ndarray]) -> Run:
+    def detach(self) -> float:
+        """Let go of the first run's heap. Returns the bytes that it has copied from there."""
+        self.start = [(x, data if isinstance(data, Value) else data.copy()) for x, data in self.start]
+        self.heap = None
+        return sum(data.nbytes for _, data in self.start if not isinstance(data, Value))
+
+    def run(self, operands: Sequence[np.ndarray | Value]) -> Run:
         return Run(self.region, [*self.start, *zip(self.operands, operands)], self.layout)
 
 
@@ -73,14 +80,47 @@ def _attached(operands: Sequence[Value], found: list[Any], pullback: Callable[[C
     return levels.attach_computed(operands, found, pullback, traits)
 
 
-def results(call: Call, operands: Sequence[Value], run: Run | None = None) -> Sequence[Value]:
-    """`run` is the call's for these operands, if there has been one."""
+def results(call: Call, operands: Sequence[Value]) -> Sequence[Value]:
+    found = _each_example(lambda *data: list(map(call.run(data).read, call.results)), operands)
+    return _attached(operands, found, partial(_pulled, call, operands, None))
 
-    def forward(*data: np.ndarray) -> list[np.ndarray]:
-        return list(map((run or call.run(data)).read, call.results))
 
-    found = forward() if run else _each_example(forward, operands)
-    return _attached(operands, found, partial(_pulled, call, operands, run))
+class _Taped:
+    """A run on a tape. See `recording.thrift` for how its stack and its operands are dropped and made again."""
+
+    def __init__(self, call: Call, operands: Sequence[Value], run: Run | None) -> None:
+        self._call, self._operands, self._run = call, operands, run
+        self.token, self.inputs = 0, list[Any]()
+
+    def pullback(self, cotangents: Cotangents) -> Sequence[Value]:
+        return _pulled(self._call, self._operands, self._run, cotangents)
+
+    def again(self, inputs: list[Value], saves: bool) -> Sequence[Value]:
+        run = self._call.run(list(inputs))
+        if saves:
+            self._operands, self._run = inputs, run
+        return [adopt(run.read(segment)) for segment in self._call.results]
+
+    def drop(self) -> None:
+        self._operands, self._run = (), None
+
+
+def taped(call: Call, operands: Sequence[Value], run: Run, source: Source) -> Sequence[Value]:
+    """The results of the call's first run, outside a `vmap`."""
+    found, active, nbytes = list(map(run.read, call.results)), levels.active(), run.nbytes(call.layout)
+    thrift = next(filter(None, [level.thrifty() for level in active]), None)
+    # For nested transforms the stack is simply made again when it is needed.
+    entry = _Taped(call, operands, None if thrift and len(active) > 1 else run)
+    values = _attached(operands, found, entry.pullback)
+    kept = [data for _, data in call.start if isinstance(data, Value)]
+    kept += operands if thrift is None or len(active) > 1 else []
+    kept_bytes = nbytes if thrift is None else call.detach()
+    for level in active:
+        level.keep(kept, kept_bytes)
+    if thrift and len(active) == 1:
+        entry.token, entry.inputs = values[0].run, list(operands)
+        thrift.add(entry, operands, source, nbytes)
+    return values
 
 
 def _pulled(call: Call, operands: Sequence[Value], run: Run | None, cotangents: Cotangents) -> Sequence[Value]:

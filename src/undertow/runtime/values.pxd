@@ -16,6 +16,7 @@ cdef class Signature:
     cdef bint has_levels
     cdef Element element
     cdef Py_ssize_t ndim
+    cdef readonly double nbytes
     cdef dict of_kind
     cdef Signature plain
 
@@ -28,7 +29,8 @@ cdef class Value:
     cdef object content
     cdef char* memory
     cdef char* allocated
-    cdef Py_ssize_t input_hint
+    cdef int input_hint
+    cdef unsigned int counted_by
     cdef double[2] inside
 
 

@@ -7,6 +7,7 @@ from undertow.ir import DType
 MAX_SIGNATURES: int
 
 class Signature:
+    nbytes: float
     shape: tuple[int, ...]
     order: tuple[int, ...]
     dtype: DType

@@ -72,7 +72,9 @@ cdef Signature _new_signature(tuple shape, dtype, levels, device, tuple order, i
     _signatures += 1
     cdef Signature new = Signature.__new__(Signature)
     new.shape, new.dtype, new.levels, new.device, new.order, new.traits = shape, dtype, levels, device, order, traits
-    new.ndim, new.has_levels = len(shape), levels != 0
+    new.ndim, new.has_levels, new.nbytes = len(shape), levels != 0, dtype.itemsize
+    for length in shape:
+        new.nbytes *= length
     return new
 
 

@@ -25,7 +25,7 @@ from undertow.frontend.loops.context import Member
 from undertow.frontend.loops.control import ArrayForm, Form, ItemsForm, MaybeForm, NumberForm, RosterForm, dtypes_of
 from undertow.frontend.loops.inputs import Binding, Guards, Placed, c_strides, is_live
 from undertow.frontend.loops.values import Contents, Known
-from undertow.ir import DType
+from undertow.ir import DType, Source
 from undertow.primitives.traits import KINKED, ROOT, ROUGH
 from undertow.recording import borrowing, levels, loans
 from undertow.recording.recorder import THREAD, read
@@ -353,9 +353,9 @@ class Execution:
 
         return items
 
-    def commit(self) -> dict[Any, Any]:
+    def commit(self, source: Source) -> dict[Any, Any]:
         """Change the program's arrays, lists and objects. Returns the new value of each variable."""
-        self._tape()
+        self._tape(source)
         for (_, own), drawn in zip(self._binding.generators, self._run.generators):
             own.state = drawn.state
         for buffer, contents in self._made:
@@ -378,7 +378,7 @@ class Execution:
         vars(self).clear()  # its functions refer to it, and the cycle would keep the program's objects alive
         return variables
 
-    def _tape(self) -> None:
+    def _tape(self, source: Source) -> None:
         if self._sources:
             cells.note_comparison()
         if not self._wanted:
@@ -393,7 +393,7 @@ class Execution:
         segments, operands = zip(*self._sources)
         layout = self._layout._replace(length=run.length, extents=extents)
         call = taping.Call(run.region, start, segments, self._wanted, layout, run.heap)
-        self._results = taping.results(call, operands, run)
+        self._results = taping.taped(call, operands, run, source)
 
 
 def _assembled(form: ItemsForm, items: Sequence[Any]) -> Any:

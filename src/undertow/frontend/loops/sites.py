@@ -17,7 +17,7 @@ from undertow.frontend.loops.values import BREAK, EXIT, ONWARD, POSITION, RESULT
 from undertow.frontend.sources import Source as FunctionSource
 from undertow.ir import Source
 from undertow.recording.recorder import THREAD
-from undertow.regions.statements import Failure, Reason
+from undertow.regions.statements import ENDLESS, HEAP_IS_FULL, STACK_IS_FULL, Failure, Reason
 
 if TYPE_CHECKING:
     from undertow.frontend.loops.inputs import Binding
@@ -85,8 +85,9 @@ class Site(BaseSite):
             if self._misses > _MAX_MISSES:
                 self.due = self.operations + (self._hot() << min(self._misses - _MAX_MISSES, 20))
             return False
-        count, results, self._misses = execution.turns, execution.commit(), 0
+        count, results, self._misses = execution.turns, execution.commit(self._source), 0
         how = results.pop(EXIT, ONWARD)
+        is_paused = is_paused and how == ONWARD
         turns.finish(results, count, is_paused, how == BREAK, how == RETURN, results.pop(RESULT, None))
         COUNTERS.loop_runs += 1
         self._report(None, ready - start, time.perf_counter() - ready)
@@ -98,17 +99,19 @@ class Site(BaseSite):
         def is_worth(operations: float) -> bool:
             return not MIN_OPERATIONS or binding.elements() <= _ELEMENTS_AN_OPERATION * operations
 
+        turns.limit *= translation.can_pause
         if not is_worth(turns.expected_operations()):
             turns.give_up()
             raise Failure(Reason("its arrays are large for the little that it does"))
         try:
             try:
-                return translation.executed(binding), False
+                return translation.executed(binding, turns.limit or ENDLESS), bool(turns.limit)
             except Failure as failure:
                 saved = failure.turns * self.operations_a_turn()
                 if not (translation.can_pause and failure.turns and saved >= 2 * MIN_OPERATIONS and is_worth(saved)):
                     raise
                 self._report(failure.reason, 0, 0)
+                turns.limit = failure.turns if failure.reason in (HEAP_IS_FULL, STACK_IS_FULL) else turns.limit
                 return translation.executed(binding, failure.turns), True
         except MemoryError:
             turns.give_up()
