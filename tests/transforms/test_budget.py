@@ -28,6 +28,15 @@ def relaxed(x, steps=300, turns=None):
     return total + np.sum(u * early)
 
 
+def refilled(x):
+    u = x
+    for _ in range(200):
+        new = np.zeros(SIZE)
+        new[1:-1] = np.sin(u[2:] + u[:-2]) * x[1:-1] + 0.2
+        u = new
+    return u @ u
+
+
 def forced(x):
     """Each step takes more from outside than it saves."""
     u = x
@@ -64,7 +73,8 @@ def recorded():
 
 
 @pytest.mark.parametrize(
-    ("function", "memory"), [(relaxed, "400kB"), (relaxed, "1MB"), (relaxed, "6MB"), (mixed, "1MB"), (forced, "4MB")]
+    ("function", "memory"),
+    [(relaxed, "400kB"), (relaxed, "1MB"), (relaxed, "6MB"), (mixed, "1MB"), (refilled, "1MB"), (forced, "4MB")],
 )
 def test_the_gradient_is_right(function, memory):
     before = ut.stats().repeated_runs

@@ -83,8 +83,9 @@ class Shadow(BaseShadow):
             self.owner = lambda: owner
         dense = _dense(owner, array.dtype)
         loans.recall(array)
-        self._before = dense.copy()  # for when a computation fails, and there is nothing newer to write back
-        self.array = cell(borrowing.adopt(self._before)) if contents is None else contents
+        first = borrowing.snapshot(dense)
+        self._before = first.data  # for when a computation fails, and there is nothing newer to write back
+        self.array = cell(first) if contents is None else contents
         self._views = {}
         if isinstance(owner, np.ndarray) and (owner.shape, owner.strides) == (dense.shape, dense.strides):
             self._views[id(owner)] = weakref.ref(owner), self.array, lengths(owner)
@@ -228,6 +229,7 @@ def write_back() -> None:
     if not THREAD.has_had_one:
         return
     failure = None
+    borrowing.forget_snapshots()
     for shadow in own():
         try:
             shadow.write_back()

@@ -141,7 +141,7 @@ def _large(lines: Collection[Line]) -> Iterator[Finding]:
         problem = f"The values made here take {line.peak_bytes / peak:.0%} of the {size(peak)} in use at the peak."
         if 2 * line.saved_bytes >= line.peak_bytes:
             problem += f" The line saves {size(line.saved_bytes)} for the backward run."
-            remedy = "Wrap the code around it in ut.checkpoint, which computes them again instead."
+            remedy = "Lower UNDERTOW_MEMORY, or put ut.checkpoint around it, to compute them again instead."
         else:
             remedy = "Work in smaller batches or in float32, and let go of results that are no longer needed."
         yield Finding("memory", line.source, problem, remedy, nbytes=line.peak_bytes)

@@ -24,6 +24,7 @@ cnp.import_array()
 
 cdef enum:
     RECENT = 61
+    SNAPSHOTS = 4
     BARE_BYTES = 4096
 
 cdef Py_ssize_t _MAX_COPIED_BYTES = loans.MAX_COPIED_BYTES, _WINDOW_BYTES = rules.WINDOW_BYTES
@@ -31,6 +32,7 @@ cdef Py_ssize_t _MAX_COPIED_BYTES = loans.MAX_COPIED_BYTES, _WINDOW_BYTES = rule
 # The last copy of each array, by its address. A tape then holds one copy of a matrix that a loop uses, not one for each
 # turn.
 cdef list _recent = [None] * RECENT
+cdef list _snapshots = []
 cdef set _numbers = set()
 
 
@@ -56,8 +58,26 @@ def copied(array, order=None):
     return adopt(data, orders.of_array(array) if order is None else order)
 
 
+def snapshot(cnp.ndarray dense not None):
+    """A value for what a dense array holds now. A loop that begins each turn with `np.zeros` gets the same one."""
+    cdef Signature signature = signature_of((<object>dense).shape, dense.dtype, 0, settings.current.device)
+    cdef Value value
+    for value in _snapshots if cnp.PyArray_ISCARRAY_RO(dense) else ():
+        if value.signature is signature and value.memory != NULL:
+            if memcmp(value.memory, cnp.PyArray_DATA(dense), cnp.PyArray_NBYTES(dense)) == 0:
+                return value
+    value = adopt(dense.copy())
+    _snapshots[:] = [value, *_snapshots[: SNAPSHOTS - 1]]
+    return value
+
+
+def forget_snapshots():
+    _snapshots.clear()
+
+
 def forget():
     _recent[:] = [None] * RECENT
+    forget_snapshots()
 
 
 cpdef Value borrow(array):
