@@ -129,7 +129,7 @@ def _recording(lines: Collection[Line], loops: Collection[Loop], least: float) -
                 stopped, key=lambda x: (x.source.line <= worst.source.line, -abs(x.source.line - worst.source.line))
             )
             problem += f" The loop at line {loop.source.line} was {obstacle_of(loop)}"
-            remedy = "A loop that has only what docs/loops.md lists runs as machine code."
+            remedy = "A loop that has only what docs/programs.md lists runs as machine code."
         yield Finding("recording", worst.source, problem, remedy, seconds)
 
 

@@ -106,7 +106,7 @@ class Level(Taping):
             self.allowance -= newly_kept(entry.saved, self.bit)
         else:
             op = ending.derived.get(op_of) or ending.derived.setdefault(op_of, op_of(ending.block))
-            thrift.add(segments.Repeatable(op, inputs[:], entry), entry.saved, ending.block)
+            thrift.add(segments.Repeatable(op, [*inputs], entry), entry.saved, ending.block)
 
     def thrifty(self) -> Thrift | None:
         """None while the tape is small."""
