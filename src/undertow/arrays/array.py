@@ -328,8 +328,8 @@ def operand(thing: Any) -> Any:
         return thing if -_INT64_LIMIT <= thing < _INT64_LIMIT else float(thing)
     if kind is Flat:
         return thing.copy()._value
-    if cells.UNSTACKED and (pieces := cells.pieces_of(thing)):
-        return _put_together(*pieces)
+    if (whole := put_together(thing)) is not None:
+        return whole
     if holds_array(thing):
         return _stacked(list(map(operand, thing)))
     if kind is np.matrix:
@@ -337,7 +337,11 @@ def operand(thing: Any) -> Any:
     return _converted(thing)
 
 
-def _put_together(vectors: list[Value], others: list[Any], places: np.ndarray) -> Value:
+def put_together(nest: Any) -> Value | None:
+    """An array of the floats in a long nest of lists, if a compiled loop has made most of them."""
+    if not cells.UNSTACKED or (pieces := cells.pieces_of(nest)) is None:
+        return None
+    vectors, others, places = pieces
     parts: list[Any] = [*map(cell, vectors), *([as_array(others)] if others else [])]
     return (np.concatenate(parts) if len(parts) > 1 else parts[0])[places]._value
 

@@ -321,6 +321,11 @@ cdef bint _truth(Value value) except -1:
     return memory[0] != 0 if value.signature.element == BOOLEAN else (<double*>memory)[0] != 0
 
 
+cdef extern from "Python.h":
+    int PyGC_Disable()
+    int PyGC_Enable()
+
+
 # Lists
 
 
@@ -366,12 +371,21 @@ def unstacked(Value vector not None, bint is_numpy):
     cdef Signature whole = vector.signature
     cdef Signature each = signature_of((), whole.dtype, live_levels(vector), whole.device, (), whole.traits)
     cdef long long token = new_token()
-    cdef list elements = [pending(each, token, position) for position in range(len(data))]
+    cdef list elements = [], arrays = []
     cdef Value element
-    for element in elements:
-        element.inside[0], element.memory = numbers[element.slot], <char*>element.inside
+    cdef Py_ssize_t position
+    cdef bint was_collecting = PyGC_Disable()  # it would go through the new objects again and again
+    try:
+        for position in range(len(data)):
+            element = pending(each, token, position)
+            element.inside[0], element.memory = numbers[position], <char*>element.inside
+            elements.append(element)
+            arrays.append(_holding(_Array if is_numpy else _Number, element))
+    finally:
+        if was_collecting:
+            PyGC_Enable()
     UNSTACKED[token] = vector
-    return elements, [_holding(_Array if is_numpy else _Number, element) for element in elements]
+    return elements, arrays
 
 
 cdef bint _flatten(parts, list leaves, list shape, Py_ssize_t axis) except -1:
@@ -381,6 +395,9 @@ cdef bint _flatten(parts, list leaves, list shape, Py_ssize_t axis) except -1:
         return True
     if (type(parts) is not list and type(parts) is not tuple) or len(parts) != shape[axis]:
         return False
+    if axis == len(shape) - 1:
+        leaves.extend(parts)
+        return True
     for part in parts:
         if not _flatten(part, leaves, shape, axis + 1):
             return False
@@ -394,7 +411,8 @@ def pieces_of(parts):
     """
     cdef list leaves = [], shape = [], others = []
     cdef dict starts = {}
-    cdef Py_ssize_t position, total = 0
+    cdef Py_ssize_t position, total = 0, start = 0
+    cdef long long run = -1
     cdef Value value
     inner = parts
     while (type(inner) is list or type(inner) is tuple) and len(inner):
@@ -405,11 +423,14 @@ def pieces_of(parts):
     cdef long long[::1] places = np.empty(len(leaves), np.int64)
     for position, leaf in enumerate(leaves):
         value = scalar_in(leaf)
-        if value is not None and value.run in UNSTACKED:
-            if value.run not in starts:
-                starts[value.run] = total
-                total += (<Value>UNSTACKED[value.run]).signature.shape[0]
-            places[position] = <Py_ssize_t>starts[value.run] + value.slot
+        if value is not None and (value.run == run or value.run in UNSTACKED):
+            if value.run != run:
+                run = value.run
+                if run not in starts:
+                    starts[run] = total
+                    total += (<Value>UNSTACKED[run]).signature.shape[0]
+                start = starts[run]
+            places[position] = start + value.slot
         elif value is not None or type(leaf) is float or type(leaf) is _FLOAT64:
             others.append(leaf)
             places[position] = -len(others)
@@ -417,7 +438,7 @@ def pieces_of(parts):
             return None
     if not starts or total > _SPARSEST * len(leaves):
         return None
-    return [UNSTACKED[run] for run in starts], others[::-1], np.asarray(places).reshape(shape)
+    return [UNSTACKED[token] for token in starts], others[::-1], np.asarray(places).reshape(shape)
 
 
 cdef Value stacked(parts):

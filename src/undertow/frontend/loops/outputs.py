@@ -49,7 +49,7 @@ from undertow.runtime.values import Value
 Later = Callable[[], Any]
 
 _FEW = 4
-MIN_CELLS_APART = 4096  # a smaller array is quicker to copy into the heap
+MIN_CELLS_APART = 1 << 15  # a smaller array is quicker to copy into the heap
 
 
 class Export(NamedTuple):

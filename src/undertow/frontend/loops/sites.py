@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # A loop is translated once it has recorded so many operations, which takes about a tenth as long as compiling does.
 HOT_OPERATIONS, HOT_OPERATIONS_NOW = 20_000, 2000
+# From so many times fewer on, what is expected of the rest of the loop counts too, and so do the recorder's misses.
+_FORESIGHT, _OPERATIONS_A_MISS = 20, 300
 # A run costs about as much as recording so many operations, and one more for so many elements that it copies.
 MIN_OPERATIONS, _ELEMENTS_AN_OPERATION = 150, 200
 # With more elements to an operation than this, the recorder's fused kernels are quicker.
@@ -61,7 +63,7 @@ class Site(BaseSite):
         """Work out when it is next worth an attempt. The hook calls this when the settings have changed."""
         is_over = settings.current.loops == "off" or (self._refusals >= _MAX_REFUSALS and not self._translations)
         is_reported = self._obstacle is not None and observing.current is not None
-        self.due = 0 if self._translations or is_reported else _NEVER if is_over else self._hot()
+        self.due = 0 if self._translations or is_reported else _NEVER if is_over else self._hot() // _FORESIGHT
         self.least = MIN_OPERATIONS
 
     def _hot(self) -> int:
@@ -128,10 +130,12 @@ class Site(BaseSite):
         for translation in reversed(self._translations):
             if (binding := translation.guards.bind(variables, namespace)) is not None:
                 return translation, binding
+        turns.misses = turns.misses or COUNTERS.misses
+        cost = self.operations + turns.expected_operations() / 2 + _OPERATIONS_A_MISS * (COUNTERS.misses - turns.misses)
         if self._obstacle is not None and (self._refusals >= _MAX_REFUSALS or self.operations < self._hot()):
             turns.give_up()
             raise Failure(self._obstacle)
-        if self.operations < self._hot() * turns.patience():
+        if cost < self._hot() * turns.patience():
             turns.put_off()
             return None
         try:

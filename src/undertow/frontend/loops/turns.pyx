@@ -67,6 +67,7 @@ cdef class Turns:
     Attributes:
         position: That of the present turn.
         limit: If not 0, how many turns one run has memory for.
+        misses: The recorder's count of them at the first attempt.
         is_open: The rest of the loop has not been run as a region.
         results, has_broken, has_returned, returned: How that region has ended.
     """
@@ -77,7 +78,7 @@ cdef class Turns:
     cdef readonly object source, returned
     cdef readonly dict results
     cdef readonly Py_ssize_t position
-    cdef public Py_ssize_t limit
+    cdef public Py_ssize_t limit, misses
     cdef readonly bint is_open, has_broken, has_returned
     cdef bint is_undecided, is_given_up, is_comprehension
     cdef Py_ssize_t next_attempt, attempts

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.arrays.array import Array, as_array, given_way, holds_array, unboxed
+from undertow.arrays.array import Array, as_array, cell, given_way, holds_array, put_together, unboxed
 from undertow.arrays.numbers import Number, as_number, is_followed
 from undertow.frontend import contents, numerical, operators, shortcuts, staleness
 from undertow.frontend.calls import callee, replaces, replaces_method
@@ -137,6 +137,8 @@ def _array_maker(function: Any) -> None:
     def make(*arguments: Any, **keywords: Any) -> Any:
         if not arguments:
             return usual(**keywords)
+        if len(arguments) == 1 and not keywords and (whole := put_together(arguments[0])) is not None:
+            return cell(whole)
         thing, dtype = arguments[0], arguments[1] if len(arguments) > 1 else keywords.get("dtype")
         is_of_objects = type(thing) is np.ndarray and thing.dtype == object
         if is_of_objects and (dtype is None or np.dtype(dtype) == object):
