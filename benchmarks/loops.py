@@ -1,21 +1,24 @@
-"""Loops as scientists write them, and what a value and gradient cost in NumPy's values.
+"""Loops as scientists write them, and what a value and gradient cost beside the value alone.
 
     python loops.py [NAME ...]
 
-Each time is the best over some seconds. The exit status is 1 if a value or a gradient is wrong.
+`f, x = LOOPS[name](rng, jit)`, where `jit` does nothing except in the run for Numba. Each time is the best over some
+seconds, and the first is with an empty cache. The exit status is 1 if a value or a gradient is wrong.
 """
 
 import math
 import sys
+import tempfile
 import time
 from statistics import geometric_mean
 
+import numba
 import numpy as np
 
 import undertow as ut
 
 
-def garch(rng, n=5000):
+def garch(rng, jit, n=5000):
     returns = rng.standard_normal(n)
 
     def f(p):
@@ -30,7 +33,7 @@ def garch(rng, n=5000):
     return f, np.array([0.02, 0.1, 0.1, 0.8])
 
 
-def catchment(rng, days=3650):
+def catchment(rng, jit, days=3650):
     rain, warmth = rng.gamma(0.4, 8, days), 6 + 10 * np.sin(np.arange(days) / 58) + 3 * rng.standard_normal(days)
     seen = rng.gamma(2, 1, days)
 
@@ -54,9 +57,10 @@ def catchment(rng, days=3650):
     return f, np.log([2.5, 240.0, 2.4, 0.2])
 
 
-def implicit_diffusion(rng, n=100, steps=40):
+def implicit_diffusion(rng, jit, n=100, steps=40):
     start = rng.random(n)
 
+    @jit
     def tridiagonal(lower, diagonal, upper, right):
         for i in range(1, len(right)):
             w = lower[i] / diagonal[i - 1]
@@ -75,9 +79,10 @@ def implicit_diffusion(rng, n=100, steps=40):
     return f, rng.uniform(0.1, 0.5, n + 1)
 
 
-def warping(rng, n=80):
+def warping(rng, jit, n=80):
     template = np.sin(np.linspace(0, 6, n))
 
+    @jit
     def softmin(a, b, c):
         low = min(a, b, c)
         return low - math.log(math.exp(low - a) + math.exp(low - b) + math.exp(low - c))
@@ -93,9 +98,10 @@ def warping(rng, n=80):
     return f, np.cos(np.linspace(0, 6, n)) + 0.1 * rng.standard_normal(n)
 
 
-def predators(rng, steps=1000, h=0.01):
+def predators(rng, jit, steps=1000, h=0.01):
     seen = rng.uniform(0.5, 2, (steps, 2))
 
+    @jit
     def slope(y, p):
         return np.array([p[0] * y[0] - p[1] * y[0] * y[1], p[2] * y[0] * y[1] - p[3] * y[1]])
 
@@ -113,7 +119,7 @@ def predators(rng, steps=1000, h=0.01):
     return f, np.array([1.1, 0.9, 0.8, 1.2])
 
 
-def tracking(rng, steps=500):
+def tracking(rng, jit, steps=500):
     readings = np.cumsum(rng.normal(0.1, 0.3, (steps, 2)), axis=0)
     H, F = np.eye(2, 4), np.eye(4) + 0.2 * np.eye(4, k=2)
 
@@ -131,7 +137,7 @@ def tracking(rng, steps=500):
     return f, np.array([-3.0, -3, -2, -2, -1, -1])
 
 
-def pair_energy(rng, side=5):
+def pair_energy(rng, jit, side=5):
     n, box = side**3, 1.15 * side
 
     def f(x):
@@ -151,7 +157,7 @@ def pair_energy(rng, side=5):
     return f, 1.15 * np.indices((side,) * 3).reshape(3, -1).T + rng.normal(0, 0.02, (n, 3))
 
 
-def orbit_fit(rng, n=2000):
+def orbit_fit(rng, jit, n=2000):
     times, speeds = rng.uniform(0, 50, n), rng.standard_normal(n)
 
     def f(p):
@@ -191,19 +197,31 @@ def is_right(f, step, x):
     return np.isclose(value, f(x), rtol=1e-9) and np.isclose(np.vdot(gradient, v), slope, rtol=1e-3)
 
 
+def measure(make):
+    """Milliseconds for NumPy's value and Numba's; for the gradient, first and warm; and for that when recorded."""
+    f, x = make(np.random.default_rng(0), lambda function: function)
+    compiled, step = numba.njit(make(np.random.default_rng(0), numba.njit)[0]), ut.value_and_grad(f)
+    figures = [milliseconds(each, x, 0.3)[1] for each in (f, compiled)]
+    for loops in "on", "off":
+        with ut.config(loops=loops):
+            figures += milliseconds(step, x, 4)[loops == "off" :]
+            if not is_right(f, step, x):
+                sys.exit(f"{make.__name__}: the value or the gradient is wrong.")
+    return figures
+
+
 def main(names):
-    print("| Loop | NumPy, ms | Value and gradient, ms | In values | The first, s |\n|---|--:|--:|--:|--:|")
+    print("| Loop | NumPy, ms | Numba, ms | Gradient, ms | In Numba's values | The first, s | Recorded, in NumPy's |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = []
     for name in names or LOOPS:
-        f, x = LOOPS[name](np.random.default_rng(0))
-        step = ut.value_and_grad(f)
-        (first, warm), plain = milliseconds(step, x, 4), milliseconds(f, x, 0.5)[1]
-        if not is_right(f, step, x):
-            sys.exit(f"{name}: the value or the gradient is wrong.")
-        ratios.append(warm / plain)
-        print(f"| {name} | {plain:.2g} | {warm:.2g} | {ratios[-1]:.1f} | {first / 1e3:.2g} |", flush=True)
-    print(f"| Geometric mean | | | {geometric_mean(ratios):.1f} | |")
+        plain, limit, first, warm, recorded = measure(LOOPS[name])
+        ratios.append((warm / limit, recorded / plain))
+        figures = plain, limit, warm, warm / limit, first / 1e3, recorded / plain
+        print(f"| {name} |", *(f"{x:.2g} |" for x in figures), flush=True)
+    print("| Geometric mean | | | | {:.2g} | | {:.2g} |".format(*map(geometric_mean, zip(*ratios))))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory() as cache, ut.config(cache_dir=cache):
+        main(sys.argv[1:])

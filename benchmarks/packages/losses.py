@@ -414,3 +414,26 @@ def numba_kernel():
         return np.sum(soft(decay(x, 6))) * decay(np.ones(2), 3)[1]
 
     return f, np.array([0.3, 0.1])
+
+
+def scipy_spline_simpson():
+    from scipy.integrate import simpson
+    from scipy.interpolate import CubicSpline
+
+    knots, t = np.linspace(0, 1, 6), np.linspace(0, 1, 41)
+
+    def f(x):
+        return simpson(np.sqrt(1 + CubicSpline(knots, x)(t, 1) ** 2), x=t)
+
+    return f, np.array([0.0, 0.3, 0.2, 0.6, 0.9, 0.7])
+
+
+def scipy_stats_gev():
+    from scipy import stats
+
+    maxima = stats.genextreme.rvs(-0.1, 10, 2, size=80, random_state=7)
+
+    def f(x):
+        return -np.sum(stats.genextreme.logpdf(maxima, x[0], loc=x[1], scale=x[2]))
+
+    return f, np.array([-0.15, 9.5, 2.4])

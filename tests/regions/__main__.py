@@ -13,7 +13,7 @@ first, count = map(int, sys.argv[1:])
 outcomes = Counter()
 gc.set_threshold(200_000)
 try:
-    with tempfile.TemporaryDirectory() as cache, ut.config(cache_dir=cache):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache, ut.config(cache_dir=cache):
         for seed in range(first, first + count):
             try:
                 outcomes[check(seed)] += 1

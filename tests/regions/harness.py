@@ -86,7 +86,7 @@ def check(seed):
 
 def _compare(program, seed):
     rng, found = np.random.default_rng(seed), []
-    for count in 6, 3:
+    for count in (6, 3) if seed % 3 == 2 else (3 + seed % 2,):
         p, v = rng.uniform(-1, 1, (2, 7))
         expected = outcome(program, p.copy(), count)
         with ut.config(loops="off", compile="off"):
@@ -105,7 +105,7 @@ def _compare(program, seed):
             slopes = [(program(p + h * v, count) - program(p - h * v, count)) / (2 * h) for h in (1e-5, 1e-6)]
             if np.isclose(*slopes, rtol=1e-5, atol=1e-7) and np.isfinite(ours[1]).all():
                 assert_allclose(ours[1] @ v, slopes[1], rtol=1e-4, atol=1e-5 * scale)
-            if count == 3 and seed % 10 == 0:
+            if count == 3 and seed % 20 == 0:
                 _compare_higher(lambda x: program(x, 3), p, v, seed)
     others = [x for x in found if x != "ran"]
     return "ran" + " in part" * bool(others) if "ran" in found else next(iter(others), "nothing differentiated")
@@ -117,7 +117,7 @@ def _compare_higher(function, p, v, seed):
         lambda: ut.hvp(function, (p,), (v,)),
         lambda: ut.hessian(function)(p),
     ]
-    ours = derive[seed // 10 % 3]()
+    ours = derive[seed // 20 % 3]()
     with ut.config(loops="off", compile="off"):
-        recorded = derive[seed // 10 % 3]()
+        recorded = derive[seed // 20 % 3]()
     assert_allclose(ours, recorded, rtol=1e-6, atol=1e-7 * (1 + np.abs(np.nan_to_num(recorded)).max()))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from regions.harness import check
+from regions.writer import SIZES
 from undertow.frontend.loops import arrays, indexing, lists
 from undertow.regions import reverse
 
@@ -65,5 +66,5 @@ def a_list_is_read_from_its_front(patch):
 def test_a_planted_fault_is_found(plant, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        for seed in range(60):
+        for seed in range(0, 1900, len(SIZES)):
             check(seed)

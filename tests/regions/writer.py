@@ -28,12 +28,14 @@ FOOTER = """
     total += weighed(np.array(past + cells + pair)) + point.x - point.y + arrow.x * arrow.y + state["s"] - state["i"]
     return total + (z * (1 + 2j) + weighed(waves * 0.3)).real + rng.random() + len(notes)
 """
+# How deep its statements nest, and how many the loop has at most. Most are short, since LLVM takes most of the time.
+SIZES = [(2, 5), (1, 2), (1, 2), *[(1, 1), (0, 1), (0, 1), (0, 2)] * 4]
 SCALARS, VECTORS = ["a", "b", "c"], ["u", "v", "w", "model.work"]
 
 
 class Writer:
     def __init__(self, seed, is_faulty=False):
-        self.random, self.is_faulty, self.is_long = random.Random(seed), is_faulty, seed % 7 == 0
+        self.random, self.is_faulty, self.size = random.Random(seed), is_faulty, SIZES[seed % len(SIZES)]
         self.counters, self.numbers, self.names = [], [], 0
 
     def pick(self, *forms):
@@ -257,9 +259,9 @@ class Writer:
             ]
         )
         self.counters, self.numbers = [*outer[0], *counters], [*outer[1], *numbers]
-        body = self.indented(depth, 5 if is_outermost and self.is_long else 2)
+        body = self.indented(depth, self.size[1] if is_outermost else 2)
         self.counters, self.numbers = outer
         return [*head, *body, *self.otherwise(0, 0.15)]
 
     def program(self):
-        return HEADER + "\n".join(f"    {line}" for line in self.loop(1 + self.is_long, is_outermost=True)) + FOOTER
+        return HEADER + "\n".join(f"    {line}" for line in self.loop(self.size[0], is_outermost=True)) + FOOTER

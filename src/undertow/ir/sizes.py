@@ -119,8 +119,15 @@ def quotient(dim: Dim, factor: Dim) -> Dim:
 
 
 def evaluate(dim: Dim, known: Mapping[str, int]) -> int:
-    return sum(coefficient * math.prod(known[name] for name in names) for names, coefficient in terms_of(dim))
+    if isinstance(dim, int):
+        return dim
+    total = 0
+    for names, term in terms_of(dim):
+        for name in names:
+            term *= known[name]
+        total += term
+    return total
 
 
 def evaluate_shape(shape: Shape, known: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple(evaluate(dim, known) for dim in shape)
+    return tuple([evaluate(dim, known) for dim in shape])

@@ -23,6 +23,7 @@ from undertow.primitives.library import (
     square_type,
     with_adjoints,
 )
+from undertow.primitives.markers import valued
 from undertow.primitives.reductions import reduce_max, reduce_sum
 from undertow.primitives.rules import each
 from undertow.primitives.solvers import solve, solve_triangular
@@ -42,6 +43,9 @@ from undertow.primitives.views import full, narrowed
 
 Cotangents: TypeAlias = tuple[Var | None, ...]
 
+_BLOCK = 96
+_IS_LOWER = np.tri(_BLOCK, dtype=bool)
+
 
 def _or_zeros(g: Var | None, like: Var) -> Var:
     return full(like.shape, 0, like.dtype) if g is None else g
@@ -55,11 +59,37 @@ def _skew(x: Var) -> Var:
     return (x - adjoint(x)) * 0.5
 
 
+def _pulled_in_blocks(given: Any, factor: Any) -> Any:
+    """The blocked factorisation run backwards (Murray, 2016), which takes a sixth of the formula's arithmetic."""
+    n = given.shape[-1]
+    total = np.where(np.tri(n, dtype=bool), given, 0) + np.zeros((*factor.shape[:-2], 1, 1), factor.dtype)
+    for start in reversed(range(0, n, _BLOCK)):
+        own, left, below = slice(start, start + _BLOCK), slice(start), slice(start + _BLOCK, n)
+        pivot, corner, size = factor[..., own, own], total[..., own, own], min(_BLOCK, n - start)
+        is_lower, identity = _IS_LOWER[:size, :size], np.eye(size, dtype=factor.dtype)
+        inverse = np.linalg.inv(pivot)  # SciPy's routine would wake a second pool of threads
+        if start + _BLOCK < n:
+            panel = total[..., below, own] = total[..., below, own] @ inverse
+            total[..., below, left] -= panel @ factor[..., own, left]
+            total[..., own, left] -= panel.mT @ factor[..., below, left]
+            corner -= np.where(is_lower, panel.mT @ factor[..., below, own], 0)
+        product = pivot.mT @ corner
+        both = inverse.mT @ np.where(is_lower, product, product.mT) @ inverse
+        if start:
+            total[..., own, left] -= both @ factor[..., own, left]
+        corner[...] = np.where(is_lower, both / (1 + identity), 0)
+    return total
+
+
+cholesky_pullback = matrix_call("cholesky_pullback", _pulled_in_blocks, square_type, None)
+
+
 def _cholesky_rule(g: Var, factor: Var, a: Var) -> Var:
     upper = adjoint(factor)
     half = solve_triangular(upper, mirrored(True, upper @ g), lower=False)
     both, offset = solve_triangular(upper, adjoint(half), lower=False), offsets(a)
-    return e.where(offset < 0, both, e.where(offset > 0, 0, both * 0.5))
+    formula = e.where(offset < 0, both, e.where(offset > 0, 0, both * 0.5))
+    return formula if a.dtype.kind == "c" else valued(cholesky_pullback(g, factor), formula)
 
 
 # Reads the lower triangle, so an element below the diagonal stands for its mirror image too.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import TypeAlias
@@ -52,18 +52,17 @@ _NAMING_A_SIDE = e.where, e.sign, e.copysign
 _DEEPEST = 4  # a rule that is native so many times over is taken to be so for ever
 
 
-def _flows(statement: Statement) -> Iterator[tuple[Holder, Holder]]:
+def _flows(statement: Statement) -> Sequence[tuple[Holder, Holder]]:
     """Each pair of a source and a target between which a statement passes a value."""
-    if isinstance(statement, Node):
-        yield from ((operand, statement.result) for operand in statement.operands)
-    elif isinstance(statement, Get):
-        yield statement.slot, statement.result
-    elif isinstance(statement, Put):
-        yield statement.value, statement.slot
-    elif isinstance(statement, Load):
-        yield from ((statement.memory, statement.result), (statement.index, statement.result))
-    elif isinstance(statement, Store):
-        yield from ((statement.value, statement.memory), (statement.index, statement.memory))
+    if type(statement) is Node:
+        return [(operand, statement.results[0]) for operand in statement.operands]
+    if type(statement) is Load:
+        return (statement.memory, statement.result), (statement.index, statement.result)
+    if type(statement) is Store:
+        return (statement.value, statement.memory), (statement.index, statement.memory)
+    if type(statement) is Get:
+        return ((statement.slot, statement.result),)
+    return ((statement.value, statement.slot),) if type(statement) is Put else ()
 
 
 def _reached(starts: Iterable[Holder], pairs: Iterable[tuple[Holder, Holder]]) -> set[Holder]:
@@ -82,24 +81,23 @@ def memories_of(block: Block) -> list[Memory]:
     return list(dict.fromkeys(each.memory for each in walk(block) if isinstance(each, Load | Store)))
 
 
-def _carries_gradient(source: Holder, target: Holder) -> bool:
-    if any(not isinstance(x, Memory) and x.dtype.kind != "f" for x in (source, target)):
-        return False
-    return not (isinstance(target, Var) and target.node is not None and target.node.primitive.gradient is None)
-
-
 def _differentiable_flows(block: Block) -> list[tuple[Holder, Holder]]:
-    return [pair for statement in walk(block) for pair in _flows(statement) if _carries_gradient(*pair)]
+    def is_real(holder: Holder) -> bool:
+        return isinstance(holder, Memory) or holder.dtype.kind == "f"
+
+    passing = [x for x in walk(block) if type(x) is not Node or (x.primitive.gradient and is_real(x.results[0]))]
+    return [pair for statement in passing for pair in _flows(statement) if is_real(pair[0]) and is_real(pair[1])]
 
 
-def _varied_in(block: Block) -> set[Holder]:
-    return _reached([x for x in memories_of(block) if x.is_source], _differentiable_flows(block))
+def _varied_and_active(block: Block) -> tuple[set[Holder], set[Holder]]:
+    flows, memories = _differentiable_flows(block), memories_of(block)
+    varied = _reached([x for x in memories if x.is_source], flows)
+    return varied, varied & _reached([x for x in memories if x.is_result], [pair[::-1] for pair in flows])
 
 
 def active_in(block: Block) -> set[Holder]:
     """All that lies on a gradient's way from a source to a result."""
-    backwards = [pair[::-1] for pair in _differentiable_flows(block)]
-    return _varied_in(block) & _reached([x for x in memories_of(block) if x.is_result], backwards)
+    return _varied_and_active(block)[1]
 
 
 def pruned(block: Block) -> Block:
@@ -164,7 +162,7 @@ def _check_slope(build: Builder, node: Node) -> None:
 
 def guarded(block: Block) -> Block:
     """With checks that no gradient goes through an awkward point."""
-    varied, active, build = _varied_in(block), active_in(block), Builder()
+    (varied, active), build = _varied_and_active(block), Builder()
     nodes = [x for x in walk(block) if isinstance(x, Node)]
     names_sides = any(x.primitive in _NAMING_A_SIDE and not varied.isdisjoint(x.operands) for x in nodes)
     is_lenient = build.constant(False, BOOL)
@@ -224,8 +222,7 @@ def is_scalar_code(node: Node) -> bool:
     return node.primitive.kind is Kind.ELEMENTWISE and is_native(node) and node.params.keys() <= {"dtype"}
 
 
-def native_order(block: Block) -> float:
+def native_order(block: Block, active: set[Holder]) -> float:
     """How many times a region can be differentiated before a rule needs a function that has no machine code."""
-    active = active_in(block)
     nodes = [x for x in walk(block) if isinstance(x, Node) and x.result in active]
     return min((_native_order(x.primitive, tuple(y.dtype for y in x.operands)) for x in nodes), default=math.inf)

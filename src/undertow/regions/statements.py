@@ -9,7 +9,6 @@ region carries tangents.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -195,11 +194,16 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     return (statement.body,) if isinstance(statement, Loop) else ()
 
 
-def walk(block: Block) -> Iterator[Statement]:
+def walk(block: Block) -> Block:
+    """Its statements at any depth, in order."""
+    found: Block = []
     for statement in block:
-        yield statement
-        for inner in blocks_of(statement):
-            yield from walk(inner)
+        found.append(statement)
+        if type(statement) is If:
+            found += walk(statement.then) + walk(statement.otherwise)
+        elif type(statement) is Loop:
+            found += walk(statement.body)
+    return found
 
 
 def constant_in(var: Var) -> np.generic | None:

@@ -7,13 +7,14 @@ binds a block to values; see `runs`.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from undertow.backends.memory import HOST
 from undertow.bounded import remember
-from undertow.ir import Graph, Kind, Node, Type, Var
+from undertow.ir import Graph, Kind, Type
 from undertow.ir.generalise import generalise, named_sizes
 from undertow.ir.rewrite import clone, resizer
 from undertow.ir.sizes import evaluate_shape
@@ -66,21 +67,29 @@ class Load(NamedTuple):
     work: int
 
 
+@lru_cache(maxsize=64)
+def _costs(graph: Graph) -> list[tuple[tuple[Any, ...], int]]:
+    """What the load of each node depends on, with the number of nodes that are alike in that."""
+    costs: Counter[tuple[Any, ...]] = Counter()
+    for node in graph.nodes:
+        kind, made = node.primitive.kind, node.results[0]
+        read = node.operands if kind in (Kind.REDUCTION, Kind.LIBRARY, Kind.CONTRACTION, Kind.SCATTER) else ()
+        costs[kind, node.primitive.cost, made.type, tuple(x.shape for x in read)] += bool(node.primitive.cost)
+    return list((+costs).items())
+
+
 def load_of(graph: Graph, sizes: Mapping[str, int]) -> Load:
-    def elements(var: Var) -> int:
-        return math.prod(evaluate_shape(var.shape, sizes))
-
-    def work(node: Node) -> int:
-        kind, made = node.primitive.kind, elements(node.results[0])
+    nbytes = work = 0
+    for (kind, cost, (shape, dtype), read), count in _costs(graph):
+        made, shapes = math.prod(evaluate_shape(shape, sizes)), [evaluate_shape(x, sizes) for x in read]
+        nbytes += count * made * dtype.itemsize
         if kind is Kind.CONTRACTION:
-            return made * (evaluate_shape(node.operands[0].shape, sizes)[-1] // _PRODUCTS_AN_INSTRUCTION + 1)
-        if kind is Kind.SCATTER:
-            return elements(node.operands[1])
-        is_all_read = kind is Kind.REDUCTION or kind is Kind.LIBRARY
-        return node.primitive.cost * max([made, *map(elements, node.operands if is_all_read else ())])
-
-    nodes = [node for node in graph.nodes if node.primitive.cost]
-    return Load(sum(bytes_of(node.results[0].type, sizes) for node in nodes), sum(map(work, nodes)))
+            work += count * made * (shapes[0][-1] // _PRODUCTS_AN_INSTRUCTION + 1)
+        else:
+            work += count * (
+                math.prod(shapes[1]) if kind is Kind.SCATTER else cost * max([made, *map(math.prod, shapes)])
+            )
+    return Load(nbytes, work)
 
 
 class Block(Launchable):

@@ -7,7 +7,7 @@ from typing import Any
 
 from undertow.frontend.building import Builder
 from undertow.frontend.loops import turns
-from undertow.frontend.loops.liveness import assigned, in_own_scope
+from undertow.frontend.loops.liveness import assigned, holds
 from undertow.frontend.loops.sites import Site
 from undertow.frontend.loops.values import Hot
 from undertow.frontend.sources import Source
@@ -52,7 +52,7 @@ class Head:
             statements.append(
                 node(ast.If, node(ast.Compare, key, [ast.In()], [self.part("results")]), [assignment], [])
             )
-        if any(isinstance(x, ast.Return) for x in in_own_scope(self._loop)):
+        if holds(self._loop, ast.Return):
             statements.append(node(ast.If, self.part("has_returned"), [node(ast.Return, self.part("returned"))], []))
         statements.append(node(ast.If, self.part("has_broken"), [node(ast.Break)], []))
         if isinstance(self._loop, ast.For):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ Names = frozenset[str]
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_OTHER_SCOPES = (*_SCOPES, *_COMPREHENSIONS)
 
 
 def reads(*nodes: ast.AST | None) -> Names:
@@ -30,15 +31,21 @@ def reads(*nodes: ast.AST | None) -> Names:
     return frozenset(found)
 
 
-def in_own_scope(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, (*_SCOPES, *_COMPREHENSIONS)):
-            yield from in_own_scope(child)
+@lru_cache(maxsize=1024)
+def in_own_scope(node: ast.AST) -> tuple[ast.AST, ...]:
+    found = [node]
+    for each in found:
+        found += [x for x in ast.iter_child_nodes(each) if not isinstance(x, _OTHER_SCOPES)]
+    return tuple(found)
+
+
+@lru_cache(maxsize=1024)
+def holds(node: ast.AST, *kinds: type) -> bool:
+    return any(isinstance(x, kinds) for x in in_own_scope(node))
 
 
 def assigned(node: ast.AST) -> Names:
-    own = list(in_own_scope(node))
+    own = in_own_scope(node)
     functions = [x.name for each in own for x in ast.iter_child_nodes(each) if isinstance(x, ast.FunctionDef)]
     return frozenset(functions + [x.id for x in own if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)])
 

@@ -11,7 +11,7 @@ from undertow import observing, settings
 from undertow.backends.memory import HOST
 from undertow.counters import COUNTERS
 from undertow.frontend.kinds import CHECKING
-from undertow.frontend.loops.liveness import in_own_scope
+from undertow.frontend.loops.liveness import holds
 from undertow.frontend.loops.turns import BaseSite, Turns
 from undertow.frontend.loops.values import BREAK, EXIT, ONWARD, POSITION, RESULT, RETURN, SOURCE, Hot, NotTaken
 from undertow.frontend.sources import Source as FunctionSource
@@ -51,7 +51,7 @@ def is_possible() -> bool:
 class Site(BaseSite):
     def __init__(self, function: FunctionSource, node: Hot) -> None:
         super().__init__()
-        self.may_leave = any(isinstance(x, ast.Break | ast.Return) for x in in_own_scope(node))
+        self.may_leave = holds(node, ast.Break, ast.Return)
         self._misses = 0
         self._function, self._node = function, node
         self._source = Source(function.code.co_filename, node.lineno)

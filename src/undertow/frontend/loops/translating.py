@@ -71,7 +71,9 @@ def translated(
         message = f"The loop at {place} could not be compiled ({error.__cause__!r}). It is recorded instead."
         warnings.warn(message, CompileWarning, stacklevel=1)
         raise NotTaken("code that LLVM refuses") from None
-    return Translation(t.inputs.guards, region, exports, rosters, active, ends, analysis.native_order(block), can_pause)
+    return Translation(
+        t.inputs.guards, region, exports, rosters, active, ends, analysis.native_order(block, active), can_pause
+    )
 
 
 def _attempted(t: Context, translator: Translator, node: Hot, ends: int) -> tuple[Block, list[Export], bool] | None:

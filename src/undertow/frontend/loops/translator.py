@@ -15,7 +15,7 @@ from undertow.frontend.loops import arrays, control, functions, lists, objects, 
 from undertow.frontend.loops.calls import Caller
 from undertow.frontend.loops.context import Context
 from undertow.frontend.loops.expressions import Expressions, nothing, private
-from undertow.frontend.loops.liveness import in_own_scope
+from undertow.frontend.loops.liveness import holds
 from undertow.frontend.loops.values import (
     BREAK,
     CONTINUE,
@@ -41,9 +41,9 @@ _IN_PLACE = [f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "floord
 _MAX_STATEMENTS = 20_000  # over all passes
 
 
-def _leaves(loop: ast.For | ast.While | ast.Try, kinds: Any) -> bool:
+def _leaves(loop: ast.For | ast.While | ast.Try, *kinds: type) -> bool:
     """Whether such a statement may leave the loop. It may also say so of an inner loop's `break`."""
-    return any(isinstance(x, kinds) for statement in loop.body for x in in_own_scope(statement))
+    return any(holds(statement, *kinds) for statement in loop.body)
 
 
 def _ends(block: Sequence[ast.stmt]) -> bool:
@@ -89,7 +89,7 @@ class Translator(Expressions):
 
     def _is_live_after(self, statement: ast.stmt) -> Callable[[Any], bool]:
         frame = self.t.frame
-        may_leave = any(isinstance(x, ast.Break | ast.Continue) for x in in_own_scope(statement))
+        may_leave = holds(statement, ast.Break, ast.Continue)
         names = frame.liveness.after[statement]
         return partial(self.t.is_live, names | frame.on_exit if may_leave else names)
 
@@ -151,7 +151,7 @@ class Translator(Expressions):
 
     def _Try(self, node: ast.Try) -> None:
         """Whatever would raise fails the run, so the handlers are Python's to run."""
-        if node.finalbody and _leaves(node, _EXITS):
+        if node.finalbody and _leaves(node, *_EXITS):
             raise NotTaken("a finally clause")
         self.block([*node.body, *node.orelse, *node.finalbody])
 
@@ -241,7 +241,7 @@ class Translator(Expressions):
     def turns(self, node: ast.For | ast.While, each: Series, turn: Callable[[Var], None]) -> None:
         """A loop without its `else`. `turn` translates the body, for a position."""
         t, frame, build = self.t, self.t.frame, self.build
-        may_stop = isinstance(node, ast.While) or _leaves(node, (ast.Break, ast.Return))
+        may_stop = isinstance(node, ast.While) or _leaves(node, ast.Break, ast.Return)
         outer, frame.on_exit = frame.on_exit, frame.liveness.at_head[node]
         is_live = partial(t.is_live, frame.on_exit)
 
