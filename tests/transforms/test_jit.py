@@ -199,12 +199,17 @@ def test_writes_reach_the_arguments(mode, convert):
     assert (a.tolist(), b.tolist(), params["b"].tolist(), len(calls)) == ([-0.5, -1], [3], [24], 1)
 
 
-def test_a_write_to_overlapping_ndarrays_is_refused():
-    x = np.arange(4.0)
+def test_a_write_shows_in_an_ndarray_that_overlaps():
+    def write(a, b):
+        a.fill(7)
+        return b.sum()
+
+    x, step = np.arange(4.0), ut.jit(write)
     assert_array_equal(ut.jit(np.add)(x[1:], x[:-1]), [1, 3, 5])
-    with pytest.raises(ValueError, match="overlaps another argument"):
-        ut.jit(lambda a, b: a.fill(0))(x[1:], x[:-1])
-    assert_array_equal(x, [0, 1, 2, 3])
+    assert [step(np.zeros(3), np.ones(3)) for _ in range(2)] == [3, 3]
+    with pytest.warns(ut.JitWarning, match="overlaps another"):
+        assert step(x[1:], x[:-1]) == 14
+    assert_array_equal(x, [0, 7, 7, 7])
 
 
 @pytest.mark.parametrize("size", [4, 1 << 18], ids=["copied", "lent"])
@@ -506,7 +511,7 @@ def test_the_cache_is_bounded(monkeypatch):
 def test_it_stops_recording_calls_that_never_recur_and_starts_again(monkeypatch):
     recordings = []
     original = jit_package.Recording
-    monkeypatch.setattr(jit_package, "Recording", lambda survey: recordings.append(1) or original(survey))
+    monkeypatch.setattr(jit_package, "Recording", lambda: recordings.append(1) or original())
     step, calls = counted(lambda x, n: x * n)
     x = ut.asarray([1.0])
     for n in range(500):

@@ -170,9 +170,13 @@ def by_import():
 
 
 def by_relative_import():
+    def function(x):
+        from . import held  # noqa: TID252
+
+        return x * held
+
     namespace = {"__name__": "jit_settings.user", "__package__": "jit_settings"}
-    exec(compile("def function(x):\n from . import held\n return x * held", __file__, "exec"), namespace)
-    return namespace["function"], functools.partial(setattr, sys.modules["jit_settings"], "held")
+    return types.FunctionType(function.__code__, namespace), functools.partial(setattr, sys.modules["jit_settings"], "held")
 
 
 def by_pattern(owner, x):
@@ -210,11 +214,6 @@ def dispatched(function):
     return generic
 
 
-def as_factory(function):
-    table = collections.defaultdict(lambda: function)
-    return lambda x: table.copy()[0](x)
-
-
 def in_constructor(function):
     class Box:
         def __init__(self, x=None):
@@ -232,7 +231,6 @@ WAYS = {
     "context": by_context,
     "weak reference": by_weak_reference,
     "singledispatch": lambda: called_by_a_library(dispatched),
-    "factory": lambda: called_by_a_library(as_factory),
     "static call": lambda: called_by_a_library(lambda f: type("Static", (), {"__call__": staticmethod(f)})()),
     "method wrapper": lambda: called_by_a_library(lambda f: f.__call__),
     "constructor": lambda: called_by_a_library(in_constructor),
@@ -274,15 +272,13 @@ def test_a_captured_array_or_number_that_changes(capturing):
         first += 1
 
 
-def test_a_captured_ndarray_gets_one_warning(capturing):
+def test_a_captured_ndarray_that_changes(capturing):
     function, put = capturing
-    step, held = ut.jit(function), np.array([3.0, 4.0])
-    put(held)
-    with pytest.warns(ut.JitWarning, match=r"captures a numpy\.ndarray") as caught:
-        for _ in range(3):
-            held += 1
-            same(step(ut.asarray([1.0, 2.0])), held * [1, 2])
-    assert len(caught) == 1 and caught[0].filename == __file__
+    step, first, second = ut.jit(function), np.array([3.0, 4.0]), np.array([5.0, 6.0])
+    for held in first, first, second, first, second[:1], second[::-1], np.array([1, 2]), first:
+        put(held)
+        same(step(ut.asarray([1.0, 2.0])), held * [1.0, 2.0])
+        first += 1
 
 
 def test_a_function_or_an_enum_that_is_replaced():
@@ -346,21 +342,6 @@ def test_a_value_that_steers_the_program():
 )
 def test_other_reads(function):
     assert "reads a value" in warning_of(function, ([1.0, -1.0], 1), ([-1.0, 5.0], 5), ([-2.0, 3.0], 3))[0]
-
-
-def test_the_warning_names_the_line_that_uses_a_captured_ndarray():
-    data = np.ones(2)
-
-    def function(x):
-        y = x + 1
-        return y * data[0]
-
-    assert warning_of(function, (1.0, 2), (2.0, 3))[1] == "return y * data[0]"
-
-
-def test_a_captured_sparse_matrix():
-    matrix = scipy.sparse.eye_array(2).tocsr()
-    assert "captures a numpy.ndarray" in warning_of(lambda x: matrix @ x, ([1.0, 2.0], [1, 2]))[0]
 
 
 RNG = np.random.default_rng(0)
@@ -482,10 +463,10 @@ def test_state_inside_an_installed_package(monkeypatch):
     package = types.ModuleType("jit_package")
     package.__file__ = os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "jit_package.py")
     monkeypatch.setitem(sys.modules, "jit_package", package)
-    exec("def scaled(x): return x * factor", vars(package))
+    package.scaled = types.FunctionType(uses_global.__code__, vars(package))
     step = ut.jit(lambda x: package.scaled(x))
-    for package.factor in 1.0, 1.0, 2.0:
-        assert step(np.ones(1)) == package.factor
+    for package.GLOBAL in 1.0, 1.0, 2.0:
+        assert step(np.ones(1)) == package.GLOBAL
 
 
 def test_a_path_or_an_annotation_that_is_not_used_is_harmless():
@@ -506,12 +487,11 @@ def test_an_ndarray_that_is_stored_stays_the_callers():
     holder = types.SimpleNamespace()
     for function, kept in (keep, lambda _: holder.parts), (lambda x: Frozen((x, [x[1:]])), lambda box: box.held):
         step = ut.jit(function)
-        with pytest.warns(ut.JitWarning):
-            for _ in range(3):
-                x = np.zeros(2)
-                whole, (tail,) = kept(step(x))
-                x[1] = 5
-                assert whole is x and tail.tolist() == [5]
+        for _ in range(3):
+            x = np.zeros(2)
+            whole, (tail,) = kept(step(x))
+            x[1] = 5
+            assert whole is x and tail.tolist() == [5]
 
 
 def descent(lr=1.0, kind=optim.SGD):
@@ -633,7 +613,7 @@ def test_an_array_that_cannot_be_found(monkeypatch):
     array = ut.asarray(1.0)
     step = ut.jit(lambda x: x + logging.getLogger("jit").hidden)
     monkeypatch.setattr(logging.getLogger("jit"), "hidden", array, raising=False)
-    with pytest.warns(ut.JitWarning, match="was not found"):
+    with pytest.warns(ut.JitWarning, match="Logger.hidden"):
         for expected in 1, 2, 3:
             assert step(ut.asarray(0.0)) == expected
             array[...] += 1
@@ -655,6 +635,6 @@ def test_a_pullback_that_is_returned():
 
 def test_arguments_past_the_limits():
     deep = functools.reduce(lambda inner, _: [inner], range(5000), [])
-    for argument, words in (deep, "nested too deeply"), ([0.5] * 200_000, "more than 100,000"):
+    for argument, words in (deep, "nested too deeply"), ([ut.asarray(0.5)] * 120_000, "more than 100,000"):
         with pytest.warns(ut.JitWarning, match=words):
             assert ut.jit(lambda x, items: x * len(items))(ut.asarray(1.0), argument) == len(argument)

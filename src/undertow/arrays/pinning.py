@@ -58,6 +58,12 @@ def _copy_of(array: Any) -> np.ndarray:
     return memory
 
 
+def pin(array: Array, memory: np.ndarray) -> None:
+    """Keep the elements of an `Array` in an ndarray that has the same ones now."""
+    _PINS[id(array)] = _Pin(array, type(array), memory, threading.get_ident())
+    array.__class__ = Pinned
+
+
 def ndarray_for(array: Array) -> np.ndarray:
     """An ndarray that shares the elements of a constant. Where it cannot, it is a read-only copy."""
     base = array._base
@@ -66,8 +72,7 @@ def ndarray_for(array: Array) -> np.ndarray:
     ) is not None:
         return view
     if id(base) not in _PINS and not base._is_scalar and not is_followed(base._value):
-        _PINS[id(base)] = _Pin(base, type(base), _copy_of(base), threading.get_ident())
-        base.__class__ = Pinned
+        pin(base, _copy_of(base))
     view = placing.in_ndarray(_PINS[id(base)].memory, array._lenses) if id(base) in _PINS else None
     if view is None:
         view = _copy_of(array)

@@ -50,7 +50,10 @@ class Builder:
     """
     Attributes:
         place: The user's node that new ones take their line and columns from.
+        signs: The last constants of the code, by which it is known to be rewritten.
     """
+
+    signs: tuple[object, ...] = (_SIGN,)
 
     def __init__(self, place: ast.AST, class_name: str | None) -> None:
         self.place = place
@@ -101,4 +104,4 @@ class Builder:
                 return self.with_objects(constant)
             return self._objects.get(constant, constant) if type(constant) is str else constant
 
-        return code.replace(co_consts=(*map(swapped, code.co_consts), _SIGN))
+        return code.replace(co_consts=(*map(swapped, code.co_consts), *self.signs))

@@ -33,7 +33,7 @@ from undertow.arrays.array import Array, View, ZeroDimensional
 from undertow.arrays.dispatch import TABLE
 from undertow.arrays.numbers import Number
 from undertow.bounded import remember
-from undertow.frontend import adapters, compiled, contents, effects, escapes, numerical, reach, shortcuts
+from undertow.frontend import adapters, compiled, contents, effects, escapes, numerical, reach, shortcuts, watching
 from undertow.frontend.building import is_rewritten, quick_hook
 from undertow.frontend.classes import MISSING, bound, member, package_of, python_method
 from undertow.frontend.kinds import ARGUMENTS, CHECKING
@@ -117,6 +117,8 @@ def callee(function: Any) -> Any:
 
 def remembered(function: Any, replacement: F) -> F:
     """Enter a replacement that refers to its function, until the transform ends."""
+    if watching.THREAD.watcher is not None:  # it may hold a watched twin
+        return replacement
     if len(_KNOWN) >= _MAX_KNOWN:
         forget()
     _KNOWN[id(function)] = replacement
@@ -159,6 +161,8 @@ def _numerical(function: Any) -> Callable[..., Any]:
 def _of_function(function: Any) -> Callable[..., Any]:
     module = function.__globals__.get("__name__")
     package = package_of(module)
+    if watching.follows(function):
+        return twin(function)
     # Layers are programs like the user's, and call the user's own.
     if package == "undertow" and not module.startswith("undertow.nn"):
         return _of_engine(function)

@@ -63,13 +63,12 @@ _SEQUENCES = (ast.Tuple, ast.List)
 
 
 def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
-    code, classes = source.code, [name for name, is_class in source.scopes if is_class]
-    build = Builder(source.definition, classes[-1] if classes else None)
+    code, build = source.code, Builder(source.definition, source.class_name)
     variables = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     # The hook of a loop has a variable of its own, and leaves out those that are not read again.
     sees_variables = not _INTROSPECTORS.isdisjoint(code.co_names) or code.co_flags & _ASYNCHRONOUS
-    rewriter = _Rewriter(build, namespace, variables, None if sees_variables else source)
-    definition = _changed(source.definition, body=rewriter.visit(source.definition.body))
+    rewriter = Rewriter(build, namespace, variables, None if sees_variables else source)
+    definition = changed(source.definition, body=rewriter.visit(source.definition.body))
     return build.with_objects(source.compiled(definition))
 
 
@@ -77,11 +76,11 @@ def rewritten_text(tree: Any, mode: str) -> CodeType:
     """The code for what is given to `eval` or `exec`."""
     build = Builder(tree, None)
     return build.with_objects(
-        quietly(compile, _Rewriter(build, {}, set(), None).visit(tree), "<string>", mode, 0, True)
+        quietly(compile, Rewriter(build, {}, set(), None).visit(tree), "<string>", mode, 0, True)
     )
 
 
-def _changed(node: N, **fields: Any) -> N:
+def changed(node: N, **fields: Any) -> N:
     new = copy(node)
     vars(new).update(fields)
     return new
@@ -104,7 +103,7 @@ def _is_constant(node: ast.expr) -> bool:
     return _is_constant(node.operand) if isinstance(node, ast.UnaryOp) else isinstance(node, ast.Constant)
 
 
-class _Rewriter:
+class Rewriter:
     def __init__(self, build: Builder, namespace: dict[str, Any], variables: set[str], function: Source | None) -> None:
         self._function = function
         self.build, self._namespace, self._variables = build, namespace, variables
@@ -127,7 +126,7 @@ class _Rewriter:
 
     def _children(self, node: N, **given: Any) -> N:
         others = {name: self.visit(field) for name, field in ast.iter_fields(node) if name not in given}
-        return _changed(node, **others, **given)
+        return changed(node, **others, **given)
 
     def _as_it_is(self, node: N) -> N:
         return node
@@ -138,8 +137,8 @@ class _Rewriter:
         if getattr(node, "type_params", None):  # the defaults of a generic function have a scope of their own
             return node
         given = node.args
-        return _changed(
-            node, args=_changed(given, defaults=self.visit(given.defaults), kw_defaults=self.visit(given.kw_defaults))
+        return changed(
+            node, args=changed(given, defaults=self.visit(given.defaults), kw_defaults=self.visit(given.kw_defaults))
         )
 
     _FunctionDef = _AsyncFunctionDef = _Lambda
@@ -157,7 +156,7 @@ class _Rewriter:
 
     def _UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
-            return _changed(node, operand=self._tested(node.operand))
+            return changed(node, operand=self._tested(node.operand))
         if _is_constant(node):
             return node
         return self.build.call(("operator", _UNARY[type(node.op)]), self.visit(node.operand))
@@ -165,7 +164,7 @@ class _Rewriter:
     def _tested(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth counts."""
         if isinstance(node, ast.BoolOp):
-            return _changed(node, values=list(map(self._tested, node.values)))
+            return changed(node, values=list(map(self._tested, node.values)))
         if isinstance(node, ast.Compare):
             return self._at(node, lambda _: self._Compare(node, is_tested=True))
         return self.visit(node) if isinstance(node, ast.UnaryOp) else self._through("tested", node)
@@ -232,7 +231,7 @@ class _Rewriter:
             return self._children(node)
         if len(node.ops) > 1:
             chain = [self._through("link", operand) for operand in (left, *node.comparators)]
-            return _changed(node, left=chain[0], comparators=chain[1:])
+            return changed(node, left=chain[0], comparators=chain[1:])
         if kind in _COMPARISONS:
             # `staleness` looks at a test of whether two variables are equal.
             is_watched = kind in (ast.Eq, ast.NotEq) and not (_is_constant(left) or _is_constant(right))
@@ -245,7 +244,7 @@ class _Rewriter:
 
     def _Attribute(self, node: ast.Attribute) -> ast.expr:
         if isinstance(node.ctx, ast.Store):
-            return _changed(node, value=self.build.call("attribute_target", self.visit(node.value)))
+            return changed(node, value=self.build.call("attribute_target", self.visit(node.value)))
         if isinstance(node.ctx, ast.Del):
             return self._children(node)
         return self.build.call("attribute", self.visit(node.value), self._name(node))
@@ -265,11 +264,11 @@ class _Rewriter:
 
     def _Starred(self, node: ast.Starred) -> ast.expr:
         if isinstance(node.ctx, ast.Load):
-            return _changed(node, value=self.build.call("iterated", self.visit(node.value)))
+            return changed(node, value=self.build.call("iterated", self.visit(node.value)))
         return self._children(node)
 
     def _YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
-        return _changed(node, value=self.build.call("iterated", self.visit(node.value)))
+        return changed(node, value=self.build.call("iterated", self.visit(node.value)))
 
     def _comprehension(self, node: ast.For | ast.comprehension) -> ast.AST:
         if getattr(node, "is_async", False):
@@ -289,7 +288,7 @@ class _Rewriter:
 
     def _AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if node.value is None or isinstance(node.target, ast.Name):
-            return _changed(node, value=self.visit(node.value))
+            return changed(node, value=self.visit(node.value))
         return self._Assign(self.build.node(ast.Assign, [node.target], node.value))
 
     def _Assign(self, node: ast.Assign) -> ast.stmt:
@@ -312,7 +311,7 @@ class _Rewriter:
         if not isinstance(target, ast.Name):
             return self._children(node)
         function = getattr(operator, f"__i{_OPERATORS[type(node.op)]}__")
-        new = build.call(("operator", function), build.loaded(target), self.visit(node.value))
+        new = build.call(("operator", function), self.visit(build.loaded(target)), self.visit(node.value))
         return build.node(ast.Assign, [target], new)
 
     def _Match(self, node: ast.Match) -> list[ast.stmt]:
@@ -330,7 +329,7 @@ class _Rewriter:
                 stand_in = build.call("pattern_class", part.cls)
                 assignments.append(build.node(ast.Assign, [build.node(ast.Name, name, ast.Store())], stand_in))
                 fields["cls"] = build.node(ast.Name, name, ast.Load())
-            return _changed(part, **fields)
+            return changed(part, **fields)
 
         cases = [self._children(case, pattern=pattern(case.pattern)) for case in node.cases]
         return [*assignments, self._children(node, cases=cases)]

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from cpython.object cimport Py_GT, Py_LT, PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport isfinite
 
 from undertow.arrays.cells cimport (
@@ -81,6 +82,9 @@ cdef frozenset _NOT_FOR_RULES = WRITING_KEYWORDS
 cdef dict _codes = {}
 # By the address of a method's function or C definition, and then by its owner's type: what takes the method's place.
 cdef dict _methods = {}
+# The threads that have a watcher, and so need other twins. See `watching`.
+WATCHED_THREADS = set()
+cdef set _watched_threads = WATCHED_THREADS
 
 
 def copy(function, code, namespace):
@@ -125,6 +129,8 @@ cdef object _routed(method, size_t address, owner):
 cdef object _known(Shortcut self, function):
     address = <size_t><PyObject*>function
     key = <object>address
+    if len(_watched_threads) and <unsigned long>PyThread_get_thread_ident() in _watched_threads:
+        return (<tuple>self.detail)[1].get(key) or (<tuple>self.detail)[2].get(key)
     for table in <tuple>self.detail:
         if (found := (<dict>table).get(key)) is not None:
             return found
@@ -150,7 +156,7 @@ cdef PyMethodDef* _CALLEE = define("callee", _callee)
 
 
 def callee(tuple tables not None, general):
-    """`tables` have, by the id of a function, what takes its place."""
+    """`tables` have, by the id of a function, what takes its place. Of the three, only the first holds twins."""
     return builtin(_CALLEE, general, None, tables)
 
 

@@ -51,6 +51,11 @@ class Source(NamedTuple):
         names = self.code.co_qualname.split(".")
         return [(x, x[0] != "<" and after != "<locals>") for x, after in pairwise(names) if x != "<locals>"]
 
+    @property
+    def class_name(self) -> str | None:
+        """That of the innermost class around the function."""
+        return next((name for name, is_class in reversed(self.scopes) if is_class), None)
+
     def compiled(self, definition: Definition) -> CodeType:
         """The code of a definition that stands where the function's own does."""
         bare, scopes, code = copy(definition), self.scopes, self.code

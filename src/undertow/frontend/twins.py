@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from undertow.arrays.dispatch import TABLE
 from undertow.bounded import remember
-from undertow.frontend import contents, escapes, shortcuts, unhooked
+from undertow.frontend import contents, escapes, rewriting, shortcuts, unhooked, watched_rewriting, watching
 from undertow.frontend.classes import python_method
-from undertow.frontend.rewriting import rewritten
 from undertow.frontend.sources import source_of
 from undertow.recording.buffers import WRITING
 
@@ -37,9 +36,10 @@ class Rewritten(NamedTuple):
 
 
 _CODES: dict[int, Rewritten] = {}
+_WATCHED_CODES: dict[int, Rewritten] = {}
 
 
-def _rewrite(code: CodeType, namespace: dict[str, Any]) -> Rewritten:
+def _rewrite(code: CodeType, namespace: dict[str, Any], rewritten: Callable[..., CodeType]) -> Rewritten:
     source = source_of(code, namespace)
     if isinstance(source, str):
         return Rewritten(code, source)
@@ -53,11 +53,15 @@ def _rewrite(code: CodeType, namespace: dict[str, Any]) -> Rewritten:
 
 def twin(function: Any) -> Callable[..., Any]:
     original, namespace = function.__code__, function.__globals__
-    _, code, outer_names = _CODES.get(id(original)) or remember(
-        _CODES, id(original), _rewrite(original, namespace), MAX_CODES
+    watcher = watching.THREAD.watcher if watching.follows(function) else None
+    codes, rewritten = (_WATCHED_CODES, watched_rewriting.rewritten) if watcher else (_CODES, rewriting.rewritten)
+    _, code, outer_names = codes.get(id(original)) or remember(
+        codes, id(original), _rewrite(original, namespace, rewritten), MAX_CODES
     )
     if isinstance(code, str):
         return _unread(function, code)
+    if watcher:
+        watcher.enter(function, outer_names)
     for name in outer_names:
         if name in code.co_freevars:
             escapes.note_place(function.__closure__[code.co_freevars.index(name)], "cell_contents")

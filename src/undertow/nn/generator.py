@@ -41,6 +41,9 @@ class Generator:
     True
     """
 
+    # Only `_next_keys` computes with these, and every replay of a `jit` calls that.
+    _unguarded = ("_seed", "_draws")
+
     def __init__(self, seed: int) -> None:
         self._seed, self._draws = operator.index(seed), 0
         if not 0 <= self._seed < 1 << 64:

@@ -53,6 +53,9 @@ class Optimiser(ABC):
         steps: How many steps have been taken.
     """
 
+    # Only `_advance` computes with these, and every replay of a `jit` calls that.
+    _unguarded = ("lr", "_lr_origin", "steps")
+
     def __init__(
         self,
         params: Any,

@@ -6,6 +6,7 @@ cannot be replayed. It holds no value but the constants, and numbers the others 
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -80,9 +81,9 @@ class Transcript:
         finally:
             recorder.transcript = None
 
-    def refuse(self, reason: str) -> None:
+    def refuse(self, reason: str, source: Source | None = None) -> None:
         """Stop listening. The call goes on."""
-        self.refusal = self.refusal or Refusal(reason, user_line())
+        self.refusal = self.refusal or Refusal(reason, source or user_line())
         THREAD.recorder.transcript = None
 
     def add_inputs(self, values: Sequence[Value]) -> None:
@@ -90,6 +91,31 @@ class Transcript:
             self._outside[origin(value)] = register = ~len(self.given)
             self._varying.add(register)
             self.given.append(None)
+
+    def has_met(self, value: Value) -> bool:
+        return origin(value) in self._outside
+
+    def has_computed(self, value: Value) -> bool:
+        return value.run in self._first_results or value.run == THREAD.recorder.token
+
+    def inputs_behind(self, value: Value, visited: set[int]) -> list[int]:
+        """The registers of the inputs that a value was computed from, but for those behind what has been `visited`."""
+        waiting, found = [self.register(value)], []
+        while waiting:
+            if (register := waiting.pop()) in visited or register not in self._varying:
+                continue
+            visited.add(register)
+            if register < 0:
+                found.append(register)
+                continue
+            block, inputs, _, results = self.lines[bisect(self.lines, register, key=lambda x: x.results.start) - 1]
+            graph = block.program.graph
+            needed = {graph.outputs[register - results.start]}
+            for node in reversed(graph.nodes):
+                if not needed.isdisjoint(node.results):
+                    needed.update(node.operands)
+            waiting += [register for var, register in zip(graph.inputs, inputs) if var in needed]
+        return found
 
     def add_alias(self, new: Value, old: Value) -> None:
         self._outside[origin(new)] = self.register(old)

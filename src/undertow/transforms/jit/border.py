@@ -1,48 +1,28 @@
-"""Arguments that are ndarrays. A recording sees them as `Array`s, and what the call does to those is done to them."""
+"""The ndarrays from outside, arguments and captured ones alike.
+
+Watched code gets an `Array`, a *stand-in*, in place of each. So all that it does with one is recorded, the ndarray is an
+input of the replay, and what is written to the stand-in is written back. An ndarray that other code gets to see, or
+whose values the call reads, is *fixed* instead: the guard compares its contents.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Container, Iterable
+from types import FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from undertow import frontend
-from undertow.arrays import lenses, placing
-from undertow.arrays.array import View, cell
-from undertow.dtypes import is_number
-from undertow.recording import borrowing
+from undertow.arrays import lenses, pinning, placing
+from undertow.arrays.array import Array, View, cell
 from undertow.recording.recorder import read
 from undertow.runtime.values import Value
 from undertow.transforms import trees
-from undertow.transforms.jit import changes
-from undertow.transforms.jit.surveys import Survey
-
-_CONTAINERS = (list, tuple, dict)
-
-
-def _mapped(function: Callable[[Any], Any], container: Any) -> Any:
-    """A container with `function` of each item, or the same one if that changes none."""
-    items = list(container.values() if type(container) is dict else container)
-    new = list(map(function, items))
-    if all(map(lambda x, y: x is y, items, new)):
-        return container
-    if type(container) is dict:
-        return dict(zip(container, new))
-    return container._make(new) if hasattr(container, "_make") else type(container)(new)
-
-
-def _is_container(thing: Any) -> bool:
-    return type(thing) in _CONTAINERS or (isinstance(thing, tuple) and hasattr(thing, "_make"))
-
-
-def _contents(stand_in: Any) -> list[Any]:
-    return [*stand_in, *stand_in.values()] if type(stand_in) is dict else list(stand_in)
-
-
-def contained(thing: Any) -> list[Any]:
-    """What a thing holds that is no list, tuple or dict."""
-    return [leaf for item in _contents(thing) for leaf in contained(item)] if _is_container(thing) else [thing]
+from undertow.transforms.jit import guards, purity, reads
+from undertow.transforms.jit.guards import Read
+from undertow.transforms.jit.reads import Place
 
 
 def _with_number(lens: lenses.Lens) -> lenses.Lens:
@@ -52,86 +32,132 @@ def _with_number(lens: lenses.Lens) -> lenses.Lens:
     return (lenses.index, (*[lenses.WHOLE] * axis, lenses.PICK)), [int(read(numbers[0]))]
 
 
+def overlaps(array: np.ndarray, others: Iterable[np.ndarray]) -> bool:
+    return any(other is not array and np.shares_memory(array, other) for other in others)
+
+
 class Border:
     """
     Attributes:
-        arguments: What was given, with stand-ins for the ndarrays and for the containers that hold them.
+        stand_ins: By the id of the ndarray.
+        originals: By the id of the stand-in.
     """
 
-    def __init__(self, arguments: Any) -> None:
-        self._stand_ins: dict[int, Any] = {}
-        self._originals: dict[int, Any] = {}
-        self._cells: list[tuple[np.ndarray, Any, Value]] = []
-        self._containers: list[tuple[Any, Any, list[Any]]] = []
-        self.arguments = self._entered(arguments)
+    def __init__(self) -> None:
+        self.stand_ins: dict[int, Array] = {}
+        self.originals: dict[int, np.ndarray] = {}
+        self._unwritten: dict[int, Value] = {}
+        self._written: list[Array] = []
 
-    def _entered(self, thing: Any) -> Any:
-        if id(thing) in self._stand_ins:
-            return self._stand_ins[id(thing)]
-        if type(thing) is np.ndarray and is_number(thing.dtype):
-            stand_in: Any = cell(borrowing.borrow(thing))
-            self._cells.append((thing, stand_in, stand_in._value))
-        elif not _is_container(thing) or (stand_in := _mapped(self._entered, thing)) is thing:
-            return thing
-        elif not isinstance(thing, tuple):
-            self._containers.append((thing, stand_in, _contents(stand_in)))
-        self._stand_ins[id(thing)], self._originals[id(stand_in)] = stand_in, thing
+    def add(self, array: np.ndarray, value: Value) -> Array:
+        stand_in = self.stand_ins[id(array)] = cell(value)
+        self.originals[id(stand_in)], self._unwritten[id(stand_in)] = array, value
         return stand_in
 
-    def _is_view(self, thing: Any) -> bool:
-        return type(thing) is View and id(thing._base) in self._originals
-
-    def _left(self, thing: Any) -> Any:
-        if id(thing) in self._originals:
-            return self._originals[id(thing)]
-        if self._is_view(thing):  # NumPy's view of an ndarray on loan would stay read-only
-            return thing
-        return _mapped(self._left, thing) if _is_container(thing) else trees.exported([thing], True)[0]
-
-    def restored(self, thing: Any) -> Any:
-        """A thing with the caller's ndarrays and views of them for the stand-ins. Call this after `write_back`."""
-        if id(thing) in self._originals:
-            return self._originals[id(thing)]
-        if self._is_view(thing):
-            view = placing.in_ndarray(self._originals[id(thing._base)], list(map(_with_number, thing._lenses)))
-            return thing if view is None else view
-        return _mapped(self.restored, thing) if _is_container(thing) else thing
-
-    def restore_kept(self, survey: Survey) -> bool:
-        """Put the caller's ndarrays wherever the call has stored their stand-ins. Returns whether it had."""
-        kept = {
-            place: restored
-            for place, member in changes.snapshot(survey).items()
-            if id(survey.objects[place.position]) not in self._originals
-            # A list or dict is changed where it is, through its own places.
-            and (type(member) not in (list, dict) or id(member) in self._originals)
-            and (restored := self.restored(member)) is not member
-        }
-        for place, member in kept.items():
-            place.set(survey, member)
-        return bool(kept)
+    def is_written(self, stand_in: Array) -> bool:
+        return id(stand_in) in self._unwritten and stand_in._value is not self._unwritten[id(stand_in)]
 
     def let_go(self) -> None:
-        """Keep only what the call has changed. A loan that is still referred to when it ends has to be copied."""
-        self._written = [(array, stand_in) for array, stand_in, old in self._cells if stand_in._value is not old]
-        self._changed = [
-            (container, _mapped(self._left, stand_in))
-            for container, stand_in, old in self._containers
-            if list(map(id, old)) != list(map(id, _contents(stand_in)))
-        ]
-        self._arrays = [array for array, _, _ in self._cells]
-        del self.arguments, self._stand_ins, self._cells, self._containers
+        """Forget the first values. A loan that is still referred to when it ends has to be copied."""
+        self._written += filter(self.is_written, self.stand_ins.values())
+        self._unwritten = {}
 
     def write_back(self) -> None:
         """Call this once the ndarrays are no longer on loan."""
-        for array, _ in self._written:
-            if any(other is not array and np.shares_memory(array, other) for other in self._arrays):
-                raise ValueError(
-                    "jit: the function writes to an ndarray that overlaps another argument, which did not see the "
-                    "write. Neither has been changed. Pass views of one Array, or pass a copy."
-                )
-        for array, stand_in in self._written:
-            frontend.store(stand_in, array, ...)
-        for container, changed in self._changed:
-            container.clear()
-            (container.update if type(container) is dict else container.extend)(self.restored(changed))
+        self.let_go()
+        while self._written:
+            stand_in = self._written.pop(0)
+            frontend.store(stand_in, self.originals[id(stand_in)], ...)
+
+    def dissolve(self) -> None:
+        """From now on each stand-in keeps its elements in its ndarray, for a call that goes on with both."""
+        self.write_back()
+        for stand_in in self.stand_ins.values():
+            pinning.pin(stand_in, self.originals[id(stand_in)])
+
+    def original(self, array: Array) -> Any:
+        """The ndarray for a stand-in or a view of one. Any other `Array` is left as it is."""
+        whole = self.originals.get(id(array._base))
+        if whole is None or type(array) is not View:
+            return array if whole is None else whole
+        view = placing.in_ndarray(whole, list(map(_with_number, array._lenses)))
+        return array if view is None else view
+
+
+class Restorer:
+    """Takes the stand-ins out of what a call has returned or stored. Use it after `write_back`.
+
+    Attributes:
+        has_changed: It has found anything to do.
+    """
+
+    def __init__(self, border: Border, known: Container[int]) -> None:
+        self._border, self._known = border, known
+        self._done: dict[int, tuple[Any, Any]] = {}
+        self.has_changed = False
+
+    def restored(self, thing: Any, as_numpy: bool) -> Any:
+        """`thing`, changed in place if it can be. With `as_numpy`, its other new `Array`s become NumPy's too."""
+        if type(thing) in reads.PLAIN or id(thing) in self._known:
+            return thing
+        if id(thing) not in self._done:
+            self._done[id(thing)] = thing, thing
+            if (new := self._replacement(thing, as_numpy)) is not thing:
+                self._done[id(thing)], self.has_changed = (thing, new), True
+        return self._done[id(thing)][1]
+
+    def restore(self, place: Place, as_numpy: bool) -> None:
+        if (new := self.restored(old := place.get(), as_numpy)) is not old:
+            place.set(new)
+
+    def _replacement(self, thing: Any, as_numpy: bool) -> Any:
+        if issubclass(type(thing), Array):
+            return self._of_array(thing, as_numpy)
+        if issubclass(type(thing), tuple):
+            new = [self.restored(item, as_numpy) for item in tuple.__iter__(thing)]
+            is_same = all(x is y for x, y in zip(new, tuple.__iter__(thing)))
+            return thing if is_same else tuple.__new__(type(thing), new)
+        for place in places_in(thing):
+            self.restore(place, as_numpy)
+        return thing
+
+    def _of_array(self, array: Array, as_numpy: bool) -> Any:
+        original = self._border.original(array)
+        if original is not array or not as_numpy:
+            return original
+        base = self.restored(array._base, True) if type(array) is View else None
+        view = placing.in_ndarray(base, list(map(_with_number, array._lenses))) if type(base) is np.ndarray else None
+        return trees.exported([array], True)[0] if view is None else view
+
+
+def places_in(thing: Any) -> list[Place]:
+    """Those of a container, a closure, or an object of the program's."""
+    kind, places = type(thing), []
+    if issubclass(kind, dict):
+        places += [Place(Read.ENTRY, thing, key) for key in dict.keys(thing)]
+    elif kind is list or kind is deque:
+        places += [Place(Read.INDEX, thing, position) for position in range(len(thing))]
+    elif kind is FunctionType and purity.role_of_function(thing) is purity.Role.PROGRAM:
+        places += [Place(Read.APPLIED, each, reads.CONTENTS) for each in thing.__closure__ or ()]
+    if kind is SimpleNamespace or (not isinstance(thing, type) and purity.own_bases(kind)):
+        members = [x for base in purity.own_bases(kind) for x in vars(base).values()]
+        places += [Place(Read.APPLIED, thing, x.__get__) for x in members if type(x) is MemberDescriptorType]
+        places += places_in(guards.attributes(thing)) if kind.__dictoffset__ else []
+    return places
+
+
+def mapped(function: Callable[[Any], Any], thing: Any, copies: list[tuple[Any, Any]]) -> Any:
+    """`function` of what lists, tuples and dicts hold. Each list or dict that has to be copied joins `copies`."""
+    kind = type(thing)
+    if kind not in (list, tuple, dict) and not (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        return function(thing)
+    items = list(thing.values() if kind is dict else thing)
+    if reads.PLAIN.issuperset(map(type, items)):
+        return thing
+    new = [mapped(function, item, copies) for item in items]
+    if all(x is y for x, y in zip(items, new)):
+        return thing
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, new)
+    copies.append((thing, dict(zip(thing, new)) if kind is dict else new))
+    return copies[-1][1]

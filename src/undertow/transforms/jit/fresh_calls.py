@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from types import FunctionType
 from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
@@ -15,10 +14,12 @@ import numpy as np
 from undertow import frontend
 from undertow.arrays.array import Array
 from undertow.arrays.examples import differ_in
+from undertow.frontend import watching
 from undertow.recording.recorder import THREAD
 from undertow.transforms import trees
+from undertow.transforms.jit.exposure import AFRESH
 from undertow.transforms.jit.recordings import Recording
-from undertow.transforms.jit.scopes import AFRESH
+from undertow.transforms.jit.watchers import Watcher
 from undertow.transforms.reverse import check_function
 
 P = ParamSpec("P")
@@ -72,12 +73,14 @@ def afresh(function: Callable[P, Any], *, undoing: Callable[P, Callable[[], None
             return recording.add_call(called, arguments, keywords)
         if _ahead.results and _ahead.results[0][0] is called:
             return _ahead.results.popleft()[1]
-        # Only rewritten code gives each example of a `vmap` its own draws.
-        runnable = frontend.inside(function) if THREAD.recorder.batching else function
+        if isinstance(watcher := watching.THREAD.watcher, Watcher):
+            watcher.reads.constant(function)
+            runnable = watcher.callee(frontend.inside, function)
+        else:  # only rewritten code gives each example of a `vmap` its own draws
+            runnable = frontend.inside(function) if THREAD.recorder.batching else function
         leaves, structure = trees.flatten(runnable(*arguments, **keywords))
         return structure.unflatten([x if isinstance(x, Array) and differ_in(x) else np.asarray(x)[()] for x in leaves])
 
-    # What is not a plain function counts as a closure, as this wrapper is.
-    setattr(called, AFRESH, getattr(function if type(function) is FunctionType else called, "__code__", None))
+    setattr(called, AFRESH, function)
     setattr(called, UNDOING, undoing)
     return called

@@ -12,16 +12,18 @@ from undertow.arrays.array import Array, View
 from undertow.arrays.ops import in_order
 from undertow.arrays.sharing import shared_value, underived
 from undertow.recording import borrowing, recorder, tape
+from undertow.recording.loans import lending
 from undertow.recording.operations import op_of
 from undertow.recording.recorder import THREAD, peek, record
 from undertow.runtime import queue
 from undertow.runtime.scripts import Script
 from undertow.runtime.values import Signature, Value, next_token
 from undertow.transforms import trees
-from undertow.transforms.jit.changes import Place
+from undertow.transforms.jit.border import Border, Restorer, overlaps
 from undertow.transforms.jit.fresh_calls import UNDOING, Results
-from undertow.transforms.jit.recordings import Call, NewCell, Recording
-from undertow.transforms.jit.surveys import Survey
+from undertow.transforms.jit.guards import followed
+from undertow.transforms.jit.reads import Place
+from undertow.transforms.jit.recordings import Call, NewCell, NewView, Recording
 
 
 class Abandoned(Exception):
@@ -30,7 +32,7 @@ class Abandoned(Exception):
     Nothing has been written.
 
     Attributes:
-        is_outdated: An `afresh` function has changed its types, so the call is worth recording again.
+        is_outdated: An `afresh` function has changed its types or what the call reads, so the call is worth recording again.
         results: What the `afresh` functions have returned so far.
     """
 
@@ -49,17 +51,52 @@ class Replay:
         self._is_checked_after = bool(checked) and not recording.writes
         extra = checked if self._is_checked_after else []
         self._whole = Script(lines, given, list(dict.fromkeys([*recording.signatures, *extra])))
+        written = {number for number, _ in recording.writes}
+        shown = written | {new.base for new in recording.made if type(new) is NewView}
+        used = {*recording.passed, *(x.register for x in recording.checks), *(n for x in lines for n in x.inputs)}
+        # An ndarray needs a stand-in only if it is written to or shown, and no value if just its shape was used.
+        self._ndarrays = [
+            (number, position, slot, number in shown)
+            for number, (position, slot, is_ndarray) in enumerate(recording.inputs)
+            if is_ndarray and (number in shown or ~slot in used)
+        ]
+        self._arrays = [(position, slot) for position, slot, is_ndarray in recording.inputs if not is_ndarray]
+        targets = [recording.inputs[number] for number in written]
+        self._written_ndarrays = [each.position for each in targets if each.is_ndarray]
+        self._written_arrays = [each.position for each in targets if not each.is_ndarray]
 
-    def fits(self, survey: Survey) -> bool:
-        return all(survey.arrays[position]._lenses == lenses for position, lenses in self.recording.pins.items())
+    def fits(self, found: list[Any]) -> bool:
+        """What a guard leaves out: where the views start that matter, and that no write shows in another ndarray."""
+        recording = self.recording
+        if recording.pins and any(found[position]._lenses != x for position, x in recording.pins.items()):
+            return False
+        others = [found[position] for position in recording.ndarrays] if self._written_ndarrays else ()
+        return not (others and any(overlaps(found[position], others) for position in self._written_ndarrays))
 
-    def __call__(self, survey: Survey) -> Any:
+    def __call__(self, found: list[Any]) -> Any:
+        border = Border()
+        if not self._ndarrays:
+            result, places = self._undoably(found, border)
+        else:
+            # No Python of the user's runs in a replay, so that may use large arrays where they lie.
+            result, places = lending(partial(self._undoably, found, border))
+            border.write_back()
+        if (as_numpy := self.recording.as_numpy) is None:
+            return result
+        restorer = Restorer(border, set(map(id, found)))
+        for place, is_numpy in zip(places, as_numpy[1:]):
+            restorer.restore(place, is_numpy)
+        return restorer.restored(result, as_numpy[0])
+
+    def _undoably(self, found: list[Any], border: Border) -> tuple[Any, list[Place]]:
+        if not self.recording.calls:
+            return self._replay(found, border, [], [])
         results: Results = []
         undos: list[Callable[[], None]] = []
-        written = [survey.arrays[position] for position, _ in self.recording.writes]
+        written = [found[position] for position in self._written_arrays]
         before = [tape.origin(array._value) for array in written]
         try:
-            return self._replay(survey, results, undos)
+            return self._replay(found, border, results, undos)
         except Abandoned as abandoned:
             abandoned.results = results
             raise
@@ -69,33 +106,53 @@ class Replay:
                     undo()
             raise
 
-    def _replay(self, survey: Survey, results: Results, undos: list[Any]) -> Any:
-        recording, arrays = self.recording, survey.arrays
-        given: list[Any] = [shared_value(array) if type(array) is View else array._value for array in arrays]
-        given += recording.given[len(given) :]
-        is_checked_first = recording.checks and (survey.is_tracked or not self._is_checked_after)
+    def _call_again(self, calls: list[Call], found: list[Any], given: list[Any], *made: Any) -> None:
+        """Call `afresh` functions. They may change what the call went on to read, so the guard is followed again."""
+        for call in calls:
+            _call_again(call, found, given, *made)
+        if (again := followed(self.recording.steps, found[0])) is None or not self.fits(again):
+            raise Abandoned(is_outdated=True)
+        found[:] = again
+
+    def _bind(self, found: list[Any], given: list[Any]) -> None:
+        for position, slot in self._arrays:
+            array = found[position]
+            given[slot] = shared_value(array) if type(array) is View else array._value
+        for _, position, slot, _ in self._ndarrays:
+            given[slot] = borrowing.borrow(found[position])
+
+    def _replay(self, found: list[Any], border: Border, results: Results, undos: list[Any]) -> tuple[Any, list[Place]]:
+        recording = self.recording
+        given: list[Any] = recording.given.copy()
+        is_checked_first = recording.checks and (recording.is_tracked or not self._is_checked_after)
         # What follows the last check is not done at all if a check fails.
         later = [call for call in recording.calls if is_checked_first and call.checks == len(recording.checks)]
-        for call in recording.calls[: len(recording.calls) - len(later)]:
-            _call_again(call, survey, given, results, undos)
+        if earlier := recording.calls[: len(recording.calls) - len(later)]:
+            self._call_again(earlier, found, given, results, undos)
+        self._bind(found, given)
         if is_checked_first:
             self._checked(self._checks, given)
-        for call in later:
-            _call_again(call, survey, given, results, undos)
+        if later:
+            self._call_again(later, found, given, results, undos)
+            self._bind(found, given)
 
-        if survey.is_tracked:
+        arrays = [found[each.position] for each in recording.inputs]
+        for number, position, slot, needs_stand_in in self._ndarrays:
+            if needs_stand_in:
+                arrays[number] = border.add(found[position], given[slot])
+        if recording.is_tracked:
             values = self._recorded_again(given)
             self._write(arrays, values)
         elif self._is_checked_after:
             values = self._checked(self._whole, given)
         else:
             values = self._run(arrays, given)
+        border.let_go()
 
-        made = self._made(arrays, values)
-        result, *rebound = recording.template.filled(survey, made)
-        for *place, member in rebound:
-            Place(*place).set(survey, member)
-        return result
+        result, *rebound = recording.template.filled(found, self._made(arrays, values))
+        for place, member in rebound:
+            place.set(member)
+        return result, [place for place, _ in rebound]
 
     def _blank(self, script: Script, given: list[Value]) -> dict[int, Value]:
         """By register, a value for each result that the script is to compute, and the given ones that are outputs."""
@@ -124,8 +181,8 @@ class Replay:
         return values
 
     def _write(self, arrays: Sequence[Array], values: dict[int, Value]) -> None:
-        for position, register in self.recording.writes:
-            arrays[position]._value = values[register]
+        for number, register in self.recording.writes:
+            arrays[number]._value = values[register]
 
     def _recorded_again(self, given: list[Value]) -> dict[int, Value]:
         """Each block as one operation, for the transforms outside to tape."""
@@ -145,8 +202,8 @@ class Replay:
         return [x if isinstance(x, Array) else underived([*arrays, *made][x.base], x.lenses, x.signature) for x in made]
 
 
-def _call_again(call: Call, survey: Survey, given: list[Any], results: Results, undos: list[Any]) -> None:
-    function, arguments, keywords = call.template.filled(survey)
+def _call_again(call: Call, found: list[Any], given: list[Any], results: Results, undos: list[Any]) -> None:
+    function, arguments, keywords = call.template.filled(found)
     if undoing := getattr(function, UNDOING):
         undos.append(undoing(*arguments, **keywords))
     results.append((function, function(*arguments, **keywords)))

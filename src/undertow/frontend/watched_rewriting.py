@@ -1,0 +1,159 @@
+"""The stricter rewriting, for a call that is being watched.
+
+    def loss(self, w):                      def loss(self, w):
+        return f(self.x, w)                     return seen(callee(variable("f", f))(attribute(seen(self), "x"), seen(w)))
+
+Each hook is an *event*: a method of the thread's watcher, which is given the ordinary hook and its arguments. Whatever
+a name, an attribute, an item or a call gives passes through the watcher, which may put something else in its place. No
+loop is left plain or compiled.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from types import CodeType
+from typing import Any
+
+from undertow.frontend import hooks, watching
+from undertow.frontend.building import HOOKS, Builder
+from undertow.frontend.rewriting import Rewriter, changed
+from undertow.frontend.sources import Source
+
+_SEQUENCES = (ast.Tuple, ast.List)
+_EVENTS = {
+    **{name: name for name in ("callee", "attribute", "store_attribute", "item", "store", "is_in")},
+    **dict.fromkeys(("link", "formatted"), "inspected"),
+}
+_WATCHED = object()
+
+
+def is_watched(code: CodeType) -> bool:
+    return len(code.co_consts) > 1 and code.co_consts[-2] is _WATCHED
+
+
+def _tell(event: str, ordinary: Callable[..., Any], /, *arguments: Any) -> Any:
+    """A generator may go on running when the watch is over."""
+    watcher = watching.THREAD.watcher
+    return ordinary(*arguments) if watcher is None else getattr(watcher, event)(ordinary, *arguments)
+
+
+def _first(thing: Any, *_: Any) -> Any:
+    return thing
+
+
+@cache
+def _hook(name: Any) -> Callable[..., Any]:
+    if name in ("attribute_target", "item_target"):
+        load, store = ("item", "store") if name == "item_target" else ("attribute", "store_attribute")
+        operators = {key[1]: _hook(key) for key in HOOKS if type(key) is tuple and key[0] == "operator"}
+        return hooks.target(_hook(load), _hook(store), operators)
+    if type(name) is tuple:
+        return partial(_tell, "operated" if name[0] == "operator" else "inspected", HOOKS[name])
+    if name not in HOOKS:
+        return partial(_tell, name, _first)
+    return partial(_tell, _EVENTS[name], HOOKS[name]) if name in _EVENTS else HOOKS[name]
+
+
+class _Builder(Builder):
+    signs = (_WATCHED, *Builder.signs)
+
+    def call(self, name: Hashable, *arguments: ast.expr) -> ast.expr:
+        return self.node(ast.Call, self.constant(_hook(name)), list(arguments), [])
+
+
+def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
+    code = source.code
+    build = _Builder(source.definition, source.class_name)
+    # The variable of a comprehension may have the name of a global that the function reads too.
+    variables = {*code.co_varnames, *code.co_cellvars, *code.co_freevars} - set(code.co_names)
+    rewriter = _WatchedRewriter(build, namespace, variables, None)
+    definition = changed(source.definition, body=rewriter.visit(source.definition.body))
+    return build.with_objects(source.compiled(definition))
+
+
+def _nesting(target: ast.expr) -> tuple[Any, ...]:
+    """The position of each part of a target that is unpacked in turn, with the same for that part."""
+    parts: list[Any] = getattr(target, "elts", [])
+    star = next((n for n, part in enumerate(parts) if isinstance(part, ast.Starred)), len(parts))
+    return tuple((n - len(parts) * (n > star), _nesting(x)) for n, x in enumerate(parts) if isinstance(x, _SEQUENCES))
+
+
+class _WatchedRewriter(Rewriter):
+    def _text(self, thing: Any) -> ast.expr:
+        return self.build.node(ast.Constant, thing)
+
+    def _globals(self) -> ast.expr:
+        return self.build.node(ast.Call, self.build.constant(globals), [], [])
+
+    def _statement(self, event: str, *arguments: ast.expr) -> ast.stmt:
+        return self.build.node(ast.Expr, self.build.call(event, *arguments))
+
+    def _Name(self, node: ast.Name) -> ast.expr:  # type: ignore[override]
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        name = self.build.mangled(node.id)
+        if name in self._variables:
+            return self.build.call("seen", node)
+        return self.build.call("variable", node, self._globals(), self._text(name))
+
+    def _Attribute(self, node: ast.Attribute) -> ast.expr:
+        if isinstance(node.ctx, ast.Del):
+            return changed(node, value=self.build.call("deleted_from", self.visit(node.value), self._name(node)))
+        return super()._Attribute(node)
+
+    def _Call(self, node: ast.Call) -> ast.expr:
+        return self.build.call("seen", super()._Call(node))
+
+    def _YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        return changed(node, value=self.build.call("each_seen", self.build.call("iterated", self.visit(node.value))))
+
+    def _Lambda(self, node: Any) -> Any:
+        return self.build.call("made", super()._Lambda(node))
+
+    def _FunctionDef(self, node: Any) -> Any:
+        decorators = [self._at(x, lambda each: self.build.call("callee", self.visit(each))) for x in node.decorator_list]
+        return changed(super()._Lambda(node), decorator_list=[*decorators, self.build.constant(_hook("made"))])
+
+    _AsyncFunctionDef = _FunctionDef
+
+    def _comprehension(self, node: Any) -> ast.AST:
+        new: Any = super()._comprehension(node)
+        if isinstance(node.target, _SEQUENCES) and not getattr(node, "is_async", False):
+            source = self.build.call("iterated", self.visit(node.iter))
+            new.iter = self.build.call("each_taken_apart", source, self._text(_nesting(node.target)))
+        return new
+
+    _For = _comprehension
+
+    def _While(self, node: ast.While) -> Any:
+        return self._If(node)
+
+    def _Assign(self, node: ast.Assign) -> ast.stmt:
+        new: Any = super()._Assign(node)
+        for target in node.targets:
+            if nesting := _nesting(target):
+                new.value = self.build.call("taken_apart", new.value, self._text(nesting))
+        return new
+
+    def _With(self, node: ast.With) -> Any:
+        is_nested = any(item.optional_vars and _nesting(item.optional_vars) for item in node.items)
+        unseen = [self._statement("unseen", self._text("unpacks a nested target of `with`"))] * is_nested
+        return [*unseen, super()._With(node)]
+
+    def _Match(self, node: ast.Match) -> list[ast.stmt]:
+        """Patterns have no hooks. So all of the subject counts as read, as does each dotted name in them."""
+        parts = [part for case in node.cases for part in ast.walk(case.pattern)]
+        named = [x.cls if isinstance(x, ast.MatchClass) else x for x in parts]
+        reads = [self._statement("matched", self.visit(x)) for x in named if isinstance(x, ast.Name | ast.Attribute)]
+        *before, statement = super()._Match(node)
+        subject = self.build.call("matched", statement.subject)  # type: ignore[attr-defined]
+        return [*reads, *before, changed(statement, subject=subject)]
+
+    def _Import(self, node: ast.Import) -> list[ast.stmt]:
+        return [node, *[self._statement("imported", self._globals(), self._text(x.name)) for x in node.names]]
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        module, names = "." * node.level + (node.module or ""), [self._text(x.name) for x in node.names]
+        return [node, self._statement("imported", self._globals(), self._text(module), *names)]
