@@ -154,7 +154,12 @@ def minibatches_of_large_data(jit):
 def minibatches_that_are_drawn_afresh(jit):
     data, rng = normal(30, 2), np.random.default_rng(1)
     rows = ut.afresh(lambda: rng.shuffle(data) or rng.integers(len(data), size=4))
-    step = jit(ut.grad(lambda w: np.sum((data[rows()] @ w) ** 2)))
+
+    def loss(w):
+        chosen = rows()
+        return np.sum((data[chosen] @ w) ** 2)
+
+    step = jit(ut.grad(loss))
     for _ in range(4):
         yield step(np.ones(2))
 
@@ -167,7 +172,7 @@ def a_scalar_recursion_over_a_series(jit):
         variance, total = returns.var(), 0.0
         for t in range(1, len(returns)):
             variance = p[0] + p[1] * returns[t - 1] ** 2 + p[2] * variance
-            total += math.log(variance) + float(returns[t]) ** 2 / variance
+            total += math.log(variance) + np.asarray(returns)[t] ** 2 / variance
         return total
 
     step = jit(ut.value_and_grad(garch))

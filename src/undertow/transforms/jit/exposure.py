@@ -60,6 +60,8 @@ class Exposure:
                 visited[id(thing), reader] = thing
                 if reader is Reader.ENGINE and _is_registered(type(thing)):
                     reader = Reader.MODEL
+                elif reader is Reader.ENGINE and _wraps_library(thing):
+                    reader = Reader.LIBRARY
                 try:
                     waiting += [(part, reader) for part in self._parts(thing, reader) if type(part) not in PLAIN]
                 except Refusal as refusal:
@@ -129,16 +131,24 @@ class Exposure:
         parts = [self._reads.read(Read.APPLIED, wrapper, part) for part in PARTS[type(wrapper)]]
         if reader is Reader.MODEL or not callable(wrapper):
             return parts
-        inner = wrapper
-        while type(inner) in (MethodType, partial):
-            inner = inner.func if type(inner) is partial else inner.__func__
+        inner = _unwrapped(wrapper)
         if is_watched(inner) or (type(inner) is FunctionType and AFRESH in vars(inner)):
             return []
         if type(wrapper) not in (MethodType, partial):
             self._check(wrapper)
-        if type(inner) is not FunctionType or purity.role_of_function(inner) is not Role.ENGINE:
-            self(parts, Reader.LIBRARY)
         return parts
+
+
+def _unwrapped(function: Any) -> Any:
+    while type(function) in (MethodType, partial):
+        function = function.func if type(function) is partial else function.__func__
+    return function
+
+
+def _wraps_library(thing: Any) -> bool:
+    """Whether it is a method or a `partial` that gives what it holds to a library."""
+    is_wrapper = type(thing) in PARTS and callable(thing)
+    return is_wrapper and purity.role_of(purity.home_of(_unwrapped(thing))[0]) not in (Role.ENGINE, Role.PROGRAM)
 
 
 def _speaks(kind: type) -> bool:

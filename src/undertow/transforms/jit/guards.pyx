@@ -13,11 +13,17 @@ from libc.string cimport memcmp, memcpy
 from undertow.recording.buffers cimport shadowed
 from undertow.runtime.values cimport Value
 
+import marshal
+
 import numpy as np
 
 from undertow.recording.recorder import live_levels
 
 cdef extern from "Python.h":
+    """
+    #define namespace_of(kind) (((PyTypeObject*)(kind))->tp_dict)
+    """
+    PyObject* namespace_of(object)
     object PyObject_GenericGetDict(object, void*)
 
 cnp.import_array()
@@ -37,7 +43,7 @@ cpdef enum Test:
     IS_NEW  # an object of the same type that no other such step has found
 
 MISSING = object()
-cdef object _MISSING = MISSING
+cdef object _MISSING = MISSING, _dumps = marshal.dumps
 
 
 cpdef object fetched(Read read, owner, key):
@@ -48,7 +54,9 @@ cpdef object fetched(Read read, owner, key):
     if read == INDEX:
         return owner[key]
     if read == CLASS_ENTRY:
-        return owner.__dict__.get(key, _MISSING)
+        if namespace_of(owner) == NULL:  # one of Python's own classes
+            return owner.__dict__.get(key, _MISSING)
+        return fetched(ENTRY, <object>namespace_of(owner), key)
     if read == APPLIED:
         try:
             return key(owner)
@@ -107,6 +115,19 @@ def followed(list steps not None, given):
 def attributes(owner):
     """`vars(owner)`, whatever its class says."""
     return PyObject_GenericGetDict(owner, NULL)
+
+
+def size(kind):
+    """The number of names that a class of the program's defines."""
+    return len(kind.__dict__)
+
+
+def text(container):
+    """For a container of plain values. This tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    try:
+        return _dumps(container if type(container) is list else tuple(container), 2)
+    except ValueError:
+        return None
 
 
 def bits(number):

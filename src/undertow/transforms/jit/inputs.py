@@ -60,6 +60,7 @@ class Inputs(Watcher):
         self._fixed: dict[int, tuple[np.ndarray, guards.Contents]] = {}
         self._handed_over: dict[int, np.ndarray] = {}
         self._written: dict[int, np.ndarray] = {}
+        self._operands: set[int] = set()  # the ids of the ndarrays whose stand-ins may have been copied
         self._fixed_bytes = 0
         self._visited: set[int] = set()
 
@@ -178,6 +179,7 @@ class Inputs(Watcher):
     def note_writes(self, things: Any) -> None:
         for array in contents.arrays_in(things) if self.border.originals else ():
             original = self.border.originals.get(id(array._base))
+            self._operands.add(id(original))
             if original is not None and id(original) not in self._written and self.border.is_written(array._base):
                 self._written[id(original)] = original
                 others = [*self.border.originals.values(), *self._handed_over.values()]
@@ -200,6 +202,7 @@ class Inputs(Watcher):
         for number in self.stand_ins_over(array):
             register = ~self.inputs[number].slot
             is_used = any(register in line.inputs for line in self._transcript.lines)
+            is_used |= id(self.border.originals[id(self.arrays[number])]) in self._operands
             if is_used or self.border.is_written(self.arrays[number]):
                 self.refuse(_SHARED_AFRESH)
 

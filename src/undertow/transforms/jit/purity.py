@@ -16,6 +16,7 @@ import re
 import sys
 import types
 import typing
+import warnings
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
@@ -103,7 +104,7 @@ CONSTANTS = (
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.ClassMethodDescriptorType, type(vars(collections.namedtuple("Pair", "first"))["first"])),
     *(types.GenericAlias, types.UnionType, operator.attrgetter, operator.itemgetter, operator.methodcaller),
-    *(np.ufunc, type(np.sum), type(np.random.seed)),
+    *(np.ufunc, type(np.sum)),
 )
 _TRANSPARENT = (
     *(object, *CONTAINERS, collections.OrderedDict, collections.defaultdict),
@@ -125,7 +126,8 @@ MOVING = frozenset(
 HIGHER_ORDER = frozenset(map(id, (map, filter, functools.reduce, itertools.starmap)))
 
 _SPEAKERS = frozenset(
-    {"debug", "info", "warning", "warn", "warn_explicit", "error", "exception", "critical", "log", "getLogger", "pprint"}
+    {"debug", "info", "warning", "warn", "warn_explicit", "error", "exception", "critical", "log", "getLogger"}
+    | {"pprint", "simplefilter", "filterwarnings"}
 )
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -219,6 +221,9 @@ def home_of(function: Any) -> tuple[str, str]:
         return function.__globals__.get("__name__") or "", function.__name__
     if type(function) is np.ufunc:
         return "numpy", "ufunc"
+    if type(function).__name__ == "fortran":  # which does not say where it is from
+        homes = [name for name in ("scipy.linalg.blas", "scipy.linalg.lapack") if name in sys.modules]
+        return next((x for x in homes if any(y is function for y in vars(sys.modules[x]).values())), "f2py"), "routine"
     if not isinstance(function, type) and not is_compiled(type(function)):
         return type(function).__module__, type(function).__name__
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
@@ -247,5 +252,4 @@ def objection_to_call(function: Any) -> str | None:
         return _EXCEPTIONS.get(name)
     if package_of(module) == "pathlib" and hasattr(pathlib.PurePath, name) and name[0] != "_":
         return None
-    # SciPy wraps its compiled routines in objects that belong to no module.
-    return None if type(function).__name__ == "fortran" else _reason(module, name)
+    return None if function is warnings.catch_warnings else _reason(module, name)

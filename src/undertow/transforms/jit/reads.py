@@ -7,7 +7,6 @@ noted before the call first changes it, so the steps describe the world as the c
 from __future__ import annotations
 
 import gc
-import marshal
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable
 from contextvars import ContextVar
@@ -33,7 +32,6 @@ from undertow.arrays.array import Array, View
 from undertow.frontend.classes import member
 from undertow.ir import Source
 from undertow.recording.callsites import user_line
-from undertow.recording.transcripts import Refusal
 from undertow.transforms.jit import guards, purity
 from undertow.transforms.jit.guards import MISSING, Read, Step, Test
 from undertow.transforms.jit.purity import Role
@@ -92,14 +90,6 @@ def _items(container: Any) -> tuple[Any, ...]:
     return tuple(next(x for x in type(container).__mro__ if x in purity.BASES_THAT_HOLD).__iter__(container))
 
 
-def _text(container: Any) -> bytes | None:
-    """This tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    try:
-        return marshal.dumps(container if type(container) in (list, tuple) else tuple(container), 2)
-    except ValueError:
-        return None
-
-
 def _is_same(a: Any, b: Any) -> bool:
     """Some steps make what they find anew: a length, a text, or a tuple of items."""
     if a is b or type(a) is not type(b):
@@ -107,10 +97,6 @@ def _is_same(a: Any, b: Any) -> bool:
     if type(a) is tuple:
         return len(a) == len(b) and all(map(_is_same, a, b))
     return (type(a) in PLAIN or type(a) is bytes) and repr(a) == repr(b)
-
-
-def _size(kind: type) -> int:
-    return len(vars(kind))
 
 
 def is_constant(thing: Any) -> bool:
@@ -138,13 +124,13 @@ class Reads:
         containers: By id, those whose items have been read.
     """
 
-    def __init__(self, add_array: Callable[[Array, int], None]) -> None:
+    def __init__(self, add_array: Callable[[Array, int], None], refuse: Callable[[str], None]) -> None:
         self.steps: list[Step] = []
         self.found: list[Any] = []
         self.positions: dict[int, int] = {}
         self.opaque: set[int] = set()
         self.containers: dict[int, Any] = {}
-        self._add_array = add_array
+        self._add_array, self._refuse = add_array, refuse
         self._read: dict[Hashable, tuple[Place, Any]] = {}
         self._lines: dict[Hashable, Source] = {}
         self._overwritten: dict[Hashable, tuple[Place, Any]] = {}
@@ -218,7 +204,8 @@ class Reads:
 
     def _admit(self, read: Read, owner: int, key: Any, thing: Any) -> None:
         if len(self.steps) > MAX_STEPS:
-            raise Refusal(f"reads more than {MAX_STEPS:,} Python values. Keep data in arrays")
+            self._refuse(f"reads more than {MAX_STEPS:,} Python values. Keep data in arrays")
+            return
         kind, position = type(thing), len(self.steps)
         is_known = id(thing) in self.positions
 
@@ -234,7 +221,7 @@ class Reads:
         elif issubclass(kind, purity.NUMBERS + purity.VALUES) and not purity.own_bases(kind):
             step(Test.EQUALS, guards.bits if issubclass(kind, purity.NUMBERS) else None, thing)
         elif kind is tuple and _is_plain(thing):
-            step(Test.EQUALS, _text)
+            step(Test.EQUALS, guards.text)
         elif is_known:
             step(Test.WAS_FOUND, expected=self.positions[id(thing)])
         else:
@@ -255,7 +242,9 @@ class Reads:
         else:
             step(Test.IS_NEW)
             for part in PARTS.get(kind, ()):
-                self.read(Read.APPLIED, thing, part)
+                found = self.read(Read.APPLIED, thing, part)
+                if kind is partial and type(found) in (tuple, dict):  # these reach the function with no hook
+                    self.expand(found)
             if kind not in PARTS and kind not in (FunctionType, CellType) and not purity.is_transparent(kind):
                 self.opaque.add(id(thing))
             elif purity.own_bases(kind):
@@ -266,7 +255,7 @@ class Reads:
         for base in purity.own_bases(kind):
             self.constant(base)
         if kind in purity.own_bases(kind):
-            self.read(Read.APPLIED, kind, _size)
+            self.read(Read.APPLIED, kind, guards.size)
             for name, method in list(vars(kind).items()):
                 if name[:2] == "__" and hasattr(type(method), "__get__") and type(method) is not GetSetDescriptorType:
                     self.read(Read.CLASS_ENTRY, kind, name)
@@ -277,7 +266,7 @@ class Reads:
         if is_known:
             self.containers[id(container)] = container
         if all(map(_is_plain, items)) and (not purity.own_bases(type(container))):
-            self.read(Read.APPLIED, container, _text)
+            self.read(Read.APPLIED, container, guards.text)
         elif type(container) in (list, tuple, deque):
             self.read(Read.APPLIED, container, len)
             return [self.read(Read.INDEX, container, n) for n in range(len(items))]

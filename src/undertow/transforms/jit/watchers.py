@@ -60,7 +60,7 @@ class Watcher:
     skips_unguarded = True
 
     def __init__(self, add_array: Callable[[Array, int], None]) -> None:
-        self.reads = Reads(add_array)
+        self.reads = Reads(add_array, self.refuse)
         self.expose = Exposure(self.reads, self.fix, self.refuse)
         self._made: WeakSet[FunctionType] = WeakSet()
         self._exposed: set[int] = set()
