@@ -21,6 +21,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.interpolate
 import scipy.linalg
 import scipy.sparse
@@ -283,6 +284,25 @@ def python_that_reads_with_no_name_in_sight(jit):
         yield step(np.ones(2)), step(np.zeros(2))
 
 
+@replayed(2)
+def a_data_set_with_special_methods(jit):
+    class Data:
+        def __init__(self):
+            self.rows = normal(3, 2)
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __iter__(self):
+            return iter(self.rows)
+
+    data = Data()
+    step = jit(lambda w: (lambda **named: named["total"] / len(data))(total=sum(row @ w for row in data)))
+    for rows in data.rows, normal(3, 2, seed=1), normal(4, 2), normal(4, 2, seed=1):
+        data.rows = rows
+        yield step(np.ones(2))
+
+
 @replayed(5)
 def state_that_is_not_read_may_change(jit):
     options = types.SimpleNamespace(scale=2.0, calls=0, log=[], clock=time.time, rng=np.random.default_rng(0))
@@ -522,6 +542,19 @@ def the_clock_as_a_factory(jit):
     yield len({step(np.zeros(1, int)).item() for _ in range(3)})
 
 
+@warns("solve_ivp")
+def an_ode_whose_right_hand_side_reads_the_clock(jit):
+    rates = np.array([1.0, 2.0])
+
+    def slope(t, y, scale):
+        return -scale * rates * y * (time.time() > 0)
+
+    step = jit(ut.grad(lambda p: scipy.integrate.solve_ivp(slope, (0, 1), np.ones(2), args=(p[0],)).y[:, -1].sum()))
+    for _ in range(2):
+        yield step(np.ones(1))
+        rates += 1
+
+
 @warns("MaskedArray")
 def a_subclass_of_ndarray(jit):
     data = np.ma.array([1.0, 2.0], mask=[False, True])
@@ -598,9 +631,9 @@ def test_a_profiler_and_the_collector_go_on_working():
         pass
 
     litter = Litter()
-    litter.cycle, logger, before = litter, logging.Logger("collect"), list(gc.callbacks)
+    litter.cycle, before = litter, list(gc.callbacks)
     del litter
     with cProfile.Profile() as profile:
-        ut.jit(lambda x: [[] for _ in range(5000)] and logger.info("") or x)(np.ones(1))
+        ut.jit(lambda x: [[] for _ in range(5000)] and x)(np.ones(1))
         marker()
     assert "marker" in pstats.Stats(profile).get_stats_profile().func_profiles and gc.callbacks == before

@@ -171,12 +171,14 @@ def by_import():
 
 def by_relative_import():
     def function(x):
-        from . import held  # noqa: TID252
+        from . import held
 
         return x * held
 
     namespace = {"__name__": "jit_settings.user", "__package__": "jit_settings"}
-    return types.FunctionType(function.__code__, namespace), functools.partial(setattr, sys.modules["jit_settings"], "held")
+    return types.FunctionType(function.__code__, namespace), functools.partial(
+        setattr, sys.modules["jit_settings"], "held"
+    )
 
 
 def by_pattern(owner, x):

@@ -32,7 +32,7 @@ from undertow.frontend.sources import Source, quietly
 
 N = TypeVar("N", bound=ast.AST)
 
-_OPERATORS = {
+OPERATORS = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -75,9 +75,7 @@ def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
 def rewritten_text(tree: Any, mode: str) -> CodeType:
     """The code for what is given to `eval` or `exec`."""
     build = Builder(tree, None)
-    return build.with_objects(
-        quietly(compile, Rewriter(build, {}, set(), None).visit(tree), "<string>", mode, 0, True)
-    )
+    return build.with_objects(quietly(compile, Rewriter(build, {}, set(), None).visit(tree), "<string>", mode, 0, True))
 
 
 def changed(node: N, **fields: Any) -> N:
@@ -151,7 +149,7 @@ class Rewriter:
     def _BinOp(self, node: ast.BinOp) -> ast.expr:
         if _is_constant(node):
             return node
-        function = getattr(operator, f"__{_OPERATORS[type(node.op)]}__")
+        function = getattr(operator, f"__{OPERATORS[type(node.op)]}__")
         return self.build.call(("operator", function), self.visit(node.left), self.visit(node.right))
 
     def _UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
@@ -310,7 +308,7 @@ class Rewriter:
         build, target = self.build, node.target
         if not isinstance(target, ast.Name):
             return self._children(node)
-        function = getattr(operator, f"__i{_OPERATORS[type(node.op)]}__")
+        function = getattr(operator, f"__i{OPERATORS[type(node.op)]}__")
         new = build.call(("operator", function), self.visit(build.loaded(target)), self.visit(node.value))
         return build.node(ast.Assign, [target], new)
 

@@ -180,7 +180,10 @@ def _has_hidden_variables(code: CodeType) -> bool:
 
 
 def _is_faithful(source: Source) -> bool:
-    found, code = source.compiled(source.definition), source.code
+    try:
+        found, code = source.compiled(source.definition), source.code
+    except ValueError:  # another lambda on the same line, which has too few parameters for this one's flags
+        return False
     if found == code:
         return True
     # A test runner replaces each `assert` on import, with code that keeps its values in variables of its own.

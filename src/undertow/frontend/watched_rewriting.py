@@ -1,24 +1,26 @@
 """The stricter rewriting, for a call that is being watched.
 
-    def loss(self, w):                      def loss(self, w):
-        return f(self.x, w)                     return seen(callee(variable("f", f))(attribute(seen(self), "x"), seen(w)))
+    def loss(self):               def loss(self):
+        return f(self.x)              return seen(callee(variable(f, globals(), "f"))(attribute(seen(self), "x")))
 
-Each hook is an *event*: a method of the thread's watcher, which is given the ordinary hook and its arguments. Whatever
-a name, an attribute, an item or a call gives passes through the watcher, which may put something else in its place. No
-loop is left plain or compiled.
+Each hook is an *event*: a method of the thread's watcher, which is given the ordinary hook, if any, and its arguments.
+Whatever a name, an attribute, an item or a call gives passes through the watcher, which may put something else in its
+place. No loop is left plain or compiled.
 """
 
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import cache
 from types import CodeType
 from typing import Any
 
-from undertow.frontend import hooks, watching
+from undertow.frontend import hooks
 from undertow.frontend.building import HOOKS, Builder
-from undertow.frontend.rewriting import Rewriter, changed
+from undertow.frontend.events import Event
+from undertow.frontend.rewriting import OPERATORS, Rewriter, changed
 from undertow.frontend.sources import Source
 
 _SEQUENCES = (ast.Tuple, ast.List)
@@ -26,21 +28,12 @@ _EVENTS = {
     **{name: name for name in ("callee", "attribute", "store_attribute", "item", "store", "is_in")},
     **dict.fromkeys(("link", "formatted"), "inspected"),
 }
+_IN_PLACE = frozenset(getattr(operator, f"__i{name}__") for name in OPERATORS.values())
 _WATCHED = object()
 
 
 def is_watched(code: CodeType) -> bool:
     return len(code.co_consts) > 1 and code.co_consts[-2] is _WATCHED
-
-
-def _tell(event: str, ordinary: Callable[..., Any], /, *arguments: Any) -> Any:
-    """A generator may go on running when the watch is over."""
-    watcher = watching.THREAD.watcher
-    return ordinary(*arguments) if watcher is None else getattr(watcher, event)(ordinary, *arguments)
-
-
-def _first(thing: Any, *_: Any) -> Any:
-    return thing
 
 
 @cache
@@ -50,10 +43,10 @@ def _hook(name: Any) -> Callable[..., Any]:
         operators = {key[1]: _hook(key) for key in HOOKS if type(key) is tuple and key[0] == "operator"}
         return hooks.target(_hook(load), _hook(store), operators)
     if type(name) is tuple:
-        return partial(_tell, "operated" if name[0] == "operator" else "inspected", HOOKS[name])
+        return Event("operated" if name[0] == "operator" else "inspected", HOOKS[name], name[1] not in _IN_PLACE)
     if name not in HOOKS:
-        return partial(_tell, name, _first)
-    return partial(_tell, _EVENTS[name], HOOKS[name]) if name in _EVENTS else HOOKS[name]
+        return Event(name, None, name == "seen")
+    return Event(_EVENTS[name], HOOKS[name], name == "item") if name in _EVENTS else HOOKS[name]
 
 
 class _Builder(Builder):
@@ -113,7 +106,9 @@ class _WatchedRewriter(Rewriter):
         return self.build.call("made", super()._Lambda(node))
 
     def _FunctionDef(self, node: Any) -> Any:
-        decorators = [self._at(x, lambda each: self.build.call("callee", self.visit(each))) for x in node.decorator_list]
+        decorators = [
+            self._at(x, lambda each: self.build.call("callee", self.visit(each))) for x in node.decorator_list
+        ]
         return changed(super()._Lambda(node), decorator_list=[*decorators, self.build.constant(_hook("made"))])
 
     _AsyncFunctionDef = _FunctionDef

@@ -14,7 +14,13 @@ from undertow.frontend import shortcuts
 
 
 class Watcher(Protocol):
-    """Besides these, it has a method for each event in `watched_rewriting`."""
+    """Besides these, it has a method for each event in `watched_rewriting`.
+
+    Attributes:
+        ignores: The types of the values that it need not see, where they are only read.
+    """
+
+    ignores: set[type]
 
     def follows(self, function: Any) -> bool:
         """Whether a Python function is to be watched. Any other is treated as it would be with no watcher."""

@@ -84,7 +84,8 @@ class Transcript:
     def refuse(self, reason: str, source: Source | None = None) -> None:
         """Stop listening. The call goes on."""
         self.refusal = self.refusal or Refusal(reason, source or user_line())
-        THREAD.recorder.transcript = None
+        if THREAD.recorder.transcript is self:  # another may be listening meanwhile, as for an ODE
+            THREAD.recorder.transcript = None
 
     def add_inputs(self, values: Sequence[Value]) -> None:
         for value in values:
@@ -165,7 +166,7 @@ class Transcript:
     def note_read(self, value: Value) -> None:
         if self.varies(value):
             self.refuse(
-                "reads a value (by if, .item(), print, a mask, np.asarray or a function with no rule). Choose with "
+                "reads a value (by if, .item(), print, a mask or a function with no rule). Choose with "
                 "np.where, or return the value and read it outside"
             )
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from undertow.arrays.array import Array
-from undertow.frontend import attributes, contents, escapes, items, operators, shortcuts, unhooked
+from undertow.frontend import attributes, contents, escapes, items, operators, shortcuts, unhooked, watching
 from undertow.frontend.calls import RECOGNISERS, callee, replaces, replaces_method
 from undertow.frontend.classes import python_method
 from undertow.frontend.kinds import BUILTINS, INERT, PLAIN
@@ -106,7 +106,7 @@ def search(method: Any, /, *arguments: Any) -> Any:
 def length(thing: Any, /) -> int:
     kind = type(thing)
     method = None if kind in BUILTINS or kind in INERT else python_method(kind, "__len__")
-    return len(range(callee(method)(thing))) if method and SHADOWS else len(thing)
+    return len(range(callee(method)(thing))) if method and (SHADOWS or watching.follows(method)) else len(thing)
 
 
 @replaces(SimpleNamespace)

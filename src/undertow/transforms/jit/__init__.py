@@ -1,9 +1,9 @@
 """`jit`: replay a recorded call without running its Python.
 
-A call that is recorded runs as watched code, and `watchers` hears of all that it reads, stores and calls. From that,
-`reads` makes the steps of a guard, which `guards` follows before each replay. Code that is not watched has to be listed
-in `purity`, and all that it is given counts as read (`exposure`); `intruders` notices any other. `inputs` and `border`
-make inputs of the arrays. `recordings` is what a call leaves behind, and `replays` does it again.
+A call that is recorded runs as watched code, and `watchers` and `callees` hear of all that it reads, stores and calls.
+From that, `reads` makes the steps of a guard, which `guards` follows before each replay. Code that is not watched has
+to be listed in `purity`, and all that it is given counts as read (`exposure`); `intruders` notices any other. `inputs`
+and `border` make inputs of the arrays. `recordings` is what a call leaves behind, and `replays` does it again.
 
 This file decides which of those a call gets. Any call that cannot be replayed runs normally.
 """

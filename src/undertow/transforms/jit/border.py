@@ -1,7 +1,7 @@
 """The ndarrays from outside, arguments and captured ones alike.
 
-Watched code gets an `Array`, a *stand-in*, in place of each. So all that it does with one is recorded, the ndarray is an
-input of the replay, and what is written to the stand-in is written back. An ndarray that other code gets to see, or
+Watched code gets an `Array`, a *stand-in*, in place of each. So all that it does with one is recorded, the ndarray is
+an input of the replay, and what is written to the stand-in is written back. An ndarray that other code gets to see, or
 whose values the call reads, is *fixed* instead: the guard compares its contents.
 """
 

@@ -71,9 +71,9 @@ class Exposure:
         noted, kind = self._reads, type(thing)
         if id(thing) in noted.opaque:
             # Every distribution holds the global generator, and a recording sees whether that has been drawn from.
-            if reader is not Reader.MODEL and thing is not _GLOBAL_GENERATOR and not _speaks(kind):
-                if reader is Reader.LIBRARY or hasattr(kind, "__array__") or callable(thing):
-                    raise Refusal(purity.objection_to_instance(thing))
+            is_harmless = reader is Reader.MODEL or thing is _GLOBAL_GENERATOR or _speaks(kind)
+            if not is_harmless and (reader is Reader.LIBRARY or hasattr(kind, "__array__") or callable(thing)):
+                raise Refusal(purity.objection_to_instance(thing))
             return []
         if kind is np.ndarray:
             if noted.knows(thing):

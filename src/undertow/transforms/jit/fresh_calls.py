@@ -17,9 +17,9 @@ from undertow.arrays.examples import differ_in
 from undertow.frontend import watching
 from undertow.recording.recorder import THREAD
 from undertow.transforms import trees
+from undertow.transforms.jit.callees import CallWatcher
 from undertow.transforms.jit.exposure import AFRESH
 from undertow.transforms.jit.recordings import Recording
-from undertow.transforms.jit.watchers import Watcher
 from undertow.transforms.reverse import check_function
 
 P = ParamSpec("P")
@@ -73,7 +73,7 @@ def afresh(function: Callable[P, Any], *, undoing: Callable[P, Callable[[], None
             return recording.add_call(called, arguments, keywords)
         if _ahead.results and _ahead.results[0][0] is called:
             return _ahead.results.popleft()[1]
-        if isinstance(watcher := watching.THREAD.watcher, Watcher):
+        if isinstance(watcher := watching.THREAD.watcher, CallWatcher):
             watcher.reads.constant(function)
             runnable = watcher.callee(frontend.inside, function)
         else:  # only rewritten code gives each example of a `vmap` its own draws

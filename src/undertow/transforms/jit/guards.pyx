@@ -153,7 +153,8 @@ def view_type(view):
 
 def ndarray_type(cnp.ndarray array not None):
     cdef object thing = array, shadow = shadowed(array)
-    return thing.shape, thing.strides, thing.dtype, cnp.PyArray_ISWRITEABLE(array), shadow is thing or array_type(shadow)
+    shadows_type = None if shadow is thing else array_type(shadow)
+    return thing.shape, thing.strides, thing.dtype, cnp.PyArray_ISWRITEABLE(array), shadows_type
 
 
 @cython.final

@@ -1,4 +1,4 @@
-"""The watcher of a recording. It makes each array from outside an input of the transcript, when the call first meets it."""
+"""The watcher of a recording. Each array from outside becomes an input when the call first meets it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from undertow.arrays.array import Array, View
 from undertow.dtypes import is_number
 from undertow.frontend import contents
+from undertow.frontend.kinds import ARRAY_TYPES
 from undertow.ir import Source
 from undertow.primitives.elementwise import identity
 from undertow.recording import borrowing
@@ -19,13 +20,13 @@ from undertow.recording.transcripts import Transcript
 from undertow.runtime.values import Value
 from undertow.transforms.jit import guards
 from undertow.transforms.jit.border import Border, overlaps
-from undertow.transforms.jit.watchers import Watcher
+from undertow.transforms.jit.callees import CallWatcher
 
 MAX_FIXED_BYTES = 1 << 20
 
 _TOO_MUCH_FIXED = (
-    f"depends on over {MAX_FIXED_BYTES >> 20} MB of captured data in a way that cannot be recorded: by an if, a mask, a "
-    "function with no rule, or inside an object of a library's. Do that part outside"
+    f"depends on over {MAX_FIXED_BYTES >> 20} MB of captured data in a way that cannot be recorded: by an if, a mask, "
+    "a function with no rule, or inside an object of a library's. Do that part outside"
 )
 WRITES_SHARED = "writes to an ndarray that overlaps another, or that a library's object or a model holds. Use a copy"
 _SHARED_AFRESH = "uses an ndarray before a function marked with afresh that uses it too. Call that function first"
@@ -39,7 +40,7 @@ class Input(NamedTuple):
     is_ndarray: bool
 
 
-class Inputs(Watcher):
+class Inputs(CallWatcher):
     """
     Attributes:
         arrays: For each of `inputs`, the `Array` or the stand-in.
@@ -72,6 +73,7 @@ class Inputs(Watcher):
         """The transcript may refuse in the middle of an operation, where the stand-ins have to be left as they are."""
         if self._transcript.refusal is not None and not self.is_over:
             self.is_over = True
+            self.ignores -= ARRAY_TYPES
             self.border.dissolve()
         return self.is_over
 
@@ -177,7 +179,9 @@ class Inputs(Watcher):
         return True
 
     def note_writes(self, things: Any) -> None:
-        for array in contents.arrays_in(things) if self.border.originals else ():
+        if not self.border.originals:
+            return
+        for array in contents.arrays_in(things):
             original = self.border.originals.get(id(array._base))
             self._operands.add(id(original))
             if original is not None and id(original) not in self._written and self.border.is_written(array._base):

@@ -60,11 +60,12 @@ class _Sentry:
         only_stores = is_generated and code.co_name in ("__init__", "<lambda>")
         if is_watched(code) or only_stores or (is_ours and code is not _ENTROPY):
             remember(_harmless, id(code), code, _MAX_HARMLESS)
-        elif self._is_collecting or watching.THREAD.watcher is not watcher:
-            pass
-        elif any(package_of(each.f_globals.get("__name__")) in _ASIDE for each in _callers(frame)):
-            pass
-        elif code is _ENTROPY:
+            return
+        if self._is_collecting or watching.THREAD.watcher is not watcher:
+            return
+        if any(package_of(each.f_globals.get("__name__")) in _ASIDE for each in _callers(frame)):
+            return
+        if code is _ENTROPY:
             watcher.refuse(purity.DRAWING)
         elif is_generated:
             watcher.expose(frame.f_locals.values(), Reader.LIBRARY)

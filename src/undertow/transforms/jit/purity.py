@@ -17,6 +17,7 @@ import sys
 import types
 import typing
 import warnings
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
@@ -26,6 +27,8 @@ import optree
 
 from undertow.frontend.classes import package_of
 from undertow.recording.callsites import installed_folders
+
+F = typing.TypeVar("F", bound=Callable[..., Any])
 
 
 class Role(Enum):
@@ -42,7 +45,19 @@ _NUMPY = ("_core", "_array_api_info", "core", "dtypes", "emath", "exceptions", "
 _SCIPY = ("_lib", "constants", "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse")
 _STANDARD = (
     *("abc", "bisect", "cmath", "collections", "collections_abc", "contextlib", "copy", "dataclasses", "datetime"),
-    *("enum", "fractions", "functools", "heapq", "itertools", "json", "math", "numbers", "operator", "re", "statistics"),
+    *(
+        "enum",
+        "fractions",
+        "functools",
+        "heapq",
+        "itertools",
+        "json",
+        "math",
+        "numbers",
+        "operator",
+        "re",
+        "statistics",
+    ),
     *("string", "struct", "textwrap", "types", "typing", "argparse"),
 )
 # The longest prefix of a module's name decides.
@@ -133,11 +148,15 @@ _SPEAKERS = frozenset(
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
+def _cached(function: F) -> F:
+    return typing.cast("F", lru_cache(maxsize=2048)(function))
+
+
 def _prefixes(module: str) -> list[str]:
     return list(itertools.accumulate(module.lstrip("_").split("."), "{}.{}".format))[::-1]
 
 
-@lru_cache(maxsize=4096)
+@_cached
 def role_of(module: str | None) -> Role:
     package = package_of(module)
     if module is None or package == "__main__":
@@ -153,6 +172,7 @@ def role_of(module: str | None) -> Role:
     return Role.LIBRARY if module == "numpy" else found
 
 
+@_cached
 def is_library(module: str) -> bool:
     """Whether a module's variables are taken never to change."""
     return package_of(module) in ("numpy", "scipy", "undertow") or role_of(module) is Role.LIBRARY
@@ -177,24 +197,25 @@ def is_compiled(kind: type) -> bool:
     return has_constructor or kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
 
 
-@lru_cache(maxsize=1024)
+@_cached
 def own_bases(kind: type) -> list[type]:
     """The classes of the program among those that `kind` inherits from."""
     return [base for base in kind.__mro__ if role_of(base.__module__) is Role.PROGRAM and not is_compiled(base)]
 
 
-@lru_cache(maxsize=1024)
+@_cached
 def library_bases(kind: type) -> list[type]:
     """Those whose unwatched methods may read any attribute of an instance."""
     bases = [base for base in kind.__mro__ if base not in _TRANSPARENT and base.__module__ != "abc"]
     return [base for base in bases if role_of(base.__module__) is Role.LIBRARY]
 
 
-@lru_cache(maxsize=1024)
+@_cached
 def is_transparent(kind: type) -> bool:
     """Whether all the state of an instance is in its attributes and items, and only known code changes it."""
     return all(
         base in _TRANSPARENT
+        or (issubclass(base, tuple) and is_compiled(base))
         or (not is_compiled(base) and role_of(base.__module__) in (Role.PROGRAM, Role.ENGINE, Role.LIBRARY))
         for base in kind.__mro__
     )
@@ -207,7 +228,7 @@ def _reason(module: str, name: str) -> str:
 
 def objection_to_instance(thing: Any) -> str:
     kind = type(thing)
-    if isinstance(thing, collections.abc.Iterator):
+    if isinstance(thing, Iterator):
         return f"uses an iterator from outside, a {kind.__name__}. Take the next item outside, and pass it in"
     if hasattr(kind, "__array__"):
         return f"uses a {package_of(kind.__module__)}.{kind.__name__} from outside. Use a plain ndarray of its numbers"

@@ -38,7 +38,7 @@ from undertow.transforms.jit.purity import Role
 
 MAX_STEPS = 100_000
 
-PLAIN = frozenset({bool, int, float, complex, str, type(None)})
+PLAIN: frozenset[type] = frozenset({bool, int, float, complex, str, type(None)})
 # What these hold is read whenever they are.
 PARTS: dict[type, tuple[Callable[[Any], Any], ...]] = {
     MethodType: (attrgetter("__func__"), attrgetter("__self__")),
@@ -150,10 +150,13 @@ class Reads:
         """What is in a place. If its owner is known, it is guarded as the call found it."""
         place = Place(read, owner, key)
         thing = place.get()
-        if id(owner) in self.positions and (name := _identity(place)) not in self._read:
-            if name not in self._overwritten:
-                self._read[name], self._lines[name] = (place, thing), user_line()
-                self._admit(read, self.positions[id(owner)], key, thing)
+        if (
+            id(owner) in self.positions
+            and (name := _identity(place)) not in self._read
+            and name not in self._overwritten
+        ):
+            self._read[name], self._lines[name] = (place, thing), user_line()
+            self._admit(read, self.positions[id(owner)], key, thing)
         return thing
 
     def overwrite(self, read: Read, owner: Any, key: Any) -> None:
@@ -245,6 +248,8 @@ class Reads:
                 found = self.read(Read.APPLIED, thing, part)
                 if kind is partial and type(found) in (tuple, dict):  # these reach the function with no hook
                     self.expand(found)
+                elif kind is slice and type(found) is np.ndarray:
+                    self._refuse("uses a slice from outside that has an ndarray for a bound. Use a number")
             if kind not in PARTS and kind not in (FunctionType, CellType) and not purity.is_transparent(kind):
                 self.opaque.add(id(thing))
             elif purity.own_bases(kind):
@@ -298,7 +303,11 @@ class Reads:
 
     def expand(self, container: Any, but: Collection[str] = ()) -> None:
         """Read a known container and those inside it. Python takes them apart in many ways that have no hook."""
-        if id(container) in self.positions and id(container) not in self.containers and id(container) not in self.opaque:
+        if (
+            id(container) in self.positions
+            and id(container) not in self.containers
+            and id(container) not in self.opaque
+        ):
             for item in self.items(container, but):
                 if issubclass(type(item), purity.CONTAINERS):
                     self.expand(item)
@@ -313,7 +322,7 @@ class Reads:
             self.read(Read.CLASS_ENTRY, base, name)
 
     def attribute_place(self, owner: Any, name: str) -> Place | None:
-        """Guard where an attribute is looked for in the classes, and give the place that the object itself has for it."""
+        """Guard an attribute's places in the classes, and give the place that the object itself has for it."""
         kind = type(owner)
         self.class_attribute(kind, name)
         if issubclass(kind, type):

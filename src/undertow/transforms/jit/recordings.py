@@ -24,11 +24,12 @@ from undertow.runtime.values import Signature, Value
 from undertow.transforms import trees
 from undertow.transforms.jit import intruders, purity
 from undertow.transforms.jit.border import Restorer, places_in
+from undertow.transforms.jit.callees import CallWatcher
 from undertow.transforms.jit.exposure import Reader
 from undertow.transforms.jit.guards import MISSING, Step
 from undertow.transforms.jit.inputs import Input, Inputs
 from undertow.transforms.jit.templates import Template, template_of
-from undertow.transforms.jit.watchers import Given, Watcher
+from undertow.transforms.jit.watchers import Given
 
 _ARRAY_AFRESH = (
     "hands an Array to a function marked with afresh, such as the step of an optimiser that it has built itself. A "
@@ -72,7 +73,7 @@ class NewView(NamedTuple):
     signature: Signature
 
 
-class _Aside(Watcher):
+class _Aside(CallWatcher):
     """It sees what a function marked with `afresh` reads, and allows that function everything."""
 
     skips_unguarded = False
@@ -110,7 +111,8 @@ class Recording(Transcript):
         changed_at: A line to name, should the call turn out to change its state every time.
         writes: The number of each input that was written to, and the register of its new value.
         made, template: The new arrays, and in terms of them the result and each rebound place with its member.
-        as_numpy: For the result and each such place, whether its new arrays become NumPy's. None if no `Restorer` is needed.
+        as_numpy: For the result and each such place, whether its new arrays become NumPy's. None if a replay has
+            nothing to restore.
         signatures, passed: Of the registers that `writes` and `made` name, the results and the given ones.
         conflict: Why an `afresh` function would see something else in a replay. It may pass once the state settles.
         pins: By step, the lenses of each view whose start matters, since its base is written to or shown.
@@ -232,7 +234,9 @@ class Recording(Transcript):
         numbers = dict(zip(arrays, range(len(arrays))))
         shown = {id(view._base) for view in views}
         self.made = [
-            _new_view(array, numbers[id(array._base)]) if array._lenses and id(array._base) in shown else self._cell(array)
+            _new_view(array, numbers[id(array._base)])
+            if array._lenses and id(array._base) in shown
+            else self._cell(array)
             for array in list(arrays.values())[len(inputs) :]
         ]
         shown.update(id(inputs[number]) for number, _ in self.writes)

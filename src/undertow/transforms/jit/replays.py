@@ -32,7 +32,7 @@ class Abandoned(Exception):
     Nothing has been written.
 
     Attributes:
-        is_outdated: An `afresh` function has changed its types or what the call reads, so the call is worth recording again.
+        is_outdated: An `afresh` function has changed its types or what the call reads, so it is worth recording again.
         results: What the `afresh` functions have returned so far.
     """
 

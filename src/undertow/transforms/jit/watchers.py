@@ -1,20 +1,17 @@
-"""The watcher of a call that is being recorded. Each public method is an event of `frontend.watched_rewriting`.
+"""Watching what a call reads and stores. A method that takes a hook is an event of `frontend.watched_rewriting`.
 
-Reads go to `reads`, calls are held against `purity`, and ndarrays from outside are replaced as `border` says. Python
-code that begins to run without hooks is noticed by `intruders`.
+All that watched code gets hold of passes through `seen`. So an object from outside is guarded before it is used, and an
+ndarray from outside can be replaced. `callees` adds the event for calls.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import importlib.util
-import itertools
 import sys
 from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import partial
-from types import FunctionType, GeneratorType, MethodType, MethodWrapperType, ModuleType
+from types import EllipsisType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
@@ -22,13 +19,14 @@ import numpy as np
 
 from undertow.arrays.array import Array
 from undertow.arrays.methods import Flat
-from undertow.frontend import contents, protocols, watching
+from undertow.frontend import protocols
 from undertow.frontend.classes import member, package_of, python_method
+from undertow.frontend.kinds import ARRAY_TYPES
 from undertow.ir import Source
 from undertow.recording.callsites import user_frame
 from undertow.recording.transcripts import Refusal
 from undertow.transforms.jit import border, purity, reads
-from undertow.transforms.jit.exposure import AFRESH, Exposure, Reader, is_watched, unguarded
+from undertow.transforms.jit.exposure import Exposure, Reader, is_watched, unguarded
 from undertow.transforms.jit.guards import Read
 from undertow.transforms.jit.purity import Role
 from undertow.transforms.jit.reads import PLAIN, Reads
@@ -40,13 +38,8 @@ Given = tuple[Any, ...]
 _NUMERICAL = (Array, np.ndarray, np.generic, Flat)
 _OF_MEMORY = frozenset({"base", "ctypes", "data", "resize", "setflags", "__array_interface__", "__array_struct__"})
 _OF_ELEMENTS = ("real", "imag", "flat")
-_GENERIC_FUNCTION = functools.singledispatch(len).__code__
 _DELETES = "deletes an attribute. Assign None to it, or do that outside"
 _MEMORY = "uses the memory or the layout of an ndarray from outside. Do that outside"
-
-
-def _is_generated(function: Any) -> bool:
-    return type(function) is FunctionType and purity.is_generated(function.__code__, function.__globals__)
 
 
 class Watcher:
@@ -64,6 +57,8 @@ class Watcher:
         self.expose = Exposure(self.reads, self.fix, self.refuse)
         self._made: WeakSet[FunctionType] = WeakSet()
         self._exposed: set[int] = set()
+        self._variables: set[tuple[int, str]] = set()
+        self.ignores: set[Any] = {*PLAIN, *ARRAY_TYPES, slice, EllipsisType}
         self.arguments, self.is_over = 0, False
 
     def refuse(self, reason: str, source: Source | None = None) -> None:
@@ -84,6 +79,7 @@ class Watcher:
         """Any of these may just have been written to."""
 
     def is_stand_in(self, thing: Any) -> bool:
+        """Whether it is what `substitute` has given for an ndarray, or a view of that."""
         return False
 
     def _noting(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -146,7 +142,7 @@ class Watcher:
         """Read what an object's own unwatched code may, when an operator, a loop or a test of truth calls that."""
         kind = type(thing)
         if id(thing) in self.reads.opaque:
-            if purity.role_of(kind.__module__) is not Role.SPEAKING and not _is_logger(kind):
+            if purity.role_of(kind.__module__) is not Role.SPEAKING and not is_logger(kind):
                 raise Refusal(purity.objection_to_instance(thing))
         elif reads.is_constant(thing):
             if isinstance(thing, Enum):
@@ -161,7 +157,9 @@ class Watcher:
         return things if type(things) is GeneratorType else map(partial(self.seen, None), things)
 
     def variable(self, _: Hook, thing: Any, namespace: dict[str, Any], name: str) -> Any:
-        self._noting(self.reads.read, Read.ENTRY, namespace, name)
+        if (id(namespace), name) not in self._variables:
+            self._variables.add((id(namespace), name))
+            self._noting(self.reads.read, Read.ENTRY, namespace, name)
         return self.seen(None, thing)
 
     def imported(self, _: Hook, namespace: dict[str, Any], module: str, *names: str) -> None:
@@ -181,7 +179,7 @@ class Watcher:
             noted.class_attribute(owner.__self_class__ or object, name)
         elif issubclass(kind, ModuleType) and purity.is_library(owner.__name__):
             pass
-        elif _is_logger(kind):
+        elif is_logger(kind):
             if type(member(kind, name)) is not FunctionType:
                 raise Refusal(purity.UNKNOWN.format(f"{kind.__name__}.{name}"))
         elif name not in self._unguarded(kind):
@@ -201,8 +199,11 @@ class Watcher:
         return names if names and package_of(user_frame().f_globals.get("__name__")) == "undertow" else ()
 
     def attribute(self, hook: Hook, owner: Any, name: str) -> Any:
-        self._noting(self._read_attribute, owner, name)
-        return self.seen(None, hook(self._current(owner), name))
+        if type(owner) not in self.ignores or name in _OF_MEMORY:
+            self._noting(self._read_attribute, owner, name)
+            owner = self._current(owner)
+        found = hook(owner, name)
+        return found if type(found) in self.ignores else self.seen(None, found)
 
     def _current(self, thing: Any) -> Any:
         """A refusal may have ended the stand-ins since the thing was seen."""
@@ -216,7 +217,7 @@ class Watcher:
 
     def _operand(self, thing: Any, copies: Any = None, reader: Reader = Reader.LIBRARY) -> Any:
         """A thing for code that is not watched, with stand-ins in its containers."""
-        if type(thing) in PLAIN or issubclass(type(thing), Array):
+        if type(thing) in self.ignores or (type(thing) is tuple and self.ignores.issuperset(map(type, thing))):
             return thing
         new = self._noting(border.mapped, self._substituted, thing, [] if copies is None else copies)
         self.expose([thing if new is None else new], reader)
@@ -293,157 +294,11 @@ class Watcher:
             self.refuse(_DELETES)
         return owner
 
-    # Calls
-
-    def callee(self, hook: Hook, function: Any) -> Any:
-        kind = type(function)
-        inner = function.__func__ if kind is MethodType else function
-        if type(inner) is FunctionType and AFRESH in vars(inner):
-            self._noting(self.reads.read, Read.APPLIED, inner, reads.CODE)
-            return function
-        if _is_logger(type(getattr(function, "__self__", None))) if kind is MethodType else _speaks(function):
-            return self._speaking(hook, function)
-        if is_watched(inner) and not _is_generated(inner):
-            return hook(function)
-        if kind is MethodWrapperType and function.__name__ == "__call__" and not isinstance(function.__self__, type):
-            return self.callee(hook, function.__self__)
-        if kind is partial or kind is staticmethod:
-            return partial(self._call_wrapped, hook, function)
-        if type(inner) is FunctionType and inner.__code__ is _GENERIC_FUNCTION:
-            return partial(self._call_generic, hook, function)
-        if isinstance(function, type):
-            return self._of_class(hook, function)
-        if purity.own_bases(kind) and (method := member(kind, "__call__")) and hasattr(type(method), "__get__"):
-            return self.callee(hook, method.__get__(function, kind))
-        return self._reflective(hook, function) or self._unwatched(hook, function)
-
-    def _speaking(self, hook: Hook, function: Any) -> Any:
-        if function is not print and not purity.only_speaks(function.__name__):
-            self.refuse(purity.UNKNOWN.format(function.__qualname__))
-        return partial(watching.unwatched, partial(hook, function))
-
-    def _call_wrapped(self, hook: Hook, wrapper: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if type(wrapper) is staticmethod:
-            return self.callee(hook, wrapper.__func__)(*arguments, **keywords)
-        given, named, function = (self.seen(None, x) for x in (wrapper.args, wrapper.keywords, wrapper.func))
-        return self.callee(hook, function)(*given, *arguments, **named | keywords)
-
-    def _call_generic(self, hook: Hook, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        self.attribute(getattr, function, "registry")
-        chosen = function.dispatch(contents.apparent_type(arguments[0])) if arguments else function.__wrapped__
-        return self.callee(hook, chosen)(*arguments, **keywords)
-
-    def _of_class(self, hook: Hook, kind: type) -> Any:
-        if not purity.own_bases(kind):
-            return self._unwatched(hook, kind)
-        self._noting(self.reads.constant, kind)
-        new, initialise = kind.__new__, member(kind, "__init__")
-        for field in dataclasses.fields(kind) if _is_generated(initialise) else ():
-            self._noting(self.reads.constant, field.default)
-            self.expose([field.default_factory], Reader.ENGINE)
-        if all(x is object.__new__ or x is object.__init__ or is_watched(x) for x in (new, initialise)):
-            if purity.is_transparent(kind):
-                return hook(kind)
-        if not (purity.is_transparent(kind) or issubclass(kind, (BaseException, Enum, *purity.NUMBERS, str, int))):
-            self.refuse(purity.UNKNOWN.format(kind.__name__))
-        return partial(self._call, hook(kind), None, Reader.LIBRARY)
-
-    def _reflective(self, hook: Hook, function: Any) -> Any:
-        """For the functions that get at an attribute by its name."""
-        name = getattr(function, "__name__", None)
-        if function is getattr or function is hasattr or name == "__getattribute__":
-            note = self._read_attribute
-        elif function is setattr or name == "__setattr__":
-            note = self._overwrite_attribute
-        elif function is vars:
-            return lambda *owner: self.attribute(getattr, *owner, "__dict__") if owner else self._locals()
-        else:
-            return None
-        owner = [function.__self__] if name[0] == "_" and hasattr(function, "__self__") else []  # type: ignore[index]
-
-        def call(*arguments: Any) -> Any:
-            if len(given := [*owner, *arguments]) > 1 and type(given[1]) is str:
-                if function is not setattr or not is_watched(member(type(given[0]), "__setattr__")):
-                    self._noting(note, self.seen(None, given[0]), given[1])
-            return hook(function)(*arguments)
-
-        return call
-
-    def _locals(self) -> dict[str, Any]:
-        self.refuse(purity.objection_to_call(locals) or "")
-        return user_frame().f_locals
-
-    def _unwatched(self, hook: Hook, function: Any) -> Any:
-        kind = type(function)
-        if id(function) in purity.STRUCTURAL:
-            return hook(function)
-        if id(function) in purity.HIGHER_ORDER:
-            return partial(self._call_higher_order, hook, function)
-        owner = getattr(function, "__self__", None) if kind in reads.PARTS else None
-        if kind is not MethodType and type(owner) in purity.BASES_THAT_HOLD and function.__name__ in purity.MOVING:
-            return hook(function)
-        if kind in reads.READ_BY_CALLING or type(owner) in reads.READ_BY_CALLING and function.__name__ == "get":
-            return function
-        inner = function.__func__ if kind is MethodType else function
-        if objection := None if _is_generated(inner) else purity.objection_to_call(inner):
-            self.refuse(objection)
-        # A builtin may look at the frame of its caller.
-        if self.is_over or (objection and purity.home_of(inner)[0] == "builtins"):
-            return hook(function)
-        is_engine = purity.role_of(purity.home_of(inner)[0]) is Role.ENGINE
-        reader = Reader.ENGINE if is_engine else Reader.LIBRARY
-        self.expose([inner, None if type(owner) is ModuleType else owner], reader)
-        return partial(self._call, hook(function), owner, reader)
-
-    def _call_higher_order(self, hook: Hook, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if not arguments or arguments[0] is None:
-            return self._call(hook(function), None, Reader.LIBRARY, *arguments, **keywords)
-
-        def call(*given: Any) -> Any:
-            return self.seen(None, self.callee(hook, arguments[0])(*given))
-
-        iterables = [protocols.iterated(self.seen(None, x)) for x in arguments[1:2]]
-        others = arguments[2:] if function is functools.reduce else map(partial(self.seen, None), arguments[2:])
-        if function is itertools.starmap:
-            iterables = [self.each_taken_apart(hook, x, ()) for x in iterables]
-        return hook(function)(call, *iterables, *others, **keywords)
-
-    def _call(self, function: Hook, owner: Any, reader: Reader, /, *arguments: Any, **keywords: Any) -> Any:
-        copies: list[tuple[Any, Any]] = []
-        arguments = tuple(self._operand(x, copies, reader) for x in arguments)
-        keywords = {name: self._operand(x, copies, reader) for name, x in keywords.items()}
-        before = [_held(copy) for _, copy in copies]
-        try:
-            return function(*arguments, **keywords)
-        finally:
-            originals = {id(copy): original for original, copy in copies}
-            for (original, copy), items in zip(copies, before):
-                if list(map(id, _held(copy))) != list(map(id, items)):
-                    _copy_back(copy, original, originals)
-            self.note_writes([owner, arguments, keywords])
-
-
-def _held(container: Any) -> list[Any]:
-    return [*container, *container.values()] if type(container) is dict else list(container)
-
-
-def _copy_back(copy: Any, original: Any, originals: dict[int, Any]) -> None:
-    original.clear()
-    if type(copy) is dict:
-        original.update({key: originals.get(id(x), x) for key, x in copy.items()})
-    else:
-        original.extend(originals.get(id(x), x) for x in copy)
-
 
 def _has_operators(kind: type) -> bool:
     """Whether an operand is the program's own, and no container. Its methods are then watched."""
     return bool(purity.own_bases(kind)) and not issubclass(kind, purity.CONTAINERS) and not purity.library_bases(kind)
 
 
-def _is_logger(kind: type) -> bool:
+def is_logger(kind: type) -> bool:
     return any(base.__module__ == "logging" and base.__name__ in ("Logger", "LoggerAdapter") for base in kind.__mro__)
-
-
-def _speaks(function: Any) -> bool:
-    is_function = type(function) in (FunctionType, type(print))
-    return function is print or (is_function and purity.role_of(purity.home_of(function)[0]) is Role.SPEAKING)

@@ -14,7 +14,7 @@ from undertow.backends.memory import HOST
 from undertow.bounded import remember
 from undertow.frontend.solvers import modes
 from undertow.frontend.solvers.odes.mapped import STATE, TIME, Given, Mapped
-from undertow.ir import Graph, Kind, Node, Type, Var
+from undertow.ir import Graph, Kind, Node, Source, Type, Var
 from undertow.ir.rewrite import copy_node, inline
 from undertow.primitives import elementwise as e
 from undertow.primitives.indexing import gather
@@ -55,7 +55,7 @@ class _Listener(Transcript):
         self.is_local = self.has_read_moving = False
         self._time_bit = time_bit
 
-    def refuse(self, reason: str) -> None:
+    def refuse(self, reason: str, source: Source | None = None) -> None:
         """Values from outside are what a trace is there to find, and it is not kept, so its size does not matter."""
 
     def add_alias(self, new: Value, old: Value) -> None:

@@ -1,0 +1,6 @@
+from collections.abc import Callable
+from typing import Any
+
+class Event:
+    def __init__(self, name: str, ordinary: Callable[..., Any] | None, only_reads: bool) -> None: ...
+    def __call__(self, *arguments: Any) -> Any: ...
