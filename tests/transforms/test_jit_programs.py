@@ -318,6 +318,19 @@ def state_that_is_not_read_may_change(jit):
         yield step(np.ones(2))
 
 
+@replayed(4)
+def globals_that_share_a_name_with_a_local(jit):
+    def function(x):
+        size = x.size
+        return sum(x * turn for turn in range(size)) + sum([rate * x for rate in [rate, 1.0]])  # noqa: F821
+
+    namespace = {"__name__": __name__}
+    step = jit(types.FunctionType(function.__code__, namespace))
+    for n in range(6):
+        namespace.update(turn=n, size=n, rate=1.0 + (n > 2))
+        yield step(np.ones(2))
+
+
 # Writes
 
 
@@ -542,7 +555,7 @@ def the_clock_as_a_factory(jit):
     yield len({step(np.zeros(1, int)).item() for _ in range(3)})
 
 
-@warns("solve_ivp")
+@warns("the clock")
 def an_ode_whose_right_hand_side_reads_the_clock(jit):
     rates = np.array([1.0, 2.0])
 
@@ -550,6 +563,19 @@ def an_ode_whose_right_hand_side_reads_the_clock(jit):
         return -scale * rates * y * (time.time() > 0)
 
     step = jit(ut.grad(lambda p: scipy.integrate.solve_ivp(slope, (0, 1), np.ones(2), args=(p[0],)).y[:, -1].sum()))
+    for _ in range(2):
+        yield step(np.ones(1))
+        rates += 1
+
+
+@warns("reads a value")
+def an_ode_with_captured_rates(jit):
+    rates = np.array([1.0, 2.0])
+
+    def solved(p):
+        return scipy.integrate.solve_ivp(lambda t, y: -p * rates * y, (0, 1), np.ones(2)).y[:, -1].sum()
+
+    step = jit(ut.grad(solved))
     for _ in range(2):
         yield step(np.ones(1))
         rates += 1

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -59,11 +59,35 @@ class _Builder(Builder):
 def rewritten(source: Source, namespace: dict[str, Any]) -> CodeType:
     code = source.code
     build = _Builder(source.definition, source.class_name)
-    # The variable of a comprehension may have the name of a global that the function reads too.
-    variables = {*code.co_varnames, *code.co_cellvars, *code.co_freevars} - set(code.co_names)
-    rewriter = _WatchedRewriter(build, namespace, variables, None)
+    # From Python 3.12 on, those of comprehensions are among the function's, and a global may have the same name.
+    variables = {*code.co_varnames, *code.co_cellvars} - set(map(build.mangled, _only_in_comprehensions(source)))
+    rewriter = _WatchedRewriter(build, namespace, variables | set(code.co_freevars), None)
     definition = changed(source.definition, body=rewriter.visit(source.definition.body))
     return build.with_objects(source.compiled(definition))
+
+
+def _targets(generators: Iterable[ast.AST]) -> list[ast.Name]:
+    parts = [part for each in generators if isinstance(each, ast.comprehension) for part in ast.walk(each.target)]
+    return [part for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]
+
+
+def _only_in_comprehensions(source: Source) -> set[str]:
+    """The names that nothing else in the function binds."""
+    definition = source.definition
+    body = definition.body if isinstance(definition.body, list) else [definition.body]
+    nodes = [node for statement in body for node in _in_scope(statement)]
+    targets = _targets(nodes)
+    stored = {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store) and x not in targets}
+    parameters = {x.arg for x in ast.iter_child_nodes(definition.args) if isinstance(x, ast.arg)}
+    return {target.id for target in targets} - stored - parameters
+
+
+def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """A node and those below it, but for the bodies of functions and classes."""
+    yield node
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef):
+        for child in ast.iter_child_nodes(node):
+            yield from _in_scope(child)
 
 
 def _nesting(target: ast.expr) -> tuple[Any, ...]:
@@ -91,6 +115,17 @@ class _WatchedRewriter(Rewriter):
             return self.build.call("seen", node)
         return self.build.call("variable", node, self._globals(), self._text(name))
 
+    def _ListComp(self, node: Any) -> Any:
+        """Its variables are local in all of it but the first source."""
+        outer, first = self._variables, self.visit(node.generators[0].iter)
+        self._variables = outer | {self.build.mangled(target.id) for target in _targets(node.generators)}
+        generators = [self._at(node.generators[0], lambda each: self._looping(each, first))]
+        new = self._children(node, generators=generators + self.visit(node.generators[1:]))
+        self._variables = outer
+        return new
+
+    _SetComp = _DictComp = _GeneratorExp = _ListComp
+
     def _Attribute(self, node: ast.Attribute) -> ast.expr:
         if isinstance(node.ctx, ast.Del):
             return changed(node, value=self.build.call("deleted_from", self.visit(node.value), self._name(node)))
@@ -113,12 +148,17 @@ class _WatchedRewriter(Rewriter):
 
     _AsyncFunctionDef = _FunctionDef
 
+    def _looping(self, node: Any, source: ast.expr) -> ast.AST:
+        """A loop, or a clause of a comprehension, whose source has been rewritten."""
+        if not getattr(node, "is_async", False):
+            source = self.build.call("iterated", source)
+            if isinstance(node.target, _SEQUENCES):
+                source = self.build.call("each_taken_apart", source, self._text(_nesting(node.target)))
+        fields = {"ifs": list(map(self._tested, node.ifs))} if isinstance(node, ast.comprehension) else {}
+        return self._children(node, iter=source, **fields)
+
     def _comprehension(self, node: Any) -> ast.AST:
-        new: Any = super()._comprehension(node)
-        if isinstance(node.target, _SEQUENCES) and not getattr(node, "is_async", False):
-            source = self.build.call("iterated", self.visit(node.iter))
-            new.iter = self.build.call("each_taken_apart", source, self._text(_nesting(node.target)))
-        return new
+        return self._looping(node, self.visit(node.iter))
 
     _For = _comprehension
 

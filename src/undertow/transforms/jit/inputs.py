@@ -167,6 +167,7 @@ class Inputs(CallWatcher):
                 return False
             self._fixed[id(array)] = array, guards.Contents(array)
             self.reads.require(*self._fixed[id(array)])
+            self._transcript.weight += array.nbytes
         return True
 
     def fixes(self, value: Value) -> bool:

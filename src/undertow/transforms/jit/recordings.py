@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import random
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from undertow import frontend
 from undertow.arrays.array import Array, View, ZeroDimensional, wrap
 from undertow.arrays.lenses import Lens
 from undertow.frontend import contents
+from undertow.frontend.classes import package_of
+from undertow.frontend.watched_rewriting import is_watched
 from undertow.ir import Source
 from undertow.recording import borrowing, levels, tape
-from undertow.recording.callsites import user_line
+from undertow.recording.callsites import user_frame, user_line
 from undertow.recording.recorder import THREAD
 from undertow.recording.segments import Segment
 from undertow.recording.transcripts import Refusal, Transcript
@@ -132,6 +135,7 @@ class Recording(Transcript):
     def refuse(self, reason: str, source: Source | None = None) -> None:
         if self.refusal is None:
             self.steps = self.steps.copy()
+            source = source or _program_line()
         super().refuse(reason, source)
 
     def note_read(self, value: Value) -> None:
@@ -297,6 +301,14 @@ class Recording(Transcript):
         reads.guard_overwritten(None if aside.has_missed_reads else aside.reads.names())
         for array in aside.ndarrays.values():
             self._watcher.check_unchanged(array)
+
+
+def _program_line() -> Source | None:
+    """The innermost line that is watched and not a layer's. Below it may lie frames of SciPy's."""
+    for frame, line in traceback.walk_stack(user_frame()):
+        if is_watched(frame.f_code) and package_of(frame.f_globals.get("__name__")) != "undertow":
+            return Source(frame.f_code.co_filename, line)
+    return None
 
 
 def _holds_ndarray(thing: Any) -> bool:
