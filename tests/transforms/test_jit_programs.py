@@ -522,6 +522,24 @@ def a_special_method_that_compiled_code_calls(jit):
         yield step(np.ones(1), Table())
 
 
+@warns("cannot be watched")
+def code_that_runs_in_the_middle_of_a_write(jit):
+    data = np.zeros(3)
+
+    class Position:
+        def __index__(self):
+            return int(data[0])
+
+    def function(x):
+        data[0] += 1
+        data[Position()] = x
+        return data * 2
+
+    step = jit(function)
+    for x in 5.0, 7.0:
+        yield step(np.array(x)), data
+
+
 @warns("reads a value")
 def state_that_is_stored_after_a_branch(jit):
     state = types.SimpleNamespace(h=np.ones(2), log=[])
@@ -648,7 +666,7 @@ def test_another_thread_sees_the_data_and_the_functions_as_they_are():
 
 
 @pytest.mark.filterwarnings("error::undertow.JitWarning")
-def test_a_profiler_and_the_collector_go_on_working():
+def test_a_profiler_and_the_collector_go_on_working(request):
     class Litter:
         def __del__(self):
             pass
@@ -657,6 +675,8 @@ def test_a_profiler_and_the_collector_go_on_working():
         pass
 
     litter = Litter()
+    gc.callbacks.append(noted := lambda *_: marker)
+    request.addfinalizer(lambda: gc.callbacks.remove(noted))
     litter.cycle, before = litter, list(gc.callbacks)
     del litter
     with cProfile.Profile() as profile:

@@ -69,6 +69,12 @@ class Border:
             stand_in = self._written.pop(0)
             frontend.store(stand_in, self.originals[id(stand_in)], ...)
 
+    def show(self) -> None:
+        """Give the ndarrays what has been written so far, and leave the stand-ins as they are."""
+        for stand_in in filter(self.is_written, self.stand_ins.values()):
+            frontend.store(stand_in, self.originals[id(stand_in)], ...)
+            self._unwritten[id(stand_in)] = stand_in._value
+
     def dissolve(self) -> None:
         """From now on each stand-in keeps its elements in its ndarray, for a call that goes on with both."""
         self.write_back()

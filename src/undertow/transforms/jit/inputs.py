@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,13 @@ class Inputs(CallWatcher):
     def refuse(self, reason: str, source: Source | None = None) -> None:
         self._transcript.refuse(reason, source)
         self._dissolve_if_refused()
+
+    def intrude(self, reason: str, source: Source) -> None:
+        """This may come in the middle of an operation on a stand-in, so those end only at the next event."""
+        self._transcript.refuse(reason, source)
+        self.ignores -= ARRAY_TYPES
+        with suppress(RuntimeError):  # only a finaliser or a signal handler finds the recorder busy
+            self.border.show()
 
     def _dissolve_if_refused(self) -> bool:
         """The transcript may refuse in the middle of an operation, where the stand-ins have to be left as they are."""

@@ -9,6 +9,7 @@ import gc
 import random
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
@@ -48,9 +49,9 @@ class _Sentry:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher, self._thread, self._is_collecting = watcher, threading.get_ident(), False
 
-    def note_collection(self, phase: str, _: Any) -> None:
-        """The finalisers that a collection runs belong to no call."""
-        if threading.get_ident() == self._thread:
+    def note_collection(self, awaited: str, phase: str, _: Any) -> None:
+        """The finalisers and callbacks that a collection runs belong to no call."""
+        if phase == awaited and threading.get_ident() == self._thread:
             self._is_collecting = phase == "start"
 
     def report(self, frame: FrameType) -> None:
@@ -86,9 +87,12 @@ def _line(frame: FrameType) -> Source:
 def watched(watcher: Watcher, function: Callable[[], T]) -> T:
     """Call a function of the engine's, which reaches the program through `frontend.inside`, under a watcher."""
     sentry = _Sentry(watcher)
-    gc.callbacks.append(sentry.note_collection)
+    first, last = (partial(sentry.note_collection, phase) for phase in ("start", "stop"))
     try:
+        gc.callbacks.insert(0, first)
+        gc.callbacks.append(last)
         with watching.watched_by(watcher):
             return frames.reporting(function, _harmless, sentry.report)
     finally:
-        gc.callbacks.remove(sentry.note_collection)
+        for callback in filter(gc.callbacks.__contains__, (first, last)):
+            gc.callbacks.remove(callback)

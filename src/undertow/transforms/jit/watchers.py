@@ -66,7 +66,6 @@ class Watcher:
 
     def intrude(self, reason: str, source: Source) -> None:
         """Code of the program's begins to run without hooks."""
-        self.refuse(reason, source)
 
     def fix(self, array: np.ndarray) -> None:
         """Code that is not watched gets an ndarray from outside."""
