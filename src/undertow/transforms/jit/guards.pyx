@@ -18,6 +18,7 @@ import marshal
 import numpy as np
 
 from undertow.recording.recorder import live_levels
+from undertow.runtime import orders
 
 cdef extern from "Python.h":
     """
@@ -154,7 +155,8 @@ def view_type(view):
 def ndarray_type(cnp.ndarray array not None):
     cdef object thing = array, shadow = shadowed(array)
     shadows_type = None if shadow is thing else array_type(shadow)
-    return thing.shape, thing.strides, thing.dtype, cnp.PyArray_ISWRITEABLE(array), shadows_type
+    order = orders.C if cnp.PyArray_IS_C_CONTIGUOUS(array) else orders.of_array(array)
+    return thing.shape, order, thing.dtype, cnp.PyArray_ISWRITEABLE(array), shadows_type
 
 
 @cython.final
