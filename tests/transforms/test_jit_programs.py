@@ -458,8 +458,23 @@ def state_that_an_afresh_function_changes_now_and_then(jit):
         state.epoch = state.calls // 4
         return 0.0
 
-    step = jit(lambda x: tick() + x * state.epoch)
-    for _ in range(10):
+    after, before = jit(lambda x: tick() + x * state.epoch), jit(lambda x: x * state.epoch + tick())
+    for step in [after] * 9 + [before] * 9:
+        yield step(np.ones(1))
+
+
+@replayed(2)
+def a_cell_and_an_item_that_an_afresh_function_changes_now_and_then(jit):
+    calls, epoch, table = iter(range(1, 99)), 0, {"epoch": 0}
+
+    @ut.afresh
+    def tick():
+        nonlocal epoch
+        epoch = table["epoch"] = next(calls) // 4
+        return 0.0
+
+    by_cell, by_item = jit(lambda x: tick() + x * epoch), jit(lambda x: len(table) + tick() + x * table["epoch"])
+    for step in [by_cell] * 9 + [by_item] * 9:
         yield step(np.ones(1))
 
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from undertow.recording.recorder import live_levels
 from undertow.runtime import orders
+from undertow.transforms.jit import purity
 
 cdef extern from "Python.h":
     """
@@ -42,6 +43,8 @@ cpdef enum Test:
     EQUALS  # a value of the same type
     WAS_FOUND  # the object at an earlier position
     IS_NEW  # an object of the same type that no other such step has found
+
+cdef frozenset _CONTAINERS = frozenset(purity.BASES_THAT_HOLD)
 
 MISSING = object()
 cdef object _MISSING = MISSING, _dumps = marshal.dumps
@@ -80,9 +83,9 @@ cdef class Step:
         self.test, self.kind, self.describe, self.expected = test, kind, describe, expected
 
 
-def followed(list steps not None, given):
-    """What each step finds, or None if a test fails."""
-    cdef list found = []
+def followed(list steps not None, given, earlier=()):
+    """What each step finds, or None if a test fails. `earlier` has what the steps before these have found."""
+    cdef list found = list(earlier)
     cdef set distinct = set()
     cdef Py_ssize_t count
     cdef Step step
@@ -116,6 +119,17 @@ def followed(list steps not None, given):
 def attributes(owner):
     """`vars(owner)`, whatever its class says."""
     return PyObject_GenericGetDict(owner, NULL)
+
+
+def items(container):
+    """For a dict, its keys. No method of a subclass is called."""
+    if type(container) in _CONTAINERS:
+        return tuple(container)
+    return tuple([base for base in type(container).__mro__ if base in _CONTAINERS][0].__iter__(container))
+
+
+def values(mapping):
+    return tuple(mapping.values() if type(mapping) is dict else [dict.get(mapping, key) for key in items(mapping)])
 
 
 def size(kind):

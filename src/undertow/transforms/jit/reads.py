@@ -85,11 +85,6 @@ def _is_plain(thing: Any) -> bool:
     return type(thing) in PLAIN or (type(thing) is tuple and all(map(_is_plain, thing)))
 
 
-def _items(container: Any) -> tuple[Any, ...]:
-    """A dict's keys, in order. No method of a subclass is called."""
-    return tuple(next(x for x in type(container).__mro__ if x in purity.BASES_THAT_HOLD).__iter__(container))
-
-
 def _is_same(a: Any, b: Any) -> bool:
     """Some steps make what they find anew: a length, a text, or a tuple of items."""
     if a is b or type(a) is not type(b):
@@ -177,6 +172,13 @@ class Reads:
         """Of the places that have been read. A place has the same name in every `Reads`."""
         return set(self._read)
 
+    def has_read_ahead(self, other: Reads) -> bool:
+        """Whether `other` has met a cell or a container noted here, which may be ahead of the code's reads."""
+        cells = {name for name, (place, _) in self._read.items() if place.key is CONTENTS}
+        return not cells.isdisjoint(other._read) or any(
+            type(each) is not tuple and other.knows(each) for each in self.containers.values()
+        )
+
     def differences(self) -> set[Hashable]:
         """The names of the places that no longer hold what the call found there."""
         return {name for name, (place, x) in (self._read | self._overwritten).items() if not _is_same(place.get(), x)}
@@ -195,7 +197,7 @@ class Reads:
 
     def has_new_keys(self) -> bool:
         """Whether a set or a dict holds other objects, or the same in another order, which may still pass the guard."""
-        return any(place.key is _items and not _is_same(place.get(), x) for place, x in self._read.values())
+        return any(place.key is guards.items and not _is_same(place.get(), x) for place, x in self._read.values())
 
     def require(self, thing: Any, test: Callable[[Any], bool]) -> None:
         """Guard a known object with a test of any kind."""
@@ -267,7 +269,7 @@ class Reads:
 
     def items(self, container: Any, but: Collection[str] = ()) -> list[Any]:
         """Read all that a container holds, but for some keys."""
-        is_known, items = id(container) in self.positions, _items(container)
+        is_known, items = id(container) in self.positions, guards.items(container)
         if is_known:
             self.containers[id(container)] = container
         if all(map(_is_plain, items)) and (not purity.own_bases(type(container))):
@@ -288,14 +290,14 @@ class Reads:
         return [*items, *found]
 
     def _read_copy(self, container: Any) -> None:
-        if _identity(Place(Read.APPLIED, container, _items)) not in self._read:
-            self.items(self.read(Read.APPLIED, container, _items))
+        if _identity(Place(Read.APPLIED, container, guards.items)) not in self._read:
+            self.items(self.read(Read.APPLIED, container, guards.items))
 
     def _read_values(self, mapping: dict[Any, Any], keys: tuple[Any, ...]) -> list[Any]:
         """Where the keys are objects, another call has other keys. So its values are found by their order."""
-        values = _values(mapping)
-        if id(mapping) in self.positions and _identity(Place(Read.APPLIED, mapping, _values)) not in self._read:
-            self.items(self.read(Read.APPLIED, mapping, _values))
+        values = guards.values(mapping)
+        if id(mapping) in self.positions and _identity(Place(Read.APPLIED, mapping, guards.values)) not in self._read:
+            self.items(self.read(Read.APPLIED, mapping, guards.values))
             for key, value in zip(keys, values):
                 place = Place(Read.ENTRY, mapping, key)
                 self._read.setdefault(_identity(place), (place, value))
@@ -356,10 +358,6 @@ class Reads:
 def _mapping(proxy: Any) -> dict[Any, Any]:
     (mapping,) = gc.get_referents(proxy)
     return mapping if isinstance(mapping, dict) else dict(mapping)
-
-
-def _values(mapping: dict[Any, Any]) -> tuple[Any, ...]:
-    return tuple(dict.__getitem__(mapping, key) for key in _items(mapping))
 
 
 def _is_storable(place: Place) -> bool:

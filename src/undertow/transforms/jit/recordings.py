@@ -54,6 +54,7 @@ class Call(NamedTuple):
 
     Attributes:
         checks: How many came before it.
+        steps: How many steps of the guard need not be followed again after it.
     """
 
     template: Template
@@ -61,6 +62,7 @@ class Call(NamedTuple):
     structure: Any
     signatures: list[Signature]
     checks: int
+    steps: int
 
 
 class NewCell(NamedTuple):
@@ -288,7 +290,8 @@ class Recording(Transcript):
             watcher.refuse(_ARRAY_AFRESH)
         values = [borrowing.copied(np.asarray(leaf)) for leaf in leaves]
         signatures = [value.signature for value in values]
-        self.calls.append(Call(template, len(self.given), structure, signatures, len(self.checks)))
+        steps = 0 if aside.has_missed_reads or watcher.reads.has_read_ahead(aside.reads) else len(self.steps)
+        self.calls.append(Call(template, len(self.given), structure, signatures, len(self.checks), steps))
         self.add_inputs(values)
         return structure.unflatten(map(wrap, values))
 

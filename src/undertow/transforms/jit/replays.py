@@ -107,17 +107,20 @@ class Replay:
             raise
 
     def _call_again(self, calls: list[Call], found: list[Any], given: list[Any], *made: Any) -> None:
-        """Call `afresh` functions. They may change what the call went on to read, so the guard is followed again."""
+        """Call `afresh` functions. They may change what the call went on to read, so those steps are followed again."""
         for call in calls:
             _call_again(call, found, given, *made)
-        if (again := followed(self.recording.steps, found[0])) is None or not self.fits(again):
+        start = min(call.steps for call in calls)
+        if (again := followed(self.recording.steps[start:], found[0], found[:start])) is None or not self.fits(again):
             raise Abandoned(is_outdated=True)
         found[:] = again
 
-    def _bind(self, found: list[Any], given: list[Any]) -> None:
+    def _bind(self, found: list[Any], given: list[Any], start: int = 0) -> None:
+        """Take the values of the ndarrays, and of the `Array`s that the steps from `start` on find."""
         for position, slot in self._arrays:
-            array = found[position]
-            given[slot] = shared_value(array) if type(array) is View else array._value
+            if position >= start:
+                array = found[position]
+                given[slot] = shared_value(array) if type(array) is View else array._value
         for _, position, slot, _ in self._ndarrays:
             given[slot] = borrowing.borrow(found[position])
 
@@ -134,7 +137,7 @@ class Replay:
             self._checked(self._checks, given)
         if later:
             self._call_again(later, found, given, results, undos)
-            self._bind(found, given)
+            self._bind(found, given, min(call.steps for call in later))
 
         arrays = [found[each.position] for each in recording.inputs]
         for number, position, slot, needs_stand_in in self._ndarrays:
