@@ -396,7 +396,7 @@ def test_afresh_is_called_once_for_every_call():
     size[0] = 1
     for _ in range(3):
         assert_allclose(step(np.ones(2)), np.full(2, 1 + 6 * twin.normal() * twin.normal()))
-    assert len(calls) == 2
+    assert len(calls) == 3
 
 
 def test_afresh_may_draw_from_any_generator():

@@ -157,8 +157,10 @@ class _Jitted:
             self._patience = min(max(self._patience, 0) + _REWARD, _PATIENCE)
             return result
         del found
+        if is_outdated:  # the next call is recorded, since this one cannot watch the `afresh` functions that have run
+            self._entries, self._latest = tuple(each for each in self._entries if each is not entry), None
         with made_already(results):
-            return self._recorded(given) if is_outdated else self._normally(given)
+            return self._normally(given)
 
     def _recorded(self, given: Given) -> Any:
         context, outline, recording = _context(), _outline(given[:2]), Recording()

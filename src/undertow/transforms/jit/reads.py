@@ -116,6 +116,7 @@ class Reads:
         found: What each step found.
         positions: By the id of each known object, the step that found it.
         opaque: The ids of those whose state no step can cover.
+        assigned_cells: Those of the variables that a function which ran declares `nonlocal`.
         containers: By id, those whose items have been read.
     """
 
@@ -124,6 +125,7 @@ class Reads:
         self.found: list[Any] = []
         self.positions: dict[int, int] = {}
         self.opaque: set[int] = set()
+        self.assigned_cells: list[CellType] = []
         self.containers: dict[int, Any] = {}
         self._add_array, self._refuse = add_array, refuse
         self._read: dict[Hashable, tuple[Place, Any]] = {}
@@ -173,11 +175,9 @@ class Reads:
         return set(self._read)
 
     def has_read_ahead(self, other: Reads) -> bool:
-        """Whether `other` has met a cell or a container noted here, which may be ahead of the code's reads."""
-        cells = {name for name, (place, _) in self._read.items() if place.key is CONTENTS}
-        return not cells.isdisjoint(other._read) or any(
-            type(each) is not tuple and other.knows(each) for each in self.containers.values()
-        )
+        """Whether `other` may change a cell or a container noted here. Those are noted ahead of the code's reads."""
+        containers = [each for each in self.containers.values() if type(each) is not tuple]
+        return any(map(self.knows, other.assigned_cells)) or any(map(other.knows, containers))
 
     def differences(self) -> set[Hashable]:
         """The names of the places that no longer hold what the call found there."""

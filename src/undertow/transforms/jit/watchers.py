@@ -116,6 +116,8 @@ class Watcher:
                 if part is not reads.GLOBALS and issubclass(type(found), purity.CONTAINERS):
                     noted.expand(found)
             noted.cells(function)
+        cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+        noted.assigned_cells += [cell for name, cell in cells if name in outer_names and noted.knows(cell)]
         noted.constant(function.__globals__)
         for name in set(outer_names).difference(function.__code__.co_freevars):
             noted.read(Read.ENTRY, function.__globals__, name)
