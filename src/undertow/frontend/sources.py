@@ -51,6 +51,11 @@ class Source(NamedTuple):
         names = self.code.co_qualname.split(".")
         return [(x, x[0] != "<" and after != "<locals>") for x, after in pairwise(names) if x != "<locals>"]
 
+    @property
+    def class_name(self) -> str | None:
+        """That of the innermost class around the function."""
+        return next((name for name, is_class in reversed(self.scopes) if is_class), None)
+
     def compiled(self, definition: Definition) -> CodeType:
         """The code of a definition that stands where the function's own does."""
         bare, scopes, code = copy(definition), self.scopes, self.code
@@ -175,7 +180,10 @@ def _has_hidden_variables(code: CodeType) -> bool:
 
 
 def _is_faithful(source: Source) -> bool:
-    found, code = source.compiled(source.definition), source.code
+    try:
+        found, code = source.compiled(source.definition), source.code
+    except ValueError:  # another lambda on the same line, which has too few parameters for this one's flags
+        return False
     if found == code:
         return True
     # A test runner replaces each `assert` on import, with code that keeps its values in variables of its own.
