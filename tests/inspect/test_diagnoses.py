@@ -38,7 +38,7 @@ def test_a_value_read_in_a_hot_loop():
                 break
         return x.sum()
 
-    with ut.config(compile="now"):
+    with ut.config(compile="now", loops="off"):
         ut.grad(solve)(np.ones(4), 1)
         report = explained(solve, np.ones(4), 1)
     (finding,) = found(report, "read")

@@ -222,6 +222,31 @@ def scipys_functions(p):
 
 
 @program
+def values_that_may_be_none(p):
+    def root(x):
+        return None if x < 0 else np.sqrt(x) * p
+
+    total, last = 0.0, None
+    for row in PLACES:
+        best = None
+        for x in row:
+            last = root(x * p[0])
+            if last is not None and (best is None or last[0] > best):
+                best = last[0]
+        total += -p[1] if best is None else best
+    return total + (last is None)
+
+
+@program
+def elements_that_are_assembled(p):
+    stiffness, triangles = np.eye(18), [[k, (k + 1) % 18, (k + 5) % 18] for k in range(18)]
+    for corners in triangles:
+        slopes = np.linalg.inv(np.column_stack([np.ones(3), PLACES[corners, :2] * p[:2]]))[1:]
+        stiffness[np.ix_(corners, corners)] += p[2] * slopes.T @ slopes
+    return np.linalg.solve(stiffness, SERIES[:18])[3]
+
+
+@program
 def guards_that_never_fire(p):
     total = 0.0
     for n, y in enumerate(SERIES):

@@ -16,6 +16,7 @@ def program(p, n):
 
     z, waves, rng = 0.3 + 0.4j, np.exp(1j * p), np.random.default_rng(5)
     past, cells, pair, notes = [0.1, p[6]], [0, 0.5, p[1], np.float64(0.25)], [p[0], 0.3], []
+    spare = None
     point, arrow, state = Point(0.2, p[2]), Arrow(p[3], 0.6), {"s": 0.4, "i": p[5]}
 
     def closure(x):
@@ -26,7 +27,7 @@ FOOTER = """
     total = a + b + c + k + model.rate + model.count + store["x"] + store["y"] + sum(kept)
     total += weighed(np.concatenate([u, v, w, y, tail, model.work, *rows])) + weighed(M) + weighed(S)
     total += weighed(np.array(past + cells + pair)) + point.x - point.y + arrow.x * arrow.y + state["s"] - state["i"]
-    return total + (z * (1 + 2j) + weighed(waves * 0.3)).real + rng.random() + len(notes)
+    return total + (z * (1 + 2j) + weighed(waves * 0.3)).real + rng.random() + len(notes) + (spare or 0)
 """
 # How deep its statements nest, and how many the loop has at most. Most are short, since LLVM takes most of the time.
 SIZES = [(2, 5), (1, 2), (1, 2), *[(1, 1), (0, 1), (0, 1), (0, 2)] * 4]
@@ -212,6 +213,8 @@ class Writer:
             lambda: self.pick(f"pair = [pair[1], {self.small()}]", f"pair[0] = {self.small()}", "pair = [b] * 2"),
             lambda: self.pick(f"point = Point({self.small()}, point.x)", "arrow = 0.5 * (arrow + Arrow(b, 0.1))"),
             lambda: f'state = {{"s": state["i"], "i": {self.small()}}}',
+            lambda: f"spare = {self.small()} if {self.test(0)} else None",
+            lambda: f"{name} = 0.1 if spare is None else spare * 0.9",
             lambda: f"{vector}[w < 0.1414] *= {self.small()}",
             lambda: f"kept.append({self.small()})",
             lambda: f"rows.append({self.pick('np.sin(w)', 'u', 'y', 'v[1:3] * 0.5')})",

@@ -263,8 +263,8 @@ class Rewriter:
         first, *others = inner.generators
         if self._function is None or self._depth or any(isinstance(x, _UNHEADED) for x in ast.walk(inner)):
             return None
-        given = _changed(first, iter=self.build.node(ast.Name, SOURCE, ast.Load()))
-        head = Head(self.build, self._function, holding(_changed(inner, generators=[given, *others]), False))
+        given = changed(first, iter=self.build.node(ast.Name, SOURCE, ast.Load()))
+        head = Head(self.build, self._function, holding(changed(inner, generators=[given, *others]), False))
         source, self._depth = self._at(first.iter, self._combined), 1
         generators = [
             self._children(first, iter=head.turns(), ifs=list(map(self._tested, first.ifs))),
@@ -287,7 +287,7 @@ class Rewriter:
     def _Call(self, node: ast.Call) -> ast.expr:
         def holding(inner: ast.expr, is_hooked: bool) -> ast.expr:
             function = self.build.call("callee", self.visit(node.func)) if is_hooked else node.func
-            return _changed(node, func=function, args=[inner])
+            return changed(node, func=function, args=[inner])
 
         name = (
             node.func.attr if isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Name) else None

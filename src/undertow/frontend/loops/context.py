@@ -205,12 +205,19 @@ class Context:
         return type(key) is not tuple or key[0] is not self.frame or key[1][0] == "<" or key[1] in names
 
     def bound(self, value: Value) -> Value:
-        if isinstance(value, Maybe):
+        if isinstance(value, Maybe) and not value.or_none:
             self.build.check(value.is_bound, "a variable has no value")
             value = value.value
         if isinstance(value, Unusable):
             raise NotTaken(value.what)
         return self._as_roster(value)
+
+    def given(self, value: Value) -> Value:
+        """For any use of a value but keeping it or asking whether it is None."""
+        if isinstance(value := self.bound(value), Maybe):
+            self.build.check(value.is_bound, "a value is None")
+            return self.bound(value.value)
+        return value
 
     def register(self, key: Hashable) -> Var:
         """One of the integers that the translation keeps for itself."""

@@ -75,6 +75,7 @@ class RosterForm:
 @dataclass(frozen=True)
 class MaybeForm:
     form: Form
+    or_none: bool = False
 
 
 # A constant or an outside object has no parts, and is its own form.
@@ -101,7 +102,7 @@ def form_of(value: Value) -> Form:
     if isinstance(value, Roster):
         return RosterForm(value.contents.root)
     if isinstance(value, Maybe):
-        return MaybeForm(form_of(value.value))
+        return MaybeForm(form_of(value.value), value.or_none)
     return (
         value
         if isinstance(value, Known | Outside | Unusable)
@@ -147,12 +148,19 @@ def _joined_items(t: Context, first: Form, second: Form) -> Form:
     return next((x for x in forms if isinstance(x, Unusable)), replace(first, forms=forms, contents=contents))
 
 
+def _is_absent(value: Any, or_none: bool) -> bool:
+    return isinstance(value, Known) and value.thing is None if or_none else value is UNBOUND
+
+
 def joined(t: Context, first: Form, second: Form) -> Form:
-    if first is UNBOUND or second is UNBOUND:
-        other = second if first is UNBOUND else first
-        return other if isinstance(other, MaybeForm | Unusable) else MaybeForm(other)
-    if isinstance(first, MaybeForm) or isinstance(second, MaybeForm):
-        return joined(t, UNBOUND, joined(t, *(x.form if isinstance(x, MaybeForm) else x for x in (first, second))))
+    for or_none in False, True:
+        given = [x for x in (first, second) if not _is_absent(x, or_none)]
+        inner = [x.form if isinstance(x, MaybeForm) and x.or_none == or_none else x for x in given]
+        if not given:
+            return first
+        if len(given) == 1 or any(x is not y for x, y in zip(given, inner)):
+            form = inner[0] if len(inner) == 1 else joined(t, *inner)
+            return form if isinstance(form, Unusable) else MaybeForm(form, or_none)
     if isinstance(first, Unusable) or isinstance(second, Unusable):
         return first if isinstance(first, Unusable) else second
     if isinstance(first, Outside) and isinstance(second, Outside) and t.inputs.is_same(first, second):
@@ -191,9 +199,10 @@ def dtypes_of(form: Form) -> list[DType]:
 
 def parts_of(t: Context, value: Any, form: Form) -> list[Var]:
     if isinstance(form, MaybeForm):
-        if value is UNBOUND:
+        if _is_absent(value, form.or_none):
             return [t.build.constant(0, dtype) for dtype in dtypes_of(form)]
-        value, is_bound = (value.value, value.is_bound) if isinstance(value, Maybe) else (value, t.flag(True))
+        is_maybe = isinstance(value, Maybe) and value.or_none == form.or_none
+        value, is_bound = (value.value, value.is_bound) if is_maybe else (value, t.flag(True))
         return [is_bound, *parts_of(t, value, form.form)]
     if isinstance(form, NumberForm):
         wide = scalars.widened(t, value, form.dtype)
@@ -237,7 +246,7 @@ def assembled(form: Form, parts: Iterator[Var]) -> Value:
         return Roster(form.contents, next(parts))
     if isinstance(form, MaybeForm):
         is_bound, value = next(parts), assembled(form.form, parts)
-        return value if constant_in(is_bound) else Maybe(value, is_bound)
+        return value if constant_in(is_bound) else Maybe(value, is_bound, form.or_none)
     return form
 
 
@@ -322,7 +331,11 @@ def _without_memories(form: Form) -> Any:
     if isinstance(form, RosterForm):
         return RosterForm
     if isinstance(form, ItemsForm | MaybeForm):
-        return type(form), *map(_without_memories, form.forms if isinstance(form, ItemsForm) else [form.form])
+        return (
+            type(form),
+            getattr(form, "or_none", None),
+            *map(_without_memories, form.forms if isinstance(form, ItemsForm) else [form.form]),
+        )
     return replace(form, memory=None) if isinstance(form, ArrayForm) else form  # type: ignore[arg-type]
 
 

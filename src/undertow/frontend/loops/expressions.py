@@ -22,6 +22,7 @@ from undertow.frontend.loops.values import (
     Fields,
     Items,
     Known,
+    Maybe,
     NotTaken,
     Scalar,
     Series,
@@ -82,6 +83,9 @@ class Expressions:
         return method(node)
 
     def value(self, node: ast.expr) -> Value:
+        return self.t.given(self._visit(node))
+
+    def or_none(self, node: ast.expr) -> Value:
         return self.t.bound(self._visit(node))
 
     def assign(self, target: ast.expr, value: Value, scope: dict[str, Value] | None = None) -> None:
@@ -96,10 +100,10 @@ class Expressions:
             else:
                 scope[target.id] = value
         elif isinstance(target, ast.Tuple | ast.List):
-            for part, item in zip(target.elts, sequences.unpacked(t, value, len(target.elts))):
+            for part, item in zip(target.elts, sequences.unpacked(t, t.given(value), len(target.elts))):
                 self.assign(part, item, scope)
         elif isinstance(target, ast.Subscript):
-            sequences.store(t, self.value(target.value), self.value(target.slice), value)
+            sequences.store(t, self.value(target.value), self.value(target.slice), t.given(value))
         elif isinstance(target, ast.Attribute):
             objects.store_attribute(t, self.value(target.value), private(target.attr), value)
         else:
@@ -220,11 +224,11 @@ class Expressions:
 
     def _IfExp(self, node: ast.IfExp) -> Value:
         return control.chosen(
-            self.t, self._test(node.test), partial(self.value, node.body), partial(self.value, node.orelse)
+            self.t, self._test(node.test), partial(self.or_none, node.body), partial(self.or_none, node.orelse)
         )
 
     def _Compare(self, node: ast.Compare) -> Value:
-        latest = [self.value(node.left)]
+        latest = [(self.or_none if isinstance(node.ops[0], ast.Is | ast.IsNot) else self.value)(node.left)]
 
         def link(op: ast.cmpop, right: ast.expr) -> Value:
             latest.append(self.value(right))
@@ -300,7 +304,7 @@ class Expressions:
             if best is UNBOUND:
                 t.state[key] = item
                 return
-            best, is_bound = (best.value, best.is_bound) if hasattr(best, "is_bound") else (t.bound(best), t.flag(True))
+            best, is_bound = (best.value, best.is_bound) if isinstance(best, Maybe) else (t.bound(best), t.flag(True))
             t.state[key] = control.chosen(
                 t, is_bound, lambda: functions.extreme_of_two(t, function, best, item), lambda: item
             )

@@ -244,6 +244,12 @@ def column_stack(tup):
     return np.concatenate([atleast_2d(x).T if np.ndim(x) < 2 else x for x in tup], 1).copy()
 
 
+def ix_(rows, columns):
+    assert np.ndim(rows) == 1 and np.ndim(columns) == 1
+    assert np.asarray(rows).dtype == np.int64 and np.asarray(columns).dtype == np.int64
+    return np.asarray(rows)[:, None], np.asarray(columns)[None]
+
+
 def append(arr, values):
     return np.concatenate((atleast_1d(arr).flatten(), atleast_1d(values).flatten()))
 
@@ -318,7 +324,9 @@ def _named(module, *formulas):
 OF_DOUBLES = _named(np.linalg, solve, inv, det, slogdet, cholesky, norm) | _named(np, linspace, trapezoid)
 OF_ARRAYS = _named(np, cross, outer, inner, vdot, trace, diff, flip, roll, cumsum, cumprod, var, std, clip, interp)
 OF_ARRAYS |= _named(np, searchsorted, count_nonzero, flatnonzero, polyval, isclose, allclose)
-OF_ANYTHING = _named(np, atleast_1d, atleast_2d, hstack, vstack, column_stack, append) | _named(math, factorial, prod)
+OF_ANYTHING = _named(np, atleast_1d, atleast_2d, hstack, vstack, column_stack, append, ix_) | _named(
+    math, factorial, prod
+)
 # By name, since SciPy is imported only by programs that use it. These are for double precision too.
 OF_SPECIAL = {each.__name__: each for each in (logsumexp, softmax)}
 OF_NORMAL = {"logpdf": normal_logpdf, "pdf": normal_pdf}

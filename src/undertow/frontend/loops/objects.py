@@ -23,6 +23,7 @@ from undertow.frontend.loops.values import (
     Fields,
     Items,
     Known,
+    Maybe,
     Method,
     NotTaken,
     Outside,
@@ -187,6 +188,8 @@ def constructed(
 def is_same(t: Context, first: Value, second: Value) -> Var:
     """`first is second`."""
     nones = [isinstance(x, Known) and x.thing is None for x in (first, second)]
+    if isinstance(first, Maybe) and nones[1]:
+        return t.build.apply(e.invert, first.is_bound)
     if any(nones):
         return t.flag(all(nones))
     if isinstance(first, Outside) and isinstance(second, Outside) and t.type_of(first) not in (tuple, FunctionType):

@@ -257,7 +257,10 @@ class Execution:
             return self._roster(self._integers.item(next(at)), form.contents.root)
         if isinstance(form, MaybeForm):
             next(memories)
-            return self._later(form.form, at, memories) if self._integers[next(at)] else lambda: MISSING
+            if self._integers[next(at)]:
+                return self._later(form.form, at, memories)
+            list(zip(dtypes_of(form.form), at, memories))
+            return lambda: None if form.or_none else MISSING
         return lambda: form.thing if isinstance(form, Known) else self._binding.things[form.place]
 
     def _number(self, dtype: DType, place: int, is_active: bool, is_numpy: int, is_float: int) -> Later:

@@ -179,7 +179,7 @@ class Translator(Expressions):
         self.t.exit = CONTINUE
 
     def _Return(self, node: ast.Return) -> None:
-        value = NONE if node.value is None else arrays.stored(self.t, self.value(node.value))
+        value = NONE if node.value is None else arrays.stored(self.t, self.or_none(node.value))
         self.t.state[self.t.frame, RESULT] = value
         self.t.exit = RETURN
 
@@ -200,7 +200,7 @@ class Translator(Expressions):
             self._visit(node.value)
 
     def _Assign(self, node: ast.Assign) -> None:
-        value = self.value(node.value)
+        value = self.or_none(node.value)
         value = arrays.stored(self.t, value) if len(node.targets) > 1 else value
         for target in node.targets:
             self.assign(target, value)
@@ -223,7 +223,7 @@ class Translator(Expressions):
             put = partial(objects.store_attribute, t, owner, name)
         else:
             old = self._Name(target)
-        if sequences.is_list(t, old) and isinstance(node.op, ast.Add):
+        if sequences.is_list(t, old := t.given(old)) and isinstance(node.op, ast.Add):
             with t.on_path(node):
                 lists.extend(t, lists.changed(t, old), sequences.series(t, self.value(node.value)))
             return put(old)

@@ -221,10 +221,11 @@ class Method:
 
 @dataclass(frozen=True, eq=False)
 class Maybe:
-    """A variable that is assigned on some paths only."""
+    """A variable that is assigned on some paths only, or with `or_none`, a value that is None on the others."""
 
     value: Value
     is_bound: Var
+    or_none: bool = False
 
 
 @dataclass(frozen=True, eq=False)
