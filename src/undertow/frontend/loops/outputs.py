@@ -151,7 +151,8 @@ class Execution:
         self._made: list[tuple[_Buffer, Later]] = []
         self._stores = [(x, self._array(x.segment, x.memory)) for x in self._buffers.values() if x.memory.is_mutated]
         self.turns = self._integers.item(TURN) + 1
-        self._objects: dict[tuple[type, int], Later] = {}
+        self._objects: dict[int, Any] = {}
+        self._new_lists: dict[int, Later] = {}
         self._assignments = [
             (x.key, self._later(x.form, iter(range(x.cell, self._used)), iter(x.memories)))
             for x in translation.exports
@@ -250,8 +251,7 @@ class Execution:
                 list(zip(dtypes_of(form)[1:], at, memories))
                 return lambda: self._binding.things[-identity]
             items = [self._later(each, at, memories) for each in form.forms]
-            made: Later = lambda: _assembled(form, [item() for item in items])  # noqa: E731
-            return self._objects.setdefault((ItemsForm, identity), _once(made)) if identity else made
+            return lambda: self._object(form, identity, [item() for item in items])
         if isinstance(form, RosterForm):
             next(memories)
             return self._roster(self._integers.item(next(at)), form.contents.root)
@@ -295,9 +295,14 @@ class Execution:
     def _roster(self, header: int, contents: Contents) -> Later:
         if header in self._translation.rosters:
             return lambda: self._binding.things[self._translation.rosters[header][0]]
-        if (RosterForm, header) not in self._objects:
-            self._objects[RosterForm, header] = _once(self._items(header, contents, 0))
-        return self._objects[RosterForm, header]
+        if header not in self._new_lists:
+            self._new_lists[header] = _once(self._items(header, contents, 0))
+        return self._new_lists[header]
+
+    def _object(self, form: ItemsForm, identity: int, items: Sequence[Any]) -> Any:
+        if identity and identity not in self._objects:
+            self._objects[identity] = _assembled(form, items)
+        return self._objects[identity] if identity else _assembled(form, items)
 
     def _changes(self, header: int, place: int, contents: Contents) -> tuple[list[Any], int, Later]:
         """An outside list, the position from which it changes, and what gives its items from there on."""
@@ -316,23 +321,12 @@ class Execution:
         """A list of values of one form, whose parts begin at these cells. Numbers are given back all at once."""
         if form == NumberForm(FLOAT) and len(starts) > _FEW:
             return self._numbers(starts, memory)
-        if isinstance(form, ItemsForm) and form.forms and not form.has_identity:
-            offsets = np.cumsum([0, *(len(dtypes_of(each)) for each in form.forms)])
+        if isinstance(form, ItemsForm) and form.forms and (not form.has_identity or self._integers[starts].min() > 0):
+            identities = self._integers[starts].tolist() if form.has_identity else itertools.repeat(0)
+            offsets = np.cumsum([form.has_identity, *(len(dtypes_of(each)) for each in form.forms)])
             columns = [self._column(each, starts + offset, memory) for each, offset in zip(form.forms, offsets)]
-            return lambda: [_assembled(form, row) for row in zip(*(column() for column in columns))]
-        if isinstance(form, ItemsForm) and form.forms and (identities := self._integers[starts]).min() > 0:
-            rows = self._column(ItemsForm(tuple, form.forms), starts + 1, memory)
-            all_rows = _once(rows)
-
-            def made(position: int) -> Any:
-                return _assembled(form, all_rows()[position])
-
-            own = [
-                self._objects.setdefault((ItemsForm, identity), _once(partial(made, position)))
-                for position, identity in enumerate(identities.tolist())
-            ]
-        else:
-            own = [self._later(form, itertools.count(start), itertools.repeat(memory)) for start in starts.tolist()]
+            return lambda: list(map(partial(self._object, form), identities, zip(*(column() for column in columns))))
+        own = [self._later(form, itertools.count(start), itertools.repeat(memory)) for start in starts.tolist()]
         return lambda: [item() for item in own]
 
     def _numbers(self, starts: np.ndarray, memory: Memory) -> Later:
