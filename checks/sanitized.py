@@ -11,7 +11,14 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-TESTS = ["tests/recording", "tests/runtime", "tests/frontend", "tests/transforms", "tests/faults/test_lost_values.py"]
+TESTS = [
+    "tests/recording",
+    "tests/runtime",
+    "tests/frontend",
+    "tests/transforms",
+    "tests/regions",
+    "tests/faults/test_lost_values.py",
+]
 # Freelists would hide a use after free, as Python's own allocator would.
 FLAGS = "-fsanitize=address -fno-omit-frame-pointer -DCYTHON_USE_FREELISTS=0"
 

@@ -45,6 +45,13 @@ _WORDS: dict[type, str] = {
     **{ast.Yield: "yield", ast.Global: "a global statement", ast.Nonlocal: "a nonlocal statement"},
     **{ast.Starred: "a starred target", ast.ClassDef: "a class statement", ast.Import: "an import"},
 }
+_TIMES_BITS = 26  # times the length of any list that fits in memory, this cannot overflow
+_CONSUMERS = list, tuple, math.prod
+
+
+def _is_overridden(left: Any, right: Any = None) -> bool:
+    """Whether Python would ask the right operand first."""
+    return right is not None and right is not left and issubclass(right, left)
 
 
 def nothing() -> None:
@@ -187,7 +194,9 @@ class Expressions:
             return sequences.listed(t, node, *operands)
         if name == "mul" and any(are_lists) and any(isinstance(x, Scalar) for x in operands):
             items, times = operands[:: 1 if are_lists[0] else -1]
-            return sequences.listed(t, node, items, times=scalars.bounded(t, scalars.index_in(t, times), 32).var)
+            return sequences.listed(
+                t, node, items, times=scalars.bounded(t, scalars.index_in(t, times), _TIMES_BITS).var
+            )
         return functions.operated(t, getattr(operator, _OPERATORS[type(op)]), *operands)
 
     def _special(self, node: ast.AST, kind: type, name: str, *operands: Value) -> Value:
@@ -345,11 +354,3 @@ class Expressions:
                 raise NotTaken("a keyword that is given twice")
             keywords |= given
         return self._caller.at(node, function, arguments, keywords)
-
-
-_CONSUMERS = list, tuple, math.prod
-
-
-def _is_overridden(left: Any, right: Any = None) -> bool:
-    """Whether Python would ask the right operand first."""
-    return right is not None and right is not left and issubclass(right, left)

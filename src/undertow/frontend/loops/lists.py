@@ -40,7 +40,7 @@ from undertow.regions.statements import BOOL, FLOAT, HEAP_IS_FULL, INT, constant
 # A header: the cell of the first item, the number of items, how many there is room for, and how many come before them
 # that were not brought in.
 START, COUNT, ROOM, HIDDEN, HEADER = range(5)
-_FIRST_ROOM = 8
+_FIRST_ROOM, _MAX_ITEMS = 8, 1 << 36
 
 
 def width_of(contents: Contents) -> int:
@@ -67,6 +67,7 @@ def _reserved(t: Context, cells: Var) -> Var:
 
 def empty(t: Context, contents: Contents, room: Var, header: Var | None = None) -> Roster:
     build = t.build
+    build.check(build.apply(e.less, room, _MAX_ITEMS), "a list is too long")
     roster = Roster(contents, _reserved(t, build.constant(HEADER)) if header is None else header)
     start, zero = _reserved(t, build.apply(e.multiply, room, width_of(contents))), build.constant(0)
     for cell, value in (START, start), (COUNT, zero), (ROOM, room), (HIDDEN, zero):
