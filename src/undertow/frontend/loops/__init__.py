@@ -4,7 +4,8 @@ Translation runs a loop's source on abstract values, with the types of the real 
 constructs and functions. At anything else it raises `NotTaken`, and the loop goes on being recorded, so no side effect
 can be lost. Wherever Python would raise, the region has a check; when that fails, Python runs the loop after all.
 
-Reading order: `sites` decides when, and `translating` is the whole. `values` and `context` are the state, and
-`translator` is the walk. `scalars`, `arrays`, `sequences` and `functions` know what the values do, and `control` joins
-them after a branch or a turn. `inputs` is what a region takes from the program, and `outputs` what it gives back.
+Reading order: `heads`, `turns` and `sites` decide when, and `translating` is the whole. `values` and `context` are the
+state. `translator`, `expressions` and `calls` are the walk, and `control` joins values after a branch or a turn.
+`scalars`, `arrays`, `indexing`, `sequences`, `lists`, `columns` and `objects` know what the values do, and `functions`,
+`formulas` and `draws` what can be called. `inputs` and `guards` are what a region takes, and `outputs` what it gives.
 """

@@ -17,7 +17,7 @@ import numpy as np
 
 from undertow.bounded import remember
 from undertow.frontend.classes import package_of, python_method
-from undertow.frontend.loops import arrays, draws, formulas, functions, lists, objects, scalars, sequences
+from undertow.frontend.loops import arrays, draws, formulas, functions, lists, methods, objects, scalars, sequences
 from undertow.frontend.loops.context import Context, Frame
 from undertow.frontend.loops.liveness import liveness_of
 from undertow.frontend.loops.values import (
@@ -124,7 +124,7 @@ class Caller:
         if isinstance(owner, Known) and name == "at":
             return self._known(formulas.at, [*arguments, owner], keywords)
         if isinstance(owner, Scalar) or arrays.is_array(owner):
-            table = functions.METHODS
+            table = methods.METHODS
         elif sequences.is_list(t, owner) or sequences.is_dict(t, owner):
             table = _OF_LISTS if sequences.is_list(t, owner) else _OF_DICTS
         else:

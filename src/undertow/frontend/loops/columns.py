@@ -16,7 +16,7 @@ from undertow.arrays.array import as_array
 from undertow.frontend import contents
 from undertow.frontend.loops import indexing
 from undertow.frontend.loops.context import MAX_UNROLLED, Context
-from undertow.frontend.loops.inputs import is_sequence, names_of, placed
+from undertow.frontend.loops.guards import is_sequence, names_of, placed
 from undertow.frontend.loops.values import Items, NotTaken, Outside, Record, Series, Tensor, Value
 from undertow.ir import Var
 

@@ -12,7 +12,8 @@ from operator import attrgetter, itemgetter
 from types import CodeType
 from typing import Any
 
-from undertow.frontend.loops.inputs import GLOBALS, VARIABLES, Inputs, is_sequence
+from undertow.frontend.loops.guards import is_sequence
+from undertow.frontend.loops.inputs import GLOBALS, VARIABLES, Inputs
 from undertow.frontend.loops.liveness import Liveness, Names
 from undertow.frontend.loops.values import (
     EXIT,

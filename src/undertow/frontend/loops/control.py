@@ -14,7 +14,7 @@ import numpy as np
 
 from undertow.frontend.loops import arrays, scalars
 from undertow.frontend.loops.context import Context
-from undertow.frontend.loops.inputs import is_sequence
+from undertow.frontend.loops.guards import is_sequence
 from undertow.frontend.loops.values import (
     TOP,
     UNBOUND,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.frontend.loops import arrays, functions, indexing, scalars
+from undertow.frontend.loops import arrays, functions, indexing, making, scalars
 from undertow.frontend.loops.context import Context
 from undertow.frontend.loops.values import NONE, NotTaken, Outside, Scalar, Value
 from undertow.ir import DType, Var
@@ -25,7 +25,7 @@ def _drawn(
     given = [functions.operand(t, x) for x in parameters]
     shape = arrays.broadcast(t, list(map(arrays.shape_of, given)))
     if not indexing.is_none(size):
-        shape, own = functions.shape_in(t, size), shape
+        shape, own = making.shape_in(t, size), shape
         if len(own) > len(shape):
             raise NotTaken("parameters with more axes than the size of the draw")
         for x in given:

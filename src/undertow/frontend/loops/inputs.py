@@ -1,359 +1,51 @@
-"""What a region takes from the program, and the guards under which it applies.
-
-Each input is at a *place*: a variable, or a step from another place, such as an attribute. Types, ranks, aliasing and
-the identity of functions are guarded. Numbers, lengths and contents go into the heap.
-"""
+"""What a region takes from the program. Each input is at a *place*: a variable, or a step from another place."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from operator import attrgetter
-from types import BuiltinFunctionType, EllipsisType, FunctionType, MemberDescriptorType, ModuleType, NoneType
-from typing import Any, NamedTuple
+from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
+from typing import Any
 
 import numpy as np
 
-from undertow.arrays import lenses, placing
-from undertow.arrays.array import Array, View, as_array
-from undertow.arrays.numbers import Number
-from undertow.backends.memory import HOST
+from undertow.arrays.array import Array
 from undertow.frontend import contents
-from undertow.frontend.classes import MISSING, package_of, python_method
+from undertow.frontend.classes import MISSING, package_of
+from undertow.frontend.loops.guards import (
+    ABSENT,
+    IN_REGIONS,
+    NARROW,
+    AddressInput,
+    ArrayInput,
+    ColumnInput,
+    EqualInput,
+    FunctionInput,
+    GeneratorInput,
+    Guards,
+    Input,
+    NumberInput,
+    ObjectInput,
+    Placed,
+    SameInput,
+    is_in_c_order,
+    is_live,
+    listed_numbers,
+    names_of,
+    number_in,
+    placed,
+)
 from undertow.frontend.loops.values import UNBOUND, Known, NotTaken, Outside, Scalar, Tensor, Unusable, Value
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
-from undertow.recording.buffers import owner_of, shadowed
-from undertow.recording.recorder import live_levels, read
 from undertow.regions import generators
 from undertow.regions.building import Builder
-from undertow.regions.statements import BOOL, COMPLEX, FIRST_CELL, FLOAT, INT, Memory, width_of
+from undertow.regions.statements import BOOL, FLOAT, INT, Memory, width_of
 
 VARIABLES, GLOBALS = 0, 1  # the first two places
-SINGLE = np.dtype(np.float32)
-# These promote as int64 does beside any other dtype, so a region holds them as that, and checks that none wraps round.
-NARROW = np.dtype(np.int32), np.dtype(np.uint32)
-IN_REGIONS = {BOOL: BOOL, INT: INT, FLOAT: FLOAT, COMPLEX: COMPLEX, SINGLE: SINGLE} | dict.fromkeys(NARROW, INT)
-
-_ELEMENTS_AN_ITEM = 30  # going through one item of a list takes as long as copying these
 _TINY = 4  # a length up to this is taken as fixed, at first, so that such arrays become registers
-_PYTHON_NUMBERS = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
-_NUMPY_NUMBERS = {dtype.type: dtype for dtype in IN_REGIONS}
 _CONSTANTS = (NoneType, str, EllipsisType, type, np.dtype, np.ufunc, type(np.sum))
-_OF_SEQUENCES, _OF_PROXIES = ("__getitem__", "__iter__", "__len__"), ("__getattr__", "__getattribute__")
-_IS_HEAP_TYPE = 1 << 9
-_ABSENT = (LookupError, AttributeError, ValueError, TypeError)
-
-
-def number_in(thing: Any) -> tuple[DType, bool] | None:
-    """The dtype of a number and whether it is NumPy's. None for anything else."""
-    kind = type(thing)
-    if kind is Array or kind is Number:
-        is_usable = not thing.ndim and thing.dtype in IN_REGIONS and thing.device == HOST
-        return (thing.dtype, kind is Array) if is_usable else None
-    if kind in _PYTHON_NUMBERS:
-        return (_PYTHON_NUMBERS[kind], False) if kind is not int or abs(thing) < 1 << 53 else None
-    return (_NUMPY_NUMBERS[kind], True) if kind in _NUMPY_NUMBERS else None
-
-
-def is_sequence(kind: Any) -> bool:
-    """Whether it is `list`, `tuple` or a named tuple that indexes as they do."""
-    is_named = kind is not None and issubclass(kind, tuple) and hasattr(kind, "_fields")
-    return kind in (list, tuple) or (is_named and not any(python_method(kind, x) for x in _OF_SEQUENCES))
-
-
-def names_of(thing: Any) -> tuple[Any, ...] | None:
-    """The keys of a dict, if they are constants, or the attributes that an instance has stored."""
-    if type(thing) is dict:
-        return tuple(thing) if {*map(type, thing)} <= {str, int} else None
-    if not type(thing).__flags__ & _IS_HEAP_TYPE or any(python_method(type(thing), x) for x in _OF_PROXIES):
-        return None
-    slots = [x for base in type(thing).__mro__ for x, y in vars(base).items() if type(y) is MemberDescriptorType]
-    return *getattr(thing, "__dict__", ()), *slots
-
-
-class Placed(NamedTuple):
-    """An array of the program's, and the whole that it is a view of.
-
-    Attributes:
-        thing: As the program has it.
-        array: The same, or the `Array` that it stands for.
-        whole: An `Array`, or an ndarray in C order. None if a store could not be passed on.
-        key: The same for all that may share memory.
-    """
-
-    thing: Any
-    array: Any
-    whole: Any
-    key: int
-
-    @property
-    def is_whole(self) -> bool:
-        return self.array is self.whole
-
-    def geometry(self) -> tuple[int, tuple[int, ...]] | None:
-        """Its offset and its strides in the whole's elements, if it can be written to through those."""
-        view, whole = self.array, self.whole
-        if whole is None or view.dtype != whole.dtype:
-            return None
-        if isinstance(view, Array):
-            whole = np.empty(whole.shape, bool)
-            view = placing.in_ndarray(whole, view._lenses) if lenses.is_writable(view._lenses) else None
-            if view is None or not (view.base is whole or view is whole):
-                return None
-        distances = view.ctypes.data - whole.ctypes.data, *view.strides
-        if any(distance % view.itemsize for distance in distances):
-            return None
-        offset, *strides = (distance // view.itemsize for distance in distances)
-        return offset, tuple(strides)
-
-
-def placed(thing: Any) -> Placed | None:
-    """None unless it is an array with axes that a region can hold."""
-    array = shadowed(thing) if type(thing) is np.ndarray else thing
-    kind = type(array)
-    if (kind is not np.ndarray and kind is not Array and kind is not View) or not array.ndim:
-        return None
-    if array.dtype not in IN_REGIONS:
-        return None
-    if kind is not np.ndarray:
-        base = array._base
-        return Placed(thing, array, base, id(base)) if type(base) is Array and array.device == HOST else None
-    owner = array if array.base is None else owner_of(array)
-    if type(owner) is not np.ndarray or not owner.flags.forc or not owner.ndim:
-        return Placed(thing, array, None, id(owner))
-    return Placed(thing, array, owner if owner.flags.c_contiguous else owner.T, id(owner))
-
-
-def is_live(thing: Any) -> bool:
-    return isinstance(thing, Array) and bool(live_levels(thing._value))
-
-
-class Binding:
-    """The inputs of one run.
-
-    Attributes:
-        integers, floats: The same cells, at the start of the heap.
-        numbers: The cell and the `Array` of each number that has a gradient.
-        gathered: The ids of what has been copied out of long lists, item by item.
-        generators: Each bit generator, and the cell that is to point at a copy of it.
-    """
-
-    def __init__(self, cells: int) -> None:
-        self.integers = np.zeros(cells, np.int64)
-        self.floats = self.integers.view(np.float64)
-        self.things: list[Any] = []
-        self.numbers: list[tuple[int, Array]] = []
-        self.arrays: list[tuple[ArrayInput, Placed]] = []
-        self.objects: list[int] = []
-        self.gathered: list[int] = []
-        self.items = 0
-        self.generators: list[tuple[int, np.random.BitGenerator]] = []
-
-    def elements(self) -> float:
-        """What a run's arrays cost, in elements copied. One that is only read at most gets a cotangent."""
-        return _ELEMENTS_AN_ITEM * self.items + sum(
-            (x.array if x.whole is None else x.whole).size if own.is_stored_into else x.array.size / 4
-            for own, x in self.arrays
-        )
-
-
-class Input:
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        raise NotImplementedError
-
-
-@dataclass
-class _Same(Input):
-    thing: Any
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        return thing is self.thing or (type(thing) is str and thing == self.thing)
-
-
-@dataclass
-class _Equal(Input):
-    thing: Any
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        return type(thing) is type(self.thing) and thing == self.thing
-
-
-class _Column(Input):
-    """A list that has been made from the items of a long one."""
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        if thing is MISSING:
-            return False
-        binding.items += len(thing)
-        if thing and number_in(thing[0]) is None and type(thing[0]) is not tuple:
-            binding.gathered += [id(x) if (found := placed(x)) is None else found.key for x in thing]
-        return True
-
-
-@dataclass
-class _Function(Input):
-    code: Any
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        return type(thing) is FunctionType and thing.__code__ is self.code
-
-
-@dataclass
-class _Object(Input):
-    kind: Any
-    length: int | None = None
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        if self.kind is not tuple:
-            binding.objects.append(id(thing))
-        return type(thing) is self.kind and (self.length is None or len(thing) == self.length)
-
-
-@dataclass
-class _Generator(Input):
-    cell: int
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        is_new = all(thing is not other for _, other in binding.generators)
-        binding.generators.append((self.cell, thing))
-        return is_new and generators.is_numpys(thing)
-
-
-@dataclass
-class _Address(Input):
-    """It is an input, and no constant, so that the same code serves the next process."""
-
-    cell: int
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        binding.integers[self.cell] = thing
-        return True
-
-
-@dataclass
-class _Number(Input):
-    """If it `varies`, the two cells after its own say what kind of number it is."""
-
-    kind: tuple[DType, bool]
-    cell: int
-    memory: Memory
-    varies: bool
-    pinned: Any = None
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        kind = number_in(thing)
-        if kind is None or (kind != self.kind and not (self.varies and kind[0] in (INT, FLOAT))):
-            return False
-        if self.varies:
-            binding.integers[self.cell + 1 : self.cell + 3] = kind[1], kind[0] == FLOAT
-        if is_live(thing):
-            binding.numbers.append((self.cell, thing))
-            return self.memory.is_source and self.pinned is None
-        number = read(thing._value)[()] if isinstance(thing, Array) else thing
-        if self.kind[0] == COMPLEX:
-            binding.floats[self.cell : self.cell + 2] = number.real, number.imag
-        else:
-            (binding.floats if self.kind[0].kind == "f" else binding.integers)[self.cell] = number
-        return self.pinned is None or number == self.pinned
-
-
-@dataclass
-class ArrayInput(Input):
-    """Its cells have its offset, origin and extent, then its lengths, and then its strides.
-
-    Attributes:
-        lengths: Those that the region takes as constants, and None for the others.
-        is_whole: The region takes it for all of a dense array.
-    """
-
-    dtype: DType
-    lengths: tuple[int | None, ...]
-    is_whole: bool
-    is_in_c_order: bool
-    cell: int
-    memory: Memory
-    listed: bool | None = None
-
-    @property
-    def is_stored_into(self) -> bool:
-        return self.memory.root.is_mutated and self.listed is None
-
-    def takes(self, thing: Any, binding: Binding) -> bool:
-        if self.listed is not None:
-            binding.items += len(thing)
-            thing, listed = _as_array(thing)
-            if listed is not self.listed:
-                return False
-        found = placed(thing)
-        if found is None or found.array.dtype != self.dtype:
-            return False
-        if self.is_whole and not found.is_whole and self.is_stored_into:  # otherwise the run has a dense copy
-            return False
-        shape = found.array.shape
-        if len(shape) != len(self.lengths) or any(
-            length == 1 if fixed is None else length != fixed for fixed, length in zip(self.lengths, shape)
-        ):
-            return False
-        binding.arrays.append((self, found))
-        is_ordered = len(shape) == 1 or not self.is_in_c_order or _is_in_c_order(found.array)
-        return is_ordered and (self.memory.root.is_source or not is_live(found.array))
-
-
-def _is_in_c_order(array: Any) -> bool:
-    if type(array) is Array:
-        return not array._value.signature.order
-    strides = [abs(stride) for stride, length in zip(array.strides, array.shape) if length > 1]
-    return strides == sorted(strides, reverse=True)
-
-
-def _as_array(items: Any) -> tuple[Any, bool | None]:
-    """A list or tuple of like numbers as an array, and whether they are NumPy's."""
-    types = set(map(type, items))
-    kinds = set(map(number_in, items if types & {Array, Number} else {type(x): x for x in items}.values()))
-    if len(kinds) != 1 or (kind := kinds.pop()) is None:
-        return None, None
-    return as_array(items) if contents.is_traced(items) else np.array(contents.plain(items)), kind[1]
-
-
-@dataclass
-class Guards:
-    """All that is kept of the inputs after translation.
-
-    Attributes:
-        steps: For each place after the first two: the place that it is reached from, how, and what is to be there.
-        aliases: For each object, the first among them that is the same one.
-        changed: The places of the objects that the region changes.
-    """
-
-    steps: list[tuple[int, Callable[[Any], Any], Input]] = field(default_factory=list)
-    cells: int = FIRST_CELL
-    aliases: list[int] = field(default_factory=list)
-    changed: set[int] = field(default_factory=set)
-
-    def bind(self, variables: dict[str, Any], namespace: dict[str, Any]) -> Binding | None:
-        binding = Binding(self.cells)
-        things = binding.things = [variables, namespace]
-        for parent, fetch, expected in self.steps:
-            try:
-                thing = fetch(things[parent])
-            except _ABSENT:
-                thing = MISSING
-            if not expected.takes(thing, binding):
-                return None
-            things.append(thing)
-        if list(map(binding.objects.index, binding.objects)) != self.aliases:
-            return None
-        memories: dict[int, Memory] = {}
-        for expected, found in binding.arrays:
-            own, other = expected.memory.root, memories.setdefault(found.key, expected.memory.root)
-            if own is not other and (own.is_mutated or other.is_mutated):
-                return None
-        if binding.gathered:
-            changed = {id(things[x]) for x in self.changed} | {x for x, own in memories.items() if own.is_mutated}
-            return binding if changed.isdisjoint(binding.gathered) else None
-        return binding
 
 
 class Inputs:
@@ -392,7 +84,7 @@ class Inputs:
         if (parent, key) not in self._values:
             try:
                 thing = fetch(self.things[parent])
-            except _ABSENT:
+            except ABSENT:
                 thing = MISSING
             self._add(parent, key, fetch, thing, *self._of(thing, varies))
         return self._values[parent, key]
@@ -405,7 +97,7 @@ class Inputs:
     def _of(self, thing: Any, varies: bool) -> tuple[Input, Value]:
         kind, here = type(thing), Outside(len(self.things))
         if thing is MISSING:
-            return _Same(thing), UNBOUND
+            return SameInput(thing), UNBOUND
         if (number := number_in(thing)) is not None:
             return self._number(thing, number, varies)
         if (found := placed(thing)) is not None:
@@ -413,15 +105,15 @@ class Inputs:
         if isinstance(thing, Array | np.ndarray | np.generic | complex | int | float):
             own: Any = thing
             what = f"an array of {own.dtype} with {own.ndim} axes" if hasattr(own, "ndim") else f"a {kind.__name__}"
-            return _Object(kind), self._object(thing, Unusable(what if kind is not int else "a very large integer"))
+            return ObjectInput(kind), self._object(thing, Unusable(what if kind is not int else "a very large integer"))
         if isinstance(thing, _CONSTANTS) or (
             kind is BuiltinFunctionType and type(thing.__self__) in (ModuleType, NoneType)
         ):
-            return _Same(thing), Known(thing)
+            return SameInput(thing), Known(thing)
         if kind is FunctionType:
             is_library = package_of(thing.__globals__.get("__name__")) in ("numpy", "scipy", "undertow")
-            return (_Same(thing), Known(thing)) if is_library else (_Function(thing.__code__), here)
-        return (_Same(thing), here) if kind is ModuleType else (_Object(kind), self._object(thing, here))
+            return (SameInput(thing), Known(thing)) if is_library else (FunctionInput(thing.__code__), here)
+        return (SameInput(thing), here) if kind is ModuleType else (ObjectInput(kind), self._object(thing, here))
 
     def _object(self, thing: Any, value: Value) -> Value:
         if type(thing) is not tuple:
@@ -433,7 +125,7 @@ class Inputs:
     def _number(self, thing: Any, kind: tuple[DType, bool], varies: bool) -> tuple[Input, Value]:
         dtype, is_numpy = kind
         varies = varies and dtype == FLOAT
-        expected = _Number(
+        expected = NumberInput(
             kind, cell := self.cells(3 if varies else width_of(dtype)), Memory(is_source=is_live(thing)), varies
         )
         self.narrow |= {dtype} & {*NARROW}
@@ -454,7 +146,7 @@ class Inputs:
         memory = self._memories.setdefault(found.key, Memory())
         memory.root.is_source |= is_live(array if found.whole is None else found.whole)
         lengths = tuple(length if 0 < length <= self._fixed else None for length in array.shape)
-        cell, is_ordered = self.cells(3 + 2 * array.ndim), _is_in_c_order(array)
+        cell, is_ordered = self.cells(3 + 2 * array.ndim), is_in_c_order(array)
         self.narrow |= {array.dtype} & {*NARROW}
         offset, origin, extent = (self.load(cell + n, INT) for n in range(3))
         shape = tuple(self.load(cell + 3 + n, INT) if x is None else build.constant(x) for n, x in enumerate(lengths))
@@ -469,9 +161,9 @@ class Inputs:
 
     def numbers(self, sequence: Outside) -> Tensor | None:
         """A list or tuple as an array, if it holds like numbers."""
-        key = sequence.place, _as_array
+        key = sequence.place, listed_numbers
         if key not in self._values:
-            array, listed = _as_array(thing := self.things[sequence.place])
+            array, listed = listed_numbers(thing := self.things[sequence.place])
             if array is None or (found := placed(array)) is None:
                 return None
             self._add(*key, _itself, thing, *self._array(found, listed))
@@ -479,9 +171,9 @@ class Inputs:
 
     def fact(self, parent: int, fetch: Callable[[Any], Any], key: Hashable = None) -> Any:
         """What `fetch` says of the thing at a place, which becomes a condition of the region."""
-        if (parent, key := (_Equal, key or fetch)) not in self._values:
+        if (parent, key := (EqualInput, key or fetch)) not in self._values:
             found = fetch(self.things[parent])
-            self._add(parent, key, fetch, found, _Equal(found), Known(found))
+            self._add(parent, key, fetch, found, EqualInput(found), Known(found))
         return self._values[parent, key].thing  # type: ignore[union-attr]
 
     def names(self, owner: Outside) -> tuple[Any, ...] | None:
@@ -489,16 +181,16 @@ class Inputs:
 
     def column(self, parent: int, key: Hashable, getter: Callable[[Any], Any]) -> int:
         """The place of a list of what `getter` gives for each item of the sequence at another."""
-        if (parent, key := (_Column, key)) not in self._values:
+        if (parent, key := (ColumnInput, key)) not in self._values:
 
             def fetch(items: Any) -> list[Any]:
                 return list(map(getter, items))
 
             try:
                 found = fetch(self.things[parent])
-            except _ABSENT:
+            except ABSENT:
                 raise NotTaken("a long list whose items differ") from None
-            self._add(parent, key, fetch, found, _Column(), Outside(len(self.things)))
+            self._add(parent, key, fetch, found, ColumnInput(), Outside(len(self.things)))
         return self._values[parent, key].place  # type: ignore[union-attr]
 
     def bit_generator(self, generator: Outside) -> Var:
@@ -506,12 +198,12 @@ class Inputs:
         place = self.identity(generator)
         if not generators.is_numpys(self.things[place].bit_generator):
             raise NotTaken("a bit generator that is not NumPy's own")
-        return self._address(place, "bit_generator", attrgetter("bit_generator"), _Generator)
+        return self._address(place, "bit_generator", attrgetter("bit_generator"), GeneratorInput)
 
     def sampler(self, name: str) -> Var:
         if generators.sampler(name) is None:
             raise NotTaken("a draw that this build of NumPy has no C function for")
-        return self._address(VARIABLES, (_Address, name), lambda _: generators.sampler(name), _Address)
+        return self._address(VARIABLES, (AddressInput, name), lambda _: generators.sampler(name), AddressInput)
 
     def _address(self, parent: int, key: Hashable, fetch: Callable[[Any], Any], kind: Callable[[int], Input]) -> Var:
         if (parent, key) not in self._values:
@@ -522,7 +214,7 @@ class Inputs:
     def length(self, sequence: Outside) -> int:
         """Make the present length of a list or tuple a condition of the region."""
         expected = self.guards.steps[sequence.place - 2][2]
-        if not isinstance(expected, _Object):
+        if not isinstance(expected, ObjectInput):
             raise NotTaken("the length of such an object")
         expected.length = len(self.things[sequence.place])
         return expected.length

@@ -18,7 +18,7 @@ from undertow.arrays.array import as_array
 from undertow.frontend import contents as nests
 from undertow.frontend.loops import arrays, columns, control, indexing, scalars
 from undertow.frontend.loops.context import MAX_UNROLLED, Context
-from undertow.frontend.loops.inputs import number_in
+from undertow.frontend.loops.guards import number_in
 from undertow.frontend.loops.values import (
     UNBOUND,
     Again,

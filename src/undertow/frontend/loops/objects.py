@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend.classes import MISSING, member, package_of, python_method
-from undertow.frontend.loops import arrays, columns, formulas, functions, scalars
+from undertow.frontend.loops import arrays, columns, formulas, functions, methods, scalars
 from undertow.frontend.loops.context import Context, Member
-from undertow.frontend.loops.inputs import VARIABLES, is_sequence
+from undertow.frontend.loops.guards import is_sequence
+from undertow.frontend.loops.inputs import VARIABLES
 from undertow.frontend.loops.values import (
     Field,
     Fields,
@@ -66,7 +67,7 @@ def of_class(t: Context, kind: type, name: str, part: Callable[[Any], Any] = col
 def _of_numbers(t: Context, owner: Any, name: str) -> Value:
     if isinstance(owner, Scalar) and name not in ("real", "imag", "conjugate"):
         t.build.check(owner.is_numpy, "a Python number lacks an attribute")
-    return functions.attribute(t, owner, name) or Method(owner, name)
+    return methods.attribute(t, owner, name) or Method(owner, name)
 
 
 def _of_module(t: Context, owner: Outside, name: str) -> Value:

@@ -23,7 +23,8 @@ from undertow.frontend.classes import MISSING
 from undertow.frontend.loops import lists
 from undertow.frontend.loops.context import Member
 from undertow.frontend.loops.control import ArrayForm, Form, ItemsForm, MaybeForm, NumberForm, RosterForm, dtypes_of
-from undertow.frontend.loops.inputs import Binding, Guards, Placed, c_strides, is_live
+from undertow.frontend.loops.guards import Binding, Guards, Placed, is_live
+from undertow.frontend.loops.inputs import c_strides
 from undertow.frontend.loops.values import Contents, Known
 from undertow.ir import DType, Source
 from undertow.primitives.traits import KINKED, ROOT, ROUGH

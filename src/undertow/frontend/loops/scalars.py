@@ -17,7 +17,7 @@ import numpy as np
 from undertow.arrays import ops
 from undertow.arrays.dispatch import TABLE
 from undertow.frontend.loops.context import Context
-from undertow.frontend.loops.inputs import IN_REGIONS, SINGLE
+from undertow.frontend.loops.guards import IN_REGIONS, SINGLE
 from undertow.frontend.loops.values import Known, NotTaken, Scalar
 from undertow.ir import DType, Graph, Type, Var
 from undertow.primitives import elementwise as e

@@ -10,7 +10,7 @@ from typing import Any
 
 from undertow.frontend.loops import arrays, columns, control, indexing, lists, scalars
 from undertow.frontend.loops.context import MAX_UNROLLED, Context, Member
-from undertow.frontend.loops.inputs import is_sequence, names_of
+from undertow.frontend.loops.guards import is_sequence, names_of
 from undertow.frontend.loops.turns import Combined
 from undertow.frontend.loops.values import (
     NONE,

@@ -20,7 +20,7 @@ from undertow.recording.recorder import THREAD
 from undertow.regions.statements import ENDLESS, HEAP_IS_FULL, STACK_IS_FULL, Failure, Reason
 
 if TYPE_CHECKING:
-    from undertow.frontend.loops.inputs import Binding
+    from undertow.frontend.loops.guards import Binding
     from undertow.frontend.loops.outputs import Execution, Translation
 
 # A loop is translated once it has recorded so many operations, which takes about a tenth as long as compiling does.
