@@ -15,6 +15,7 @@ import undertow as ut
 from regions.writer import Writer
 from undertow.frontend.loops import outputs, sites
 from undertow.regions import running
+from undertow.runtime import variants
 
 _libc = ctypes.CDLL(None)
 
@@ -43,6 +44,7 @@ def compiling(after=0):
         (sites, "HOT_OPERATIONS_NOW", after),
         (sites, "MIN_OPERATIONS", 0),
         (outputs, "MIN_CELLS_APART", 7),
+        (variants, "_START_SECONDS", np.inf),  # the blocks around the loop stay interpreted, which is quicker
         (sites.Site, "_report", report),
         (running, "allocate", between_guard_pages),
         (running, "_MAX_SPARES", 1),
