@@ -167,6 +167,37 @@ def test_a_narrow_window_cuts_nothing_off(show, merged):
         assert page.eval_on_selector(pane, "pane => pane.scrollWidth === pane.clientWidth && pane.clientWidth > 350")
 
 
+def two_loops(x):
+    total = 0.0
+    for step in range(2000):  # taken
+        total = 0.5 * total + np.sin(x[0] + step)
+    for _ in range(1500):  # refused
+        total = 0.5 * total + x[1] * len({1, 2})  # set
+    for _ in range(100):
+        x = np.tanh(x)  # saved
+    return total + x.sum()
+
+
+def test_hot_loops_and_what_was_computed_again_lead_to_their_lines(show, report):
+    assert not show(report.html()).is_visible("#sections")
+    with ut.config(compile="now", memory="8MB"), ut.explain() as looped:
+        ut.grad(two_loops)(np.ones(20_000))
+    page = show(looped.html())
+    headings = page.locator("#sections h2").all_text_contents()
+    assert headings == ["Hot loops", "Computed again, to keep saved values within 8.0 MB"]
+    for mark, words in (
+        ("taken", "as machine code"),
+        ("refused", f"line {marked(two_loops, 'set')[1]}"),
+        ("saved", "runs"),
+    ):
+        entry = page.locator(f".entry:has-text('test_viewer.py:{marked(two_loops, mark)[1]}')")
+        assert words in entry.text_content()
+        entry.click()
+        assert page.text_content("#source .chosen").endswith(f"# {mark}")
+    page.set_viewport_size({"width": 420, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 420
+
+
 def luminance(colour):
     """As WCAG 2 defines it."""
     parts = np.array(re.findall(r"\d+", colour), float) / 255

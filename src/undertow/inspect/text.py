@@ -108,16 +108,21 @@ def fate(loop: Loop) -> str:
     return printable(f"{ran} Otherwise it was {obstacle_of(loop)}" if ran else f"It was {obstacle_of(loop)}")
 
 
-def _loops(report: Results, places: Places) -> Iterator[str]:
-    yield from ["\nHot loops"] * bool(report.loops)
-    for source, loop in sorted(report.loops.items()):
-        yield _wrapped(f"{places.line(source)}: {fate(loop)}", 2)
+def sections(report: Results) -> dict[str, list[tuple[Source, str]]]:
+    """By heading, what there is to say of hot loops and of the memory budget, line by line."""
+    found = {
+        "Hot loops": [(source, fate(loop)) for source, loop in report.loops.items()],
+        f"Computed again, to keep saved values within {size(report.budget)}": [
+            (source, counted(count, "run")) for source, count in report.recomputed.most_common(_LINES)
+        ],
+    }
+    return {heading: sorted(entries) for heading, entries in found.items() if entries}
 
 
-def _recomputed(report: Results, places: Places) -> Iterator[str]:
-    yield from [f"\nComputed again, to keep saved values within {size(report.budget)}"] * bool(report.recomputed)
-    for source, count in sorted(report.recomputed.most_common(_LINES)):
-        yield f"  {places.line(source)}: {counted(count, 'run')}"
+def _sections(report: Results, places: Places) -> Iterator[str]:
+    for heading, entries in sections(report).items():
+        yield f"\n{heading}"
+        yield from (_wrapped(f"{places.line(source)}: {words}", 2) for source, words in entries)
 
 
 def _lines(report: Results, places: Places, everything: bool) -> Iterator[str]:
@@ -162,8 +167,8 @@ def written(report: Results, everything: bool) -> str:
     if not report.lines:
         return parts[0] + "\nNothing was recorded. Undertow sees only operations on its Arrays, as under ut.grad."
     places = places_in(report)
-    parts += [_wrapped(totals(report), 0), *_findings(report, places), *_loops(report, places)]
-    parts += [*_recomputed(report, places), *_lines(report, places, everything), *_blocks(report, places, everything)]
+    parts += [_wrapped(totals(report), 0), *_findings(report, places), *_sections(report, places)]
+    parts += [*_lines(report, places, everything), *_blocks(report, places, everything)]
     if not everything and (len(report.lines) > _LINES or len(report.blocks) > _BLOCKS):
         parts.append("\nThese are the costliest. report.text(everything=True), or --all, gives the rest.")
     return "\n".join(parts)

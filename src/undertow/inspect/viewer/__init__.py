@@ -143,6 +143,10 @@ def _data(report: Results) -> dict[str, Any]:
             }
             for finding in report.findings
         ],
+        "sections": [
+            [heading, [[places.line(source), numbers.get(source, -1), words] for source, words in entries]]
+            for heading, entries in text.sections(report).items()
+        ],
         "rows": rows,
         "blocks": [_block(block, places, numbers) for block in report.blocks.values()],
         "bands": [numbers[source] for source in bands],

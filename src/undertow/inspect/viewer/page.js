@@ -333,6 +333,13 @@ function drawSummary() {
   if (!report.findings.length) byId("findings").append(html("p", "dim", "Nothing stands out as worth changing."));
 }
 
+function drawSections() {
+  const entry = ([place, row, words]) => button("entry", () => chooseRow(row), html("b", "", place), html("span", "", words));
+  byId("sections").append(...report.sections.map(([heading, entries]) => (
+    html("section", "pane", html("h2", "", heading), html("div", "entries", ...entries.map(entry)))
+  )));
+}
+
 function drawTimeline() {
   const moments = report.timeline.map(([run, block, bytes, bands, row]) => ({ run, block, bytes, bands, row }));
   if (!moments.length) return;
@@ -372,6 +379,7 @@ function drawTimeline() {
 }
 
 drawSummary();
+drawSections();
 drawTimeline();
 source.reset(report.rows.length);
 chooseBlock(forwards[0]);
