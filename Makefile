@@ -37,7 +37,7 @@ soak: .venv-test/installed
 	SOAK=1 .venv-test/bin/pytest tests/faults -k "any_place or 100_000" --capture=no $(ARGS)
 
 demo: .venv-demo/installed
-	.venv-demo/bin/python examples/digits.py $(ARGS)
+	.venv-demo/bin/python examples/river.py $(ARGS)
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/compare.py $(ARGS)
