@@ -42,6 +42,29 @@ jobs:
         env:
           REQUIRE_CHROMIUM: "1"
 
+  installs:
+    name: The README's example, from the ${{ matrix.source }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { source: wheel, install: pipx run build && pip install dist/*.whl }
+          - { source: sdist, install: pipx run build --sdist && pip install dist/*.tar.gz }
+          - { source: git URL, install: 'pip install "git+file://$PWD@$GITHUB_SHA"' }
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: ${{ matrix.install }}
+      - run: |
+          sed -n '/^```python$/,/^```$/{/^```/!p}' README.md > "$RUNNER_TEMP/example.py"
+          cd "$RUNNER_TEMP" && test -s example.py && python example.py
+
   wheels:
     name: Wheels for ${{ matrix.system }}
     runs-on: ${{ matrix.system }}
