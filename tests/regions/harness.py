@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from regions.writer import Writer
-from undertow.frontend.loops import outputs, sites
+from undertow.frontend.loops import outputs, sites, translating
 from undertow.regions import running
 from undertow.runtime import variants
 
@@ -57,6 +57,7 @@ def compiling(after=0):
             stack.enter_context(patch.object(*arguments))
         stack.enter_context(ut.config(loops="on"))
         yield outcomes
+    assert f"it has {translating.FAULT}" not in outcomes
 
 
 def defined(text, name):

@@ -10,6 +10,7 @@ import traceback
 
 import numpy as np
 import pytest
+from scipy import special
 
 import undertow as ut
 from differences import numeric_gradient
@@ -172,3 +173,27 @@ def test_explain_and_stats_name_what_stopped_a_loop_and_its_inner_loop_is_still_
     text = " ".join(report.text().split())
     assert f":{line - 1}: It was recorded because it has an f-string, at line {line}." in text
     assert f":{line + 1}: Ran " in text
+
+
+def test_a_function_whose_slope_has_no_machine_code_is_recorded():
+    def digammas(x):
+        total = 0.0
+        for _ in range(10):
+            total = total / 2 + special.psi(x)
+        return total
+
+    with compiling() as outcomes:
+        assert ut.grad(digammas)(1.0) == pytest.approx(np.pi**2 / 6 * (2 - 2**-9))
+    assert set(outcomes) == {"it has a function whose slope has no machine code"}
+
+
+def test_a_fault_of_the_compiler_leaves_the_loop_to_the_recorder(monkeypatch):
+    def power(x):
+        y = 1.0
+        for _ in range(30_000):
+            y = y * x
+        return y
+
+    monkeypatch.setattr("undertow.regions.emitting.emit", lambda *arguments: 1 / 0)
+    with pytest.warns(ut.CompileWarning, match="ZeroDivisionError"):
+        assert ut.grad(power)(1.0) == 30_000

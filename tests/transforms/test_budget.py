@@ -139,6 +139,8 @@ def test_a_compiled_loop_keeps_within_it_too(memory):
 def test_a_budget_that_cannot_be_met_says_what_is_needed():
     with ut.config(memory="50kB"), pytest.raises(MemoryError, match=r"may keep 0.1 MB .* needs at least 0.\d MB"):
         ut.grad(relaxed)(START)
+    with ut.config(memory="50kB"), pytest.raises(MemoryError), ut.explain():
+        ut.grad(relaxed)(START)
 
 
 def test_explain_shows_what_was_computed_again():

@@ -99,14 +99,15 @@ class Level(Taping):
             self.repeatable.add(entry.token)
             self.keep([x for x in held if type(x) is Value])
             return
-        self.tape.append(entry)
-        if observing.current is not None:
-            observing.current.taped(entry.token, entry.saved)
+        saved = entry.saved
         if (thrift := self.thrifty()) is None:
-            self.allowance -= newly_kept(entry.saved, self.bit)
+            self.allowance -= newly_kept(saved, self.bit)
         else:
             op = ending.derived.get(op_of) or ending.derived.setdefault(op_of, op_of(ending.block))
-            thrift.add(segments.Repeatable(op, [*inputs], entry), entry.saved, ending.block)
+            thrift.add(segments.Repeatable(op, [*inputs], entry), saved, ending.block)
+        self.tape.append(entry)
+        if observing.current is not None:
+            observing.current.taped(entry.token, saved)
 
     def thrifty(self) -> Thrift | None:
         """None while the tape is small."""

@@ -149,6 +149,7 @@ class Thrift:
         while (excess := self._kept() + room - share) > 0 and self._thin():
             pass
         if excess > 0 and self._is_demanded:
+            self._is_demanded = False  # the transform has to close this block as it ends
             raise MemoryError(
                 f"A gradient may keep {self._limit / 1e6:,.1f} MB (UNDERTOW_MEMORY), and this one needs at least "
                 f"{(share + excess) * self._limit / share / 1e6:,.1f} MB so far: for what cannot be computed again, "

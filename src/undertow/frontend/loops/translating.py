@@ -38,23 +38,37 @@ from undertow.primitives import elementwise as e
 from undertow.regions import analysis
 from undertow.regions.running import Region
 from undertow.regions.statements import ENDLESS, INT, LENGTH, LIMIT, TURN, USED, Block, Memory, constant_in
-from undertow.runtime.compilation import CompileError
+
+FAULT = "code on which the compiler fails"
 
 
 def translated(
     function: FunctionSource, node: Hot, variables: dict[str, Any], namespace: dict[str, Any], fixes_lengths: bool
 ) -> Translation:
     """Raises `NotTaken`. If it `fixes_lengths`, it takes tiny ones as constants."""
+    try:
+        return _translated(function, node, variables, namespace, fixes_lengths)
+    except RecursionError:
+        raise NotTaken("code that is nested too deeply") from None
+    except (NotTaken, MemoryError):
+        raise
+    except Exception as error:  # a fault of the compiler's must not stop a program that the recorder can run
+        place, cause = Source(function.code.co_filename, node.lineno), error.__cause__ or error
+        message = f"The loop at {place} could not be compiled ({cause!r}). It is recorded instead."
+        warnings.warn(message, CompileWarning, stacklevel=1)
+        raise NotTaken(FAULT) from None
+
+
+def _translated(
+    function: FunctionSource, node: Hot, variables: dict[str, Any], namespace: dict[str, Any], fixes_lengths: bool
+) -> Translation:
     code = function.code
     frame = Frame(code, liveness_of(function.definition, code), None)
     names = frozenset() if isinstance(node, ast.expr) else assigned(node)
     t = Context(frame, names, partial(Inputs, variables, namespace, fixes_lengths=fixes_lengths))
     translator, ends = Translator(t), t.inputs.cells(2)
-    try:
-        while (found := _attempted(t, translator, node, ends)) is None:
-            pass
-    except RecursionError:
-        raise NotTaken("code that is nested too deeply") from None
+    while (found := _attempted(t, translator, node, ends)) is None:
+        pass
     body, exports, can_pause = found
     _check_sharing(t, names)
     for memory in t.inputs.memories():
@@ -63,17 +77,11 @@ def translated(
     block = analysis.guarded(analysis.pruned([*t.inputs.prologue, *body]))
     active = analysis.active_in(block) | {x for x in t.inputs.memories() if x.is_source}
     rosters = {int(constant_in(x.header)): (place, x.contents.root) for place, x in t.rosters.items()}  # type: ignore[arg-type]
+    if (order := analysis.native_order(block, active)) < 1:
+        raise NotTaken("a function whose slope has no machine code")
     region = Region(block)
-    try:
-        region.compile()
-    except CompileError as error:
-        place = Source(code.co_filename, node.lineno)
-        message = f"The loop at {place} could not be compiled ({error.__cause__!r}). It is recorded instead."
-        warnings.warn(message, CompileWarning, stacklevel=1)
-        raise NotTaken("code that LLVM refuses") from None
-    return Translation(
-        t.inputs.guards, region, exports, rosters, active, ends, analysis.native_order(block, active), can_pause
-    )
+    region.compile()
+    return Translation(t.inputs.guards, region, exports, rosters, active, ends, order, can_pause)
 
 
 def _attempted(t: Context, translator: Translator, node: Hot, ends: int) -> tuple[Block, list[Export], bool] | None:

@@ -27,6 +27,8 @@ cdef enum:
 cdef dict _SETTINGS = vars(settings), _OBSERVING = vars(observing)
 # How many loops are under way that may yet be translated.
 cdef Py_ssize_t _undecided = 0
+# Those of earlier transforms do not count, though a traceback may keep them alive.
+cdef long long _transform = 0
 
 
 cdef class BaseSite:
@@ -82,11 +84,10 @@ cdef class Turns:
     cdef readonly bint is_open, has_broken, has_returned
     cdef bint is_undecided, is_given_up, is_comprehension
     cdef Py_ssize_t next_attempt, attempts
-    cdef long long operations, elements
+    cdef long long operations, elements, transform
 
     def __dealloc__(self):
-        global _undecided
-        _undecided -= self.is_undecided
+        self.decide()
 
     def __iter__(self):
         return self
@@ -158,7 +159,7 @@ cdef class Turns:
 
     cdef void decide(self) noexcept:
         global _undecided
-        _undecided -= self.is_undecided
+        _undecided -= self.is_undecided and self.transform == _transform
         self.is_undecided = False
 
     def put_off(self):
@@ -206,7 +207,7 @@ cdef frozenset _SIZED = frozenset({"builtins", "numpy", "undertow.arrays.array"}
 
 def begin(BaseSite site not None, iterated=None, source=None, bint is_comprehension=False):
     """`iterated` gives what to loop over in place of the source of a `for` loop."""
-    global _undecided
+    global _undecided, _transform
     cdef Turns turns = Turns.__new__(Turns)
     turns.iterator = None if iterated is None else iter(iterated(source))
     if site.settings is not _SETTINGS["current"] or site.observer is not (_OBSERVING["current"] is None):
@@ -215,6 +216,9 @@ def begin(BaseSite site not None, iterated=None, source=None, bint is_comprehens
     turns.site, turns.source, turns.position, turns.is_open = site, source, -1, True
     turns.recorder, turns.is_comprehension = current(), is_comprehension
     turns.operations, turns.elements = turns.recorder.operations, turns.recorder.elements
+    turns.transform = turns.recorder.levels[0].start if len(turns.recorder.levels) else 0
+    if turns.transform != _transform:
+        _transform, _undecided = turns.transform, 0
     turns.is_undecided = not site.is_refused
     _undecided += turns.is_undecided
     site.entries += 1
