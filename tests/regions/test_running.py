@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import warnings
 
 import numpy as np
 import pytest
@@ -195,5 +196,6 @@ def test_a_fault_of_the_compiler_leaves_the_loop_to_the_recorder(monkeypatch):
         return y
 
     monkeypatch.setattr("undertow.regions.emitting.emit", lambda *arguments: 1 / 0)
-    with pytest.warns(ut.CompileWarning, match="ZeroDivisionError"):
+    with warnings.catch_warnings(record=True, action="default", category=ut.CompileWarning) as caught:
         assert ut.grad(power)(1.0) == 30_000
+    assert "ZeroDivisionError" in str(caught[0].message)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 MAX_WAITING = 64
-_SECONDS_BETWEEN_PAUSES = 3e-4
+_SECONDS_BETWEEN_PAUSES, _LONGEST_PAUSE = 5e-4, 2e-3
 
 # Held for the whole of a job, so that a fork and the exit can wait for it.
 _BUSY = threading.RLock()
@@ -32,11 +32,13 @@ def submit(job: Callable[[], object], wait: bool) -> None:
 
     Once the process is exiting, jobs are dropped.
     """
+    global _unfinished
     if _is_exiting:
         return
     done: SimpleQueue[None] = SimpleQueue()
     wait = wait or len(_jobs) >= MAX_WAITING
     (_jobs.appendleft if wait else _jobs.append)((job, done))
+    _unfinished = True  # even to wake, the thread needs the GIL
     _rouse()
     if wait:
         done.get()
@@ -45,11 +47,12 @@ def submit(job: Callable[[], object], wait: bool) -> None:
 def give_way() -> None:
     """Let the thread have the GIL, if it has a job. Call this often while waiting for one.
 
-    It needs the GIL after each of its many calls of LLVM, and Python would make it wait 5 ms each time.
+    It needs the GIL after each of its many calls of LLVM, and Python would make it wait 5 ms each time. A pause of
+    no length may be over before it has woken.
     """
     global _last_pause
-    if _unfinished and time.perf_counter() - _last_pause > _SECONDS_BETWEEN_PAUSES:
-        time.sleep(0)
+    if _unfinished and (busy := time.perf_counter() - _last_pause) > _SECONDS_BETWEEN_PAUSES:
+        time.sleep(min(busy / 4, _LONGEST_PAUSE))
         _last_pause = time.perf_counter()
 
 
