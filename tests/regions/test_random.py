@@ -1,11 +1,13 @@
 """Random loops against Python, finite differences and the recorder; and planted faults, which these have to find."""
 
+import re
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 
 from regions.harness import check
-from regions.writer import SIZES
+from regions.writer import SIZES, Writer
 from undertow.frontend.loops import arrays, indexing, lists
 from undertow.regions import reverse
 
@@ -54,17 +56,19 @@ def a_list_is_read_from_its_front(patch):
 
 
 @pytest.mark.parametrize(
-    "plant",
+    ("plant", "construct"),
     [
-        stores_keep_their_cotangents,
-        overwritten_values_are_not_saved,
-        overlaps_are_missed,
-        a_slice_is_one_short,
-        a_list_is_read_from_its_front,
+        (stores_keep_their_cotangents, r"\] = "),
+        (overwritten_values_are_not_saved, r"\] \*= "),
+        (overlaps_are_missed, r"(\w)\[1:\] = .* \1\[:-1\]"),
+        (a_slice_is_one_short, r"% 9:\] \*= "),
+        (a_list_is_read_from_its_front, r"past\.append\(.*past\[-"),
     ],
 )
-def test_a_planted_fault_is_found(plant, monkeypatch):
+def test_a_planted_fault_is_found(plant, construct, monkeypatch):
+    """Only programs with a construct that the fault can affect are run, so no lucky seed is needed."""
     plant(monkeypatch)
+    seeds = (seed for seed in range(0, 200_000, len(SIZES)) if re.search(construct, Writer(seed).program()))
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        for seed in range(0, 1900, len(SIZES)):
+        for seed in islice(seeds, 20):
             check(seed)
