@@ -199,3 +199,18 @@ def test_a_fault_of_the_compiler_leaves_the_loop_to_the_recorder(monkeypatch):
     with warnings.catch_warnings(record=True, action="default", category=ut.CompileWarning) as caught:
         assert ut.grad(power)(1.0) == 30_000
     assert "ZeroDivisionError" in str(caught[0].message)
+
+
+def test_one_loop_serves_any_number_of_functions_in_turn():
+    """As an integrator does in a notebook, where the equation is written again and again."""
+
+    def integrated(x, slope):
+        for _ in range(5):
+            x = x + 0.1 * slope(x)
+        return x
+
+    for ufunc in np.sin, np.cos, np.tanh, np.exp, np.arctan, np.sinh, np.cosh, np.log1p, np.expm1, np.square, np.sin:
+        with compiling() as outcomes:
+            found = ut.grad(integrated)(0.3, ufunc)
+        assert outcomes == ["ran"]
+        assert np.isclose(found, (integrated(0.3 + 1e-6, ufunc) - integrated(0.3 - 1e-6, ufunc)) / 2e-6)

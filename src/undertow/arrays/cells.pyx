@@ -324,6 +324,7 @@ cdef bint _truth(Value value) except -1:
 cdef extern from "Python.h":
     int PyGC_Disable()
     int PyGC_Enable()
+    void PyObject_GC_UnTrack(void*)
 
 
 # Lists
@@ -380,7 +381,9 @@ def unstacked(Value vector not None, bint is_numpy):
             element = pending(each, token, position)
             element.inside[0], element.memory = numbers[position], <char*>element.inside
             elements.append(element)
-            arrays.append(_holding(_Array if is_numpy else _Number, element))
+            number = _holding(_Array if is_numpy else _Number, element)
+            PyObject_GC_UnTrack(<void*>number)  # a number cannot be stored into, so it never joins a cycle
+            arrays.append(number)
     finally:
         if was_collecting:
             PyGC_Enable()

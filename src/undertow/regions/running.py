@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import cmath
 import ctypes
-import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -73,8 +72,8 @@ class Cells:
         if hasattr(self, "address") and len(self.floats) <= self._most_spare:
             spares = self._spares
             spares.append((self.floats, self.integers, self.address))
-            sizes = itertools.accumulate([len(floats) for floats, _, _ in spares[: -_MAX_SPARES - 1 : -1]])
-            del spares[: -sum([size <= self._most_spare for size in sizes]) or None]
+            while len(spares) > _MAX_SPARES or sum([len(floats) for floats, _, _ in spares]) > self._most_spare:
+                del spares[0:1]
 
 
 class _Kernel:
@@ -140,9 +139,8 @@ class Segment(NamedTuple):
 
     def of(self, cells: Cells, length: int) -> np.ndarray:
         """A view. `length` is that of a plane."""
-        start, kind = self.plane * length + self.start, self.dtype.kind
-        own = (cells.floats if kind == "f" else cells.integers)[start : start + self.cells]
-        return (own.view(COMPLEX) if kind == "c" else own).reshape(self.shape)
+        start, shape, dtype, plane, _ = self
+        return np.ndarray(shape, _WIDE.get(dtype.kind, INT), cells.floats, 8 * (plane * length + start))
 
     def displace(self, cells: Cells, length: int, array: np.ndarray) -> None:
         assert self.apart is not None and self.apart.displacement is not None
@@ -258,8 +256,8 @@ class Run:
         """The cotangent of each source. That of a complex number is the conjugate of those of its parts."""
         region, length = self.region, self.length
         cotangents, self._held = Cells(length * region.planes), self._displace()
+        planes = cotangents.floats[: length * region.planes].reshape(-1, length)
         for is_careful in False, True:
-            planes = cotangents.floats[: length * region.planes].reshape(-1, length)
             for extent in layout.extents:
                 planes[:, extent] = 0
             apart = {x: np.zeros(x.shape, x.wide) for x in self._in_all_planes(layout.active)}

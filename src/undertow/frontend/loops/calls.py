@@ -17,7 +17,18 @@ import numpy as np
 
 from undertow.bounded import remember
 from undertow.frontend.classes import package_of, python_method
-from undertow.frontend.loops import arrays, draws, formulas, functions, lists, methods, objects, scalars, sequences
+from undertow.frontend.loops import (
+    arrays,
+    draws,
+    formulas,
+    functions,
+    lists,
+    methods,
+    objects,
+    scalars,
+    scipy_formulas,
+    sequences,
+)
 from undertow.frontend.loops.context import Context, Frame
 from undertow.frontend.loops.liveness import liveness_of
 from undertow.frontend.loops.values import (
@@ -68,13 +79,6 @@ def _fitted(translation: Callable[..., Value], name: str, arguments: list[Any], 
     except TypeError:
         raise NotTaken(f"a call of {name} with these arguments") from None
     return translation(*arguments, **keywords)
-
-
-def _formula_of_doubles(function: Any, name: str) -> Any:
-    is_special = name in formulas.OF_SPECIAL and getattr(sys.modules.get("scipy.special"), name, None) is function
-    if is_special or function in formulas.OF_NORMAL.values():
-        return formulas.OF_SPECIAL.get(name, function)
-    return formulas.OF_DOUBLES.get(function)
 
 
 class Caller:
@@ -139,7 +143,7 @@ class Caller:
         t, name = self.t, getattr(function, "__name__", repr(function))
         if type(function) is FunctionType and function.__module__.startswith(("undertow.numpy", "undertow.scipy")):
             function = getattr(function, "__wrapped__", function)  # a mirror stands for its original
-        of_doubles = _formula_of_doubles(function, name)
+        of_doubles = scipy_formulas.of_arrays(function, name) or formulas.OF_DOUBLES.get(function)
         if formula := of_doubles or formulas.OF_ARRAYS.get(function):
             given = [x if isinstance(x, Known) else functions.operand(t, x) for x in arguments]
             if of_doubles and any(getattr(x, "dtype", FLOAT) not in (FLOAT, INT, COMPLEX) for x in given):
@@ -147,8 +151,8 @@ class Caller:
             return self._function(Known(formula), formula, given, keywords)
         if function is math.log and len(arguments) == 2:
             function = formulas.logarithm
-        function = formulas.OF_ANYTHING.get(function, function)
-        if type(function) is FunctionType and function.__module__ == formulas.__name__:
+        function = scipy_formulas.of_matrices(function, name) or formulas.OF_ANYTHING.get(function, function)
+        if type(function) is FunctionType and function.__module__ in (formulas.__name__, scipy_formulas.__name__):
             return self._function(Known(function), function, arguments, keywords)
         if function is map and len(arguments) > 1 and not keywords:
             each = sequences.zipped(t, *arguments[1:])

@@ -72,7 +72,7 @@ def slogdet(a):
 
 def cholesky(a):
     n = len(a)
-    assert a.shape[1] == n
+    assert a.shape[1] == n and a.dtype != np.complex128
     lower = np.zeros((n, n))
     for i in range(n):
         for j in range(i + 1):
@@ -195,8 +195,8 @@ def flatnonzero(a):
 
 
 def polyval(p, x):
-    assert p.ndim == 1
-    total = x * 0 + p[0]
+    assert p.ndim == 1 and p.dtype != np.bool_
+    total = np.multiply(x, 0) + p[0]
     for coefficient in p[1:]:
         total = total * x + coefficient
     return total
@@ -283,39 +283,6 @@ def prod(iterable):
     return product
 
 
-# SciPy's
-
-
-def _exponentials(a, axis):
-    """Without overflow. The shift is a whole number, so that no gradient goes through the choice of the largest."""
-    shift = np.floor(np.max(a, axis, keepdims=True))
-    assert np.all(np.isfinite(shift))
-    return np.exp(a - shift), shift
-
-
-def logsumexp(a, axis=None, keepdims=False):
-    terms, shift = _exponentials(a, axis)
-    return np.log(np.sum(terms, axis, keepdims=keepdims)) + np.sum(shift, axis, keepdims=keepdims)
-
-
-def softmax(x, axis=None):
-    terms, _ = _exponentials(x, axis)
-    return terms / np.sum(terms, axis, keepdims=True)
-
-
-def _standardised(x, loc, scale):
-    assert np.all(scale > 0)
-    return np.divide(x - loc, scale)
-
-
-def normal_logpdf(x, loc=0, scale=1):
-    return -(_standardised(x, loc, scale) ** 2) / 2 - math.log(2 * math.pi) / 2 - np.log(scale)
-
-
-def normal_pdf(x, loc=0, scale=1):
-    return np.exp(-(_standardised(x, loc, scale) ** 2) / 2) / math.sqrt(2 * math.pi) / scale
-
-
 def _named(module, *formulas):
     return {getattr(module, each.__name__, None): each for each in formulas}
 
@@ -327,6 +294,3 @@ OF_ARRAYS |= _named(np, searchsorted, count_nonzero, flatnonzero, polyval, isclo
 OF_ANYTHING = _named(np, atleast_1d, atleast_2d, hstack, vstack, column_stack, append, ix_) | _named(
     math, factorial, prod
 )
-# By name, since SciPy is imported only by programs that use it. These are for double precision too.
-OF_SPECIAL = {each.__name__: each for each in (logsumexp, softmax)}
-OF_NORMAL = {"logpdf": normal_logpdf, "pdf": normal_pdf}

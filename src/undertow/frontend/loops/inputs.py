@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from operator import attrgetter
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
@@ -243,5 +244,6 @@ def dense_strides(build: Builder, shape: tuple[Var, ...]) -> tuple[Var, ...]:
     return tuple(strides[::-1][: len(shape)])
 
 
+@lru_cache(256)
 def c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -9,13 +9,13 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
 from undertow.frontend.classes import MISSING, member, package_of, python_method
-from undertow.frontend.loops import arrays, columns, formulas, functions, methods, scalars
+from undertow.frontend.loops import arrays, columns, functions, methods, scalars, scipy_formulas
 from undertow.frontend.loops.context import Context, Member
 from undertow.frontend.loops.guards import is_sequence
 from undertow.frontend.loops.inputs import VARIABLES
@@ -114,8 +114,8 @@ def attribute(t: Context, owner: Value, name: str, call: Callable[..., Value]) -
         return _of_module(t, owner, name)  # type: ignore[arg-type]
     if kind is None:
         raise NotTaken(f"the attribute {name} of {described(owner)}")
-    if kind is type(getattr(sys.modules.get("scipy.stats"), "norm", ...)) and name in formulas.OF_NORMAL:
-        return Known(formulas.OF_NORMAL[name])
+    if kind is type(getattr(sys.modules.get("scipy.stats"), "norm", ...)) and name in scipy_formulas.OF_NORMAL:
+        return Known(scipy_formulas.OF_NORMAL[name])
     _check_ordinary(kind, "__getattribute__", "__getattr__")
     found = member(kind, name)
     if type(found) is property and type(found.fget) is FunctionType:
@@ -212,6 +212,8 @@ def is_instance(t: Context, value: Value, classes: Value) -> Scalar:
         found = choose(value.is_numpy, choose(value.is_float, a, b), choose(value.is_float, c, d))
         return t.element(found, is_numpy=False)
     kind = np.ndarray if arrays.is_array(value) else list if isinstance(value, Roster) else class_of(t, value)
+    if isinstance(value, Known) and type(value.thing) in (str, NoneType):
+        kind = type(value.thing)
     if kind is None:
         raise NotTaken(f"isinstance of {described(value)}")
     return scalars.literal(t, issubclass(kind, kinds))

@@ -343,10 +343,10 @@ class Execution:
             return list(numbers) if is_numpy else numbers.tolist()
 
         def items() -> list[Any]:
-            found = {kind: of_kind(kind, starts[kinds == kind]) for kind in np.unique(kinds).tolist()}
-            if len(found) == 1:
-                return found.popitem()[1]
-            remaining = {kind: iter(numbers) for kind, numbers in found.items()}
+            present = np.bincount(kinds).nonzero()[0].tolist()
+            if len(present) == 1:
+                return of_kind(present[0], starts)
+            remaining = {kind: iter(of_kind(kind, starts[kinds == kind])) for kind in present}
             return [next(remaining[kind]) for kind in kinds.tolist()]
 
         return items

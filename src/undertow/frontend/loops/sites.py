@@ -32,6 +32,8 @@ MIN_OPERATIONS, _ELEMENTS_AN_OPERATION = 150, 200
 # With more elements to an operation than this, the recorder's fused kernels are quicker.
 MAX_ELEMENTS = 400
 _MAX_TRANSLATIONS, _MAX_REFUSALS, _FIXING_LENGTHS = 8, 3, 2
+# One more translation pushes out the oldest. It waits until recording has cost as much as it will, in case they churn.
+_PATIENCE_WHEN_FULL = 10
 _MAX_MISSES = 24  # after so many runs in a row have failed, attempts become ever rarer
 _NEVER = 1 << 62
 
@@ -135,15 +137,14 @@ class Site(BaseSite):
         if self._obstacle is not None and (self._refusals >= _MAX_REFUSALS or self.operations < self._hot()):
             turns.give_up()
             raise Failure(self._obstacle)
-        if cost < self._hot() * turns.patience():
+        is_full = len(self._translations) >= _MAX_TRANSLATIONS
+        if cost < self._hot() * turns.patience() * (_PATIENCE_WHEN_FULL if is_full else 1):
             turns.put_off()
             return None
         try:
             if self.elements > MAX_ELEMENTS * self.operations:
                 self._refusals = _MAX_REFUSALS
                 raise NotTaken("arrays so large that fused kernels serve them better")
-            if len(self._translations) >= _MAX_TRANSLATIONS:
-                raise NotTaken("types or ranks that keep changing")
             from undertow.frontend.loops.translating import translated  # it loads the compiler
 
             translation = translated(
@@ -156,7 +157,7 @@ class Site(BaseSite):
             self.review()
             raise Failure(self._obstacle) from None
         COUNTERS.compiled_loops += 1
-        self._translations.append(translation)
+        self._translations = [*self._translations[is_full:], translation]
         self.begin_again()
         self.review()
         return None if (binding := translation.guards.bind(variables, namespace)) is None else (translation, binding)
