@@ -1,6 +1,7 @@
 """What scientists write. Every loop here runs as machine code, and agrees with Python and its differences."""
 
 import cmath
+import itertools
 import math
 from collections import namedtuple
 from dataclasses import dataclass
@@ -219,6 +220,64 @@ def scipys_functions(p):
         weights = special.logsumexp(weights[:, None] + np.outer(p, p) * y, axis=0) - special.softmax(weights * p)
         total += special.gammaln(k + p[0]) + special.expit(y * p[1]) + stats.norm.logpdf(y, p[2], scale=p[1])
     return total + weights.sum()
+
+
+@program
+def pairs_from_itertools(p):
+    total, places = 0.0, PLACES * p
+    for n, (a, b) in enumerate(itertools.combinations(places, 2), start=1):
+        total += n / np.linalg.norm(a - b)
+        for i, j in itertools.combinations(range(n % 5), 2):
+            total += math.sin(p[0] * i + j * j)
+    return total
+
+
+@program
+def products_copy_what_they_are_given(p):
+    values, weights, total = p * 1.5, [0.5, 0.25], 0.0
+    for x, w, k in itertools.product(values, weights, range(2, 7, 2)):
+        values[k % 3] += 0.1 * x * w
+        weights[k % 2] *= 0.9
+        for y, z in itertools.product(values, repeat=2):
+            values[0] *= 0.99
+            total += math.sin(y - 2 * z) * k
+        for y, z in itertools.product(weights, (1.5, 2.5)):
+            weights[1] += 0.01
+            total += y * z * x
+    return total + values @ values
+
+
+@program
+def indices_from_numpy(p):
+    field, total = np.outer(p, SERIES[:4]), 0.0
+    for i, j in np.ndindex(field.shape):
+        field[i, j] += math.sin(field[i - 1, j - 1]) * p[1]
+        for at in np.ndindex(*field[:2].shape):
+            total += field[at] * (at[0] + 2 * at[1])
+    for (i, j), x in np.ndenumerate(field.T):
+        field[(j + 1) % 3, i] += 0.1 * x
+    for x, y in zip(field[0], field[1], strict=True):
+        total += x * y
+    return total + np.sum(field**2)
+
+
+@program
+def any_and_all_stop_early(p):
+    rng, total = np.random.default_rng(3), 0.0
+    for row in PLACES:
+        total += p[0] if any(x + rng.normal() > p[1] for x in row if rng.random() < 0.8) else p[2] ** 2
+        total += all([x * rng.random() < 0.3 for x in row]) * p[1] + all(row > 0) + any(x > y for x in p for y in row)
+    return total + rng.random()
+
+
+@program
+def stencils(p):
+    line, sheet = np.sin(SERIES) * p[0], PLACES * p
+    for _ in range(3):
+        line = np.convolve(np.pad(line, 1, "edge"), p, "valid") * 0.3 + np.gradient(line, p[1]) * np.tile(p, 8)
+        sheet = np.roll(sheet, 1, axis=0) + np.diff(np.pad(sheet, (1, 0)), axis=1)[1:] / sheet.std(0, ddof=1)
+        sheet += np.kron(np.block([[p[:2], p[2]]]), np.cumsum(sheet, 1)[:, 2:]) * np.repeat(p[:1], 3)
+    return line @ line + np.sum(np.sin(sheet))
 
 
 @program

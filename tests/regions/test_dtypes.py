@@ -17,7 +17,12 @@ np.trapezoid(v) np.trapezoid(X,v) np.isclose(v,v[0]) np.allclose(v,1) np.hstack(
 np.column_stack([v,X]) np.append(v,1) special.logsumexp(v) special.softmax(v) special.log_softmax(M,1)
 stats.norm.pdf(v) stats.norm.logpdf(X,v,2) linalg.solve(M,v) linalg.expm(M) linalg.det(M) linalg.inv(M) linalg.norm(v)
 linalg.cholesky(M) linalg.solve_triangular(M,v) linalg.cho_solve((M,True),v) linalg.cho_solve((np.eye(3)+1,True),v)
-math.prod(v)
+math.prod(v) np.diff(M,axis=0) np.flip(M,1) np.roll(M,-4,1) np.roll(M,1) np.cumsum(M,1) np.var(M,0,ddof=1)
+M.std(axis=1,keepdims=True) np.gradient(v,0.5) np.gradient(M,axis=1) np.convolve(v,M[0,:2])
+np.convolve(v[:2],M.ravel(),'same') np.convolve(M.ravel()[:4],M.ravel(),'same') np.convolve(M.ravel(),v,mode='valid')
+np.pad(v,2) np.pad(v,(4,1),'wrap') np.pad(M,(1,2),mode='edge') np.pad(M,1,constant_values=2.5) np.pad(M,((1,0),(0,2)))
+np.pad(v,1,'reflect') np.tile(v,2) np.repeat(v,2) np.kron(M[:2],M[:,1:]) np.kron(v,v[1:])
+np.block([[M,M[:,:1]],[v,1]]) np.linalg.matrix_power(M,3) M.swapaxes(0,-1)
 """
 PROGRAM = """
 import math

@@ -3,8 +3,9 @@
 import random
 
 HEADER = """
-import cmath, math
+import cmath, itertools, math
 import numpy as np
+from scipy import linalg
 from regions.parts import *
 
 def program(p, n):
@@ -162,6 +163,8 @@ class Writer:
             ),
             lambda: f"np.array([math.sin(s * {self.leaf()}) for s in {x()}])",
             lambda: f"np.roll({x()}, {self.integer()})",
+            lambda: self.pick("np.gradient({})", "np.convolve({}, y, 'same')", "np.pad({}, 1, 'wrap')[2:]").format(x()),
+            lambda: self.pick("np.roll(M, k, axis=1)[2]", "M.var(axis=0)", "np.cumsum(M, 0)[3]", "np.tile(y, 3)[2:]"),
             lambda: f"np.concatenate((y, ({x()})[3:]))",
             lambda: self.pick("(column @ M)", "M.mean(axis=0)", "(M.T @ tail)", "np.ones(7)", "(M * w).sum(0)"),
         )
@@ -170,6 +173,7 @@ class Writer:
         return self.pick(
             *[lambda: f"{self.number(depth)} {self.pick('<', '>', '>=')} {self.leaf()} + 0.01371"] * 3,
             lambda: f"{self.integer()} % 3 {self.pick('==', '!=')} 1",
+            lambda: f"{self.pick('any', 'all')}(s > {self.leaf()} + 0.01371 for s in {self.pick('y', 'pair')})",
             lambda: f"-0.4321 < {self.leaf()} < 0.6789",
             *[lambda: f"({self.test(0)}) {self.pick('and', 'or', 'and not')} ({self.test(0)})"] * depth,
         )
@@ -201,6 +205,9 @@ class Writer:
             lambda: self.pick("u, v = v, u", "w = u", f"v = M[{self.index(5)}]", "w = w.copy()"),
             lambda: f"y = np.array([y[1], {self.small()}, 0.5 * y[0]])",
             lambda: self.pick("y = np.linalg.solve(S + np.outer(y, y), y + 1)", "y = np.sin(np.cross(y, w[:3]) + 1)"),
+            lambda: (
+                "y = " + self.pick("linalg.cho_solve(linalg.cho_factor(S), y + 1)", "linalg.expm(np.diag(y) - S)[0]")
+            ),
             lambda: "S = 0.5 * np.linalg.inv(S + np.outer(y, y)) + 2 * np.eye(3)",
             lambda: f"k = shifted({vector}, 0.3 * {self.small()}) % 4",
             lambda: f"{name} = math.sin(model.step({self.number(1)}))",
@@ -257,6 +264,10 @@ class Writer:
                 ([f"for {i}, {x} in zip(ORDER, {self.pick('w', 'tail', 'WEIGHTS')}):"], [i], [x]),
                 ([f"for {i}, {x} in {self.pick('EDGES[:4]', 'enumerate(cells)')}:"], [i], [x]),
                 ([f"for {i}, {x} in ((0, 0.5), (2, 0.25)):"], [i], [x]),
+                ([f"for {i}, {x} in itertools.product(range(2), {self.pick('tail', 'pair', 'y')}):"], [i], [x]),
+                ([f"for {i}, j{i} in itertools.combinations(range({count}), 2):"], [i, f"j{i}"], []),
+                ([f"for {i}, j{i} in np.ndindex(2, {count}):"], [i, f"j{i}"], []),
+                ([f"for ({i},), {x} in np.ndenumerate({self.pick('column', 'y')}):"], [i], [x]),
                 ([f"{i} = 0", f"while {i} < {count} + 1:", f"    {i} += 1"], [i], []),
                 ([f"{i} = 0", "while True:", f"    {i} += 1", f"    if {i} > {count}:", "        break"], [i], []),
             ]

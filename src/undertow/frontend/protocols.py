@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from itertools import count
+from itertools import combinations, count, product
 from types import GeneratorType
 from typing import Any
 
@@ -114,15 +115,32 @@ def iterated_and_nested(thing: Any) -> Any:
 
 
 @hook
-def combined(function: Any, *arguments: Any) -> Any:
-    """A call at the head of a `for` loop, which is put off if it is one of Python's own."""
-    if function is enumerate or function is zip or function is reversed:
-        return Combined(function, arguments)
-    return callee(function)(*map(_made, arguments))
+def combined(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """A call at the head of a `for` loop, which is put off if a compiled loop can go through its result."""
+    if function is enumerate or function is zip or function is reversed or function is np.ndenumerate:
+        return Combined(function, arguments, keywords)
+    if function is product and type(keywords.get("repeat", 1)) is int:
+        pools = tuple(map(_pool, arguments))
+        return Combined(function, pools, keywords, math.prod(map(len, pools)) ** max(keywords.get("repeat", 1), 0))
+    if function is combinations and len(arguments) == 2 and type(arguments[1]) is int and arguments[1] >= 0:
+        pool = _pool(arguments[0])
+        return Combined(function, (pool, arguments[1]), keywords, math.comb(len(pool), arguments[1]))
+    if function is np.ndindex:
+        shape = arguments[0] if len(arguments) == 1 and type(arguments[0]) is tuple else arguments
+        if all(type(length) is int for length in shape):
+            return Combined(function, shape, keywords, math.prod(shape))
+    return _made(Combined(function, arguments, keywords))
+
+
+def _pool(source: Any) -> Any:
+    """`itertools` copies what it is given, so a later store into that does not change the loop's items."""
+    return source if type(source) is range else tuple(consumed(_made(source)))
 
 
 def _made(source: Any) -> Any:
-    return callee(source.function)(*map(_made, source.arguments)) if type(source) is Combined else source
+    if type(source) is not Combined:
+        return source
+    return callee(source.function)(*map(_made, source.arguments), **source.keywords)
 
 
 def _through(iteration: Callable[[Any], Any], source: Any) -> Any:

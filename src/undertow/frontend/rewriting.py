@@ -59,7 +59,7 @@ _COMPARISONS = {
 }
 _INTROSPECTORS = frozenset({"locals", "vars", "eval", "exec", "dir", "f_locals", "breakpoint"})
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_COMBINERS = ("enumerate", "zip", "reversed")
+_COMBINERS = ("enumerate", "zip", "reversed", "product", "combinations", "ndindex", "ndenumerate")
 # A call of one of these goes into the region with the comprehension that it is given.
 _GATHERERS = ("sum", "min", "max", "array", "asarray", "mean", "prod", "stack")
 _UNHEADED = (ast.NamedExpr, ast.Yield, ast.YieldFrom)
@@ -103,6 +103,13 @@ def _is_constant(node: ast.expr) -> bool:
     if isinstance(node, ast.BinOp):
         return _is_constant(node.left) and _is_constant(node.right)
     return _is_constant(node.operand) if isinstance(node, ast.UnaryOp) else isinstance(node, ast.Constant)
+
+
+def _called_name(node: ast.Call) -> str | None:
+    """That of a function which is called by its name, or by its module's and its own."""
+    function = node.func
+    is_of_module = isinstance(function, ast.Attribute) and isinstance(function.value, ast.Name)
+    return getattr(function, "attr" if is_of_module else "id", None)
 
 
 class Rewriter:
@@ -199,10 +206,10 @@ class Rewriter:
 
     def _combined(self, node: ast.expr) -> ast.expr:
         """The source of a loop. A call that may be one of `zip` or its kin shows its arguments."""
-        is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _COMBINERS
-        if not is_call or node.keywords or any(isinstance(x, ast.Starred) for x in node.args):  # type: ignore[attr-defined]
+        if not isinstance(node, ast.Call) or _called_name(node) not in _COMBINERS:
             return self.visit(node)
-        return self.build.call("combined", node.func, *map(self._combined, node.args))  # type: ignore[attr-defined]
+        call = self.build.call("combined", self.visit(node.func), *map(self._combined, node.args))
+        return changed(call, keywords=self.visit(node.keywords))
 
     def _loop(self, node: ast.For | ast.While, hooked: list[Any]) -> Any:
         """The tests come before the statements that they are for, so one may fail by raising."""
@@ -289,10 +296,7 @@ class Rewriter:
             function = self.build.call("callee", self.visit(node.func)) if is_hooked else node.func
             return changed(node, func=function, args=[inner])
 
-        name = (
-            node.func.attr if isinstance(node.func, ast.Attribute) and isinstance(node.func.value, ast.Name) else None
-        )
-        is_gathering = getattr(node.func, "id", name) in _GATHERERS and len(node.args) == 1 and not node.keywords
+        is_gathering = _called_name(node) in _GATHERERS and len(node.args) == 1 and not node.keywords
         is_gathering = is_gathering and isinstance(node.args[0], ast.ListComp | ast.GeneratorExp)
         if is_gathering and (found := self._headed(node, node.args[0], holding)):
             return found

@@ -265,8 +265,14 @@ class Expressions:
     # Comprehensions
 
     def _comprehend(
-        self, node: Any, consume: Callable[[Value], None], first: Series | None = None, depth: int = 0
+        self,
+        node: Any,
+        consume: Callable[[Value], None],
+        first: Series | None = None,
+        depth: int = 0,
+        is_wanted: Callable[[], Var] | None = None,
     ) -> None:
+        """A turn is run only if it `is_wanted` still."""
         t, frame = self.t, self.t.frame
         if depth == len(node.generators):
             return consume(self.value(node.elt))
@@ -278,13 +284,16 @@ class Expressions:
             try:
                 self.assign(generator.target, each.at(position), frame.comprehended)
                 is_taken = self._test(ast.BoolOp(ast.And(), generator.ifs)) if generator.ifs else t.flag(True)
-                control.branch(
-                    t, is_taken, lambda: self._comprehend(node, consume, None, depth + 1), nothing, lambda _: True
-                )
+                inner = partial(self._comprehend, node, consume, None, depth + 1, is_wanted)
+                control.branch(t, is_taken, inner, nothing, lambda _: True)
             finally:
                 frame.comprehended = outer
 
-        return control.each_turn(t, generator, each, turn)
+        def wanted_turn(position: Var) -> None:
+            assert is_wanted is not None
+            control.branch(t, is_wanted(), partial(turn, position), nothing, lambda _: True)
+
+        return control.each_turn(t, generator, each, wanted_turn if is_wanted else turn)
 
     def _each(self, argument: ast.expr, consume: Callable[[Value], None]) -> None:
         """Go through the first argument of `sum`, `min` or `max`."""
@@ -301,6 +310,21 @@ class Expressions:
 
         self._each(node.args[0], add)
         return t.bound(t.state.pop(key))
+
+    def _quantified(self, function: Any, argument: ast.expr) -> Value:
+        """`any` or `all`. A generator is not run past the item that decides."""
+        t, key = self.t, (self.t.frame, f"<so far {id(argument)}>")
+        t.state[key] = t.element(t.flag(function is all), is_numpy=False)
+
+        def is_open() -> Var:
+            return t.build.apply(e.equal, functions.truth(t, t.state[key]), t.flag(function is all))
+
+        def offer(item: Value) -> None:
+            t.state[key] = t.element(functions.truth(t, item), is_numpy=False)
+
+        items = argument if isinstance(argument, ast.GeneratorExp) else _over(argument)
+        self._comprehend(items, offer, is_wanted=is_open)
+        return t.state.pop(key)
 
     def _extreme(self, function: Any, node: ast.Call) -> Value:
         t, key = self.t, (self.t.frame, f"<best {id(node)}>")
@@ -344,6 +368,8 @@ class Expressions:
             return self._sum(node)
         if builtin is min or builtin is max:
             return self._extreme(builtin, node)
+        if (builtin is any or builtin is all) and len(node.args) == 1:
+            return self._quantified(builtin, node.args[0])
         if any(builtin is x for x in _CONSUMERS) and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
             return self._caller.at(node, function, [self._ListComp(node.args[0])], {})
         arguments, keywords = self._values(node.args), dict[str, Value]()

@@ -111,34 +111,133 @@ def trace(a):
     return np.sum(np.diag(a))
 
 
-def diff(a):
-    return a[..., 1:] - a[..., :-1]
+def _along(a, axis):
+    """A view with that axis first, and back again. NumPy takes no axis to mean all elements, in C order."""
+    assert axis is not None or a.ndim == 1
+    return a if axis is None else np.swapaxes(a, 0, axis)
 
 
-def flip(m):
-    assert m.ndim == 1
-    return m[::-1]
+def diff(a, n=1, axis=-1):
+    assert n == 1
+    rows = _along(a, axis)
+    return _along(rows[1:] - rows[:-1], axis).copy()
 
 
-def roll(a, shift):
-    assert a.ndim == 1
-    return a[(np.arange(len(a)) - shift) % len(a)]
+def flip(m, axis=None):
+    return _along(_along(m, axis)[::-1], axis)
 
 
-def cumsum(a):
-    assert a.ndim == 1
-    sums = a + 0
-    for i in range(1, len(sums)):
-        sums[i] += sums[i - 1]
+def roll(a, shift, axis=None):
+    rolled = np.empty(a.shape, a.dtype)
+    source, target = _along(a, axis), _along(rolled, axis)
+    n = len(source)
+    by = shift % n
+    target[by:] = source[: n - by]
+    target[:by] = source[n - by :]
+    return rolled
+
+
+def cumsum(a, axis=None):
+    sums = (a + 0).copy()
+    rows = _along(sums, axis)
+    for i in range(1, len(rows)):
+        rows[i] += rows[i - 1]
     return sums
 
 
-def var(a):
-    return np.mean(_squared(a - np.mean(a)))
+def var(a, axis=None, *, ddof=0, keepdims=False):
+    deviations = a - np.mean(a, axis, keepdims=True)
+    count = a.size if axis is None else a.shape[axis]
+    assert count > ddof
+    return np.sum(_squared(deviations), axis, keepdims=keepdims) / (count - ddof)
 
 
-def std(a):
-    return np.sqrt(var(a))
+def std(a, axis=None, *, ddof=0, keepdims=False):
+    return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+def gradient(f, spacing=1.0, /, *, axis=None):
+    assert np.ndim(spacing) == 0 and f.dtype != np.bool_
+    slopes = np.empty(f.shape, np.result_type(f, 1.0))
+    rows, target = _along(f * 1.0, axis), _along(slopes, axis)
+    assert len(rows) > 1
+    target[1:-1] = (rows[2:] - rows[:-2]) / (2.0 * spacing)
+    target[0], target[-1] = (rows[1] - rows[0]) / spacing, (rows[-1] - rows[-2]) / spacing
+    return slopes
+
+
+def convolve(a, v, mode="full"):
+    assert a.ndim == 1 and v.ndim == 1 and np.result_type(a, v) != np.bool_
+    assert mode == "full" or mode == "same" or mode == "valid"
+    shorter, whole = min(len(a), len(v)), len(a) + len(v) - 1
+    assert shorter > 0
+    dropped = 0 if mode == "full" else shorter - 1 if mode == "same" else 2 * (shorter - 1)
+    sums = np.zeros(whole - dropped, np.result_type(a, v))
+    for i in range(len(sums)):
+        k = i + dropped // 2
+        for j in range(max(0, k + 1 - len(a)), min(k + 1, len(v))):
+            sums[i] += a[k - j] * v[j]
+    return sums
+
+
+def _padded_along(a, axis, before, after, mode, constant):
+    rows = _along(a, axis)
+    n = len(rows)
+    padded = _along(np.empty((before + n + after, *rows.shape[1:]), a.dtype), axis).copy()
+    target = _along(padded, axis)
+    target[before : before + n] = rows
+    for k in range(before + after):
+        i = k - before if k < before else k - before + n
+        if mode == "constant":
+            target[before + i] = constant
+        else:
+            target[before + i] = rows[i % n if mode == "wrap" else min(max(i, 0), n - 1)]
+    return padded
+
+
+def pad(array, pad_width, mode="constant", *, constant_values=None):
+    assert mode == "constant" or (constant_values is None and (mode == "edge" or mode == "wrap"))
+    a, constant = np.asarray(array), 0 if constant_values is None else constant_values
+    before, after = (pad_width, pad_width) if np.ndim(pad_width) == 0 else pad_width
+    assert np.ndim(before) == 0 and np.ndim(constant) == 0 and before >= 0 and after >= 0 and a.size > 0 and a.ndim < 3
+    padded = _padded_along(a, 0, before, after, mode, constant)
+    return padded if a.ndim == 1 else _padded_along(padded, 1, before, after, mode, constant)
+
+
+def tile(A, reps):
+    assert A.ndim == 1 and np.ndim(reps) == 0
+    rows = np.empty((reps, len(A)), A.dtype)
+    rows[:] = A
+    return rows.reshape(reps * len(A))
+
+
+def repeat(a, repeats):
+    assert a.ndim == 1 and np.ndim(repeats) == 0
+    rows = np.empty((len(a), repeats), a.dtype)
+    rows[:] = a[:, None]
+    return rows.reshape(repeats * len(a))
+
+
+def kron(a, b):
+    assert a.ndim == b.ndim and a.ndim < 3
+    if a.ndim == 1:
+        return (a[:, None] * b).flatten()
+    return (a[:, None, :, None] * b[:, None, :]).copy().reshape(len(a) * len(b), a.shape[1] * b.shape[1])
+
+
+def block(arrays):
+    """Rows of matrices."""
+    assert isinstance(arrays, list) and all([isinstance(row, list) for row in arrays])
+    assert all([np.ndim(x) < 3 and not isinstance(x, (list, tuple)) for row in arrays for x in row])
+    return np.concatenate([np.concatenate([atleast_2d(x) for x in row], 1) for row in arrays]).copy()
+
+
+def matrix_power(a, n):
+    assert a.ndim == 2 and a.shape[0] == a.shape[1] and isinstance(n, int) and 1 < n < 64
+    power = a @ a
+    for _ in range(n - 2):
+        power = power @ a
+    return power
 
 
 def clip(a, a_min, a_max):
@@ -288,9 +387,10 @@ def _named(module, *formulas):
 
 
 # The first two take numbers and arrays, and the first of those only in double precision.
-OF_DOUBLES = _named(np.linalg, solve, inv, det, slogdet, cholesky, norm) | _named(np, linspace, trapezoid)
+OF_DOUBLES = _named(np.linalg, solve, inv, det, slogdet, cholesky, norm, matrix_power)
+OF_DOUBLES |= _named(np, linspace, trapezoid, gradient)
 OF_ARRAYS = _named(np, cross, outer, inner, vdot, trace, diff, flip, roll, cumsum, cumprod, var, std, clip, interp)
 OF_ARRAYS |= _named(np, searchsorted, count_nonzero, flatnonzero, polyval, isclose, allclose)
-OF_ANYTHING = _named(np, atleast_1d, atleast_2d, hstack, vstack, column_stack, append, ix_) | _named(
-    math, factorial, prod
-)
+OF_ARRAYS |= _named(np, convolve, tile, repeat, kron)
+OF_ANYTHING = _named(np, atleast_1d, atleast_2d, hstack, vstack, column_stack, block, append, pad, ix_)
+OF_ANYTHING |= _named(math, factorial, prod)

@@ -127,7 +127,7 @@ def _blocks(node: ast.AST) -> list[list[ast.stmt]]:
 
 
 def _consumes(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in ("sum", "min", "max")
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("sum", "min", "max", "any", "all")
 
 
 def _certainly_assigned(target: ast.expr) -> Names:

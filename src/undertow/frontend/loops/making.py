@@ -240,3 +240,11 @@ def reshape(t: Context, a: Value, *shape: Value) -> Tensor:
 def ravel(t: Context, a: Value) -> Tensor:
     """It is a copy in NumPy if there are gaps, so it may not be written to."""
     return replace(reshape(t, a, t.integer(-1)), is_writable=False)
+
+
+@translates(np.swapaxes)
+def swapaxes(t: Context, a: Value, axis1: Value, axis2: Value) -> Tensor:
+    order = list(range(len((given := array(t, a)).shape)))
+    (first,), (second,) = (axes_in(t, number(x), len(order)) for x in (axis1, axis2))
+    order[first], order[second] = second, first
+    return arrays.transposed(t, given, order)

@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow.frontend.loops import (
     arrays,
+    grids,  # noqa: F401
     reductions,  # noqa: F401
     scalars,
 )
@@ -44,9 +45,8 @@ def _item(t: Context, a: Value) -> Value:
     )
 
 
-_BY_FUNCTION = (
-    "sum mean prod any all max min argmax argmin dot transpose reshape ravel clip trace cumsum cumprod var std nonzero"
-)
+_BY_FUNCTION = "sum mean prod any all max min argmax argmin dot transpose reshape ravel clip trace cumsum cumprod"
+_BY_FUNCTION += " var std nonzero swapaxes repeat"
 METHODS: dict[str, Any] = {name: getattr(np, name) for name in _BY_FUNCTION.split()}
 METHODS |= {"astype": np.array, "fill": _fill, "copy": _copy, "item": _item, "conj": conjugate}
 METHODS["conjugate"] = conjugate

@@ -133,7 +133,9 @@ def series(t: Context, value: Value) -> Series:
         return of_range(t, start, stop, t.integer(t.known(step, "a step")) if is_usual else step)
     if isinstance(value, Outside) and t.type_of(value) is Combined:
         arguments: Any = as_items(t, _attribute(t, value, "arguments"))
-        return COMBINERS[t.known(_attribute(t, value, "function"), "a function")](t, *arguments.items)
+        given = _attribute(t, value, "keywords")
+        keywords = {name: _of_dict(t, given, name) for name in keys(t, given)}
+        return COMBINERS[t.known(_attribute(t, value, "function"), "a function")](t, *arguments.items, **keywords)
     if isinstance(value, Outside) and is_sequence(kind := t.type_of(value)):
         is_short = kind is not list and len(t.inputs.things[value.place]) <= MAX_UNROLLED
         found = (None if is_short else t.inputs.numbers(value)) or as_items(t, value)

@@ -14,7 +14,11 @@ class BaseSite:
 class Combined:
     function: Any
     arguments: tuple[Any, ...]
-    def __init__(self, function: Any, arguments: tuple[Any, ...]) -> None: ...
+    keywords: dict[str, Any]
+    length: int
+    def __init__(
+        self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], length: int = -1
+    ) -> None: ...
 
 class Turns:
     source: Any

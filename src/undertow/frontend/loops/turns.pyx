@@ -14,6 +14,8 @@ from cpython.ref cimport Py_XDECREF
 
 from undertow.recording.recorder cimport Recorder, current
 
+from numpy import ndenumerate
+
 from undertow import observing, settings
 
 cdef extern from "Python.h":
@@ -53,13 +55,18 @@ cdef class BaseSite:
 
 @cython.final
 cdef class Combined:
-    """`enumerate`, `zip` or `reversed` at the head of a loop, with the arguments that its iterator would hide."""
+    """A call such as `zip` at the head of a loop, with the arguments that its iterator would hide.
 
-    cdef readonly object function
+    Attributes:
+        length: How many items it gives. If negative, as many as its first argument has.
+    """
+
+    cdef readonly object function, length
     cdef readonly tuple arguments
+    cdef readonly dict keywords
 
-    def __init__(self, function, tuple arguments not None):
-        self.function, self.arguments = function, arguments
+    def __init__(self, function, tuple arguments not None, dict keywords not None, length=-1):
+        self.function, self.arguments, self.keywords, self.length = function, arguments, keywords, length
 
 
 @cython.final
@@ -137,7 +144,7 @@ cdef class Turns:
     cpdef double expected_operations(self) except -1:
         """How many the rest of the loop would record."""
         cdef BaseSite site = self.site
-        cdef double left = -1 if self.iterator is None else PyObject_LengthHint(_first(self.source), -1)
+        cdef double left = -1 if self.iterator is None else _length_of(self.source)
         cdef double usual = max(site.all_turns / site.entries, self.position)
         left = usual if left < 0 else min(left - self.position, usual) if site.may_leave else left - self.position
         return left * site.operations_a_turn()
@@ -196,13 +203,19 @@ cdef class Turns:
         return found
 
 
-cdef object _first(source):
-    while type(source) is Combined and source.arguments:
+cdef double _length_of(source) except? -1:
+    """-1 if that cannot be told without running the program's code."""
+    while type(source) is Combined and source.length < 0 and source.arguments:
+        if source.function is ndenumerate:
+            return source.arguments[0].size if type(source.arguments[0]).__module__ in _ARRAYS else -1
         source = source.arguments[0]
-    return source if hasattr(type(source), "__len__") and type(source).__module__ in _SIZED else None
+    if type(source) is Combined:
+        return min(source.length, 1 << 62)
+    is_sized = hasattr(type(source), "__len__") and type(source).__module__ in _SIZED
+    return PyObject_LengthHint(source, -1) if is_sized else -1
 
 
-cdef frozenset _SIZED = frozenset({"builtins", "numpy", "undertow.arrays.array"})
+cdef frozenset _ARRAYS = frozenset({"numpy", "undertow.arrays.array"}), _SIZED = _ARRAYS | {"builtins"}
 
 
 def begin(BaseSite site not None, iterated=None, source=None, bint is_comprehension=False):
