@@ -4,11 +4,13 @@ import math
 from collections import namedtuple
 
 import numpy as np
+from scipy.interpolate import CubicSpline, interp1d
 
 TABLE = np.linspace(-1, 1, 35).reshape(5, 7) ** 3 + 0.1
 ORDER = np.array([3, 0, 4, 4, 1, 2, 6])
 WEIGHTS = [0.3, -0.7, 1.1, 0.45, 0.9]
 EDGES = [(k % 7, 0.1 * math.sin(k)) for k in range(20)]
+LINE, SPLINE = interp1d(TABLE[:, 3] * 2.5, TABLE[:, 0]), CubicSpline(TABLE[:, 1], TABLE[:, 5])
 Point = namedtuple("Point", "x y")
 
 

@@ -191,6 +191,18 @@ def random_draws(p):
 
 
 @program
+def draws_from_the_global_state(p):
+    np.random.seed(4)
+    own, x = np.random.RandomState(np.random.PCG64(2)), np.ones(3) * np.random.randn()  # which leaves half a pair
+    for _ in range(7):
+        x = x * np.random.lognormal(0, 0.1 * p) + np.random.normal(p[0], 0.2, size=3) * np.random.rand()
+        x += own.randn(2, 3)[1] * own.poisson(3.0) + own.poisson(40.0) * own.random_sample() * own.standard_normal()
+        if np.random.random() < 0.6:
+            x[0] -= np.random.exponential(p[1]) + np.random.uniform(high=p[2]) * np.random.randn()
+    return x @ np.random.randn(3) + own.randn() + own.rand()
+
+
+@program
 def masks_and_index_arrays(p):
     x, total, places = SERIES * p[0], 0, np.arange(24, dtype=np.uint32) // 3
     for n in range(5):

@@ -214,3 +214,18 @@ def test_one_loop_serves_any_number_of_functions_in_turn():
             found = ut.grad(integrated)(0.3, ufunc)
         assert outcomes == ["ran"]
         assert np.isclose(found, (integrated(0.3 + 1e-6, ufunc) - integrated(0.3 - 1e-6, ufunc)) / 2e-6)
+
+
+def test_a_loop_that_was_refused_is_compiled_once_its_function_is_mended():
+    def integrated(x, slope):
+        for _ in range(40):
+            x = x + 0.01 * slope(x)
+        return x
+
+    with compiling(after=5) as outcomes:
+        for _ in range(30):
+            ut.grad(integrated)(0.3, lambda x: x * len({1, 2}))
+        assert "ran" not in outcomes
+        found = [ut.grad(integrated)(0.3, lambda x: x * 2) for _ in range(10)]
+    assert outcomes[-1] == "ran"
+    np.testing.assert_allclose(found, 1.02**40)

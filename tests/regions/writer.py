@@ -17,7 +17,7 @@ def program(p, n):
 
     z, waves, rng = 0.3 + 0.4j, np.exp(1j * p), np.random.default_rng(5)
     past, cells, pair, notes = [0.1, p[6]], [0, 0.5, p[1], np.float64(0.25)], [p[0], 0.3], []
-    spare = None
+    spare, legacy = None, np.random.RandomState(np.random.PCG64(6))
     point, arrow, state = Point(0.2, p[2]), Arrow(p[3], 0.6), {"s": 0.4, "i": p[5]}
 
     def closure(x):
@@ -28,6 +28,7 @@ FOOTER = """
     total = a + b + c + k + model.rate + model.count + store["x"] + store["y"] + sum(kept)
     total += weighed(np.concatenate([u, v, w, y, tail, model.work, *rows])) + weighed(M) + weighed(S)
     total += weighed(np.array(past + cells + pair)) + point.x - point.y + arrow.x * arrow.y + state["s"] - state["i"]
+    total += legacy.randn()
     return total + (z * (1 + 2j) + weighed(waves * 0.3)).real + rng.random() + len(notes) + (spare or 0)
 """
 # How deep its statements nest, and how many the loop has at most. Most are short, since LLVM takes most of the time.
@@ -127,6 +128,8 @@ class Writer:
             lambda: self.pick("sum(cells) * 0.2", "np.mean(past)", "sum(state.values())", "np.einsum('i,i', y, y)"),
             lambda: f"{self.vector()}[{self.vector()} > 0.2718].sum() * 0.3",
             lambda: f"np.sum([weight * u[j] for j, weight in EDGES if j != {self.index()}])",
+            lambda: f"{self.pick('LINE', 'SPLINE')}(math.sin({x()})) * 1",
+            lambda: self.pick("legacy.randn()", f"legacy.normal({x()}, 0.3)", "legacy.rand()"),
             lambda: f"np.interp({x()}, TABLE[2], {self.vector()})",
         )
 

@@ -161,7 +161,7 @@ class Layout(NamedTuple):
 
     used: int
     active: Sequence[Segment]
-    generators: Sequence[tuple[int, np.random.BitGenerator]]
+    generators: Sequence[tuple[int, generators.Source]]
     length: int = 0
     extents: Sequence[slice] = ()
 

@@ -22,6 +22,7 @@ from undertow.frontend.loops import (
     draws,
     formulas,
     functions,
+    interpolators,
     lists,
     methods,
     objects,
@@ -98,6 +99,10 @@ class Caller:
             return self._known(function.thing, arguments, keywords)
         if isinstance(function, Closure):
             return self._inline(function, function.definition, function.code, arguments, keywords)
+        is_plain_call = len(arguments) == 1 and not keywords
+        if isinstance(function, Outside) and is_plain_call and interpolators.is_interpolator(kind):
+            formula, *table = interpolators.formula_of(t, function)
+            return self._known(formulas.at_each, [formula, functions.operand(t, arguments[0]), *table], {})
         if kind is not None and python_method(kind, "__call__"):
             return self.call(objects.of_class(t, kind, "__call__"), [function, *arguments], keywords)
         if not isinstance(function, Outside):
@@ -107,6 +112,8 @@ class Caller:
         def part(name: str) -> Value:
             return t.bound(t.inputs.at(function.place, name, attrgetter(name)))
 
+        if type(getattr(thing, "__self__", None)) is np.random.RandomState:  # as `np.random.normal` is a method of one
+            return self._method(Method(part("__self__"), t.known(part("__name__"), "a name")), arguments, keywords)
         if kind is MethodType:
             return self.call(part("__func__"), [part("__self__"), *arguments], keywords)
         if kind is partial:
@@ -132,7 +139,7 @@ class Caller:
         elif sequences.is_list(t, owner) or sequences.is_dict(t, owner):
             table = _OF_LISTS if sequences.is_list(t, owner) else _OF_DICTS
         else:
-            table = {"outer": _outer} if isinstance(owner, Known) else draws.METHODS
+            table = {"outer": _outer} if isinstance(owner, Known) else draws.METHODS.get(t.type_of(owner), {})
         if (found := table.get(name)) is None:
             raise NotTaken(f"a call of the method {name}")
         if package_of(found.__module__) == "numpy":

@@ -1,4 +1,4 @@
-"""The methods of a NumPy `Generator`. Each calls the sampler that NumPy does, in the same order: the stream is one."""
+"""The methods of `Generator` and `RandomState`. Each draws as NumPy does, in the same order: the stream is one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.frontend.loops import arrays, functions, indexing, making, scalars
 from undertow.frontend.loops.context import Context
-from undertow.frontend.loops.values import NONE, NotTaken, Outside, Scalar, Value
+from undertow.frontend.loops.values import NONE, Items, NotTaken, Outside, Scalar, Value
 from undertow.ir import DType, Var
 from undertow.primitives import elementwise as e
 from undertow.regions.statements import FLOAT, INT
@@ -36,6 +36,11 @@ def _drawn(
 
 
 def _sample(t: Context, generator: Outside, name: str, dtype: DType = FLOAT, *parameters: Var) -> Var:
+    if t.type_of(generator) is np.random.RandomState and name == "standard_exponential":
+        rest = t.build.apply(e.subtract, 1.0, _sample(t, generator, "standard_uniform"))
+        return t.build.apply(e.negative, t.build.apply(e.log, rest))
+    if t.type_of(generator) is np.random.RandomState and name == "standard_normal":
+        name = "paired_normal"
     return t.build.draw(dtype, t.inputs.sampler(name), t.inputs.bit_generator(generator), *parameters)
 
 
@@ -103,8 +108,21 @@ def _integers(t: Context, generator: Outside, low: Value, high: Value = NONE, si
     return _drawn(t, [scalars.index_in(t, x, "a bound of integers") for x in bounds], size, INT, one, is_numpy=True)
 
 
-METHODS: dict[str, Callable[..., Value]] = {
+def _of_lengths(name: str) -> Callable[..., Value]:
+    return lambda t, generator, *lengths: _standard(name)(t, generator, Items(lengths) if lengths else NONE)
+
+
+_COMMON: dict[str, Callable[..., Value]] = {
     "random": _standard("standard_uniform"),
     "standard_normal": _standard("standard_normal"),
     "standard_exponential": _standard("standard_exponential"),
-} | {each.__name__[1:]: each for each in (_normal, _lognormal, _uniform, _exponential, _poisson, _integers)}
+} | {each.__name__[1:]: each for each in (_normal, _lognormal, _uniform, _exponential, _poisson)}
+_OF_RANDOM_STATE = {
+    "rand": _of_lengths("standard_uniform"),
+    "randn": _of_lengths("standard_normal"),
+    "random_sample": _standard("standard_uniform"),
+}
+METHODS: dict[Any, dict[str, Callable[..., Value]]] = {
+    np.random.Generator: _COMMON | {"integers": _integers},
+    np.random.RandomState: _COMMON | _OF_RANDOM_STATE,
+}

@@ -245,31 +245,51 @@ def clip(a, a_min, a_max):
     return raised if a_max is None else np.minimum(raised, a_max)
 
 
-def _place(xp, x):
-    """How many elements of a sorted vector are below a number."""
+def place(xp, x, side):
+    """Where a number goes in a sorted vector."""
+    assert xp.ndim == 1 and np.ndim(x) == 0 and x == x and (side == "left" or side == "right")
     low, high = 0, len(xp)
     while low < high:
         middle = (low + high) // 2
-        if xp[middle] < x:
+        if xp[middle] < x if side == "left" else xp[middle] <= x:
             low = middle + 1
         else:
             high = middle
     return low
 
 
-def searchsorted(a, v):
-    assert v == v
-    return np.int64(_place(a, v))
+def at_each(function, x, *table):
+    """A function of one real number, at a number or at each of a vector."""
+    assert np.result_type(x, 1.0) == np.float64
+    if np.ndim(x) == 0:
+        return function(np.float64(x), *table)
+    points = np.asarray(x)
+    assert points.ndim == 1
+    values = np.empty(len(points))
+    for i, point in enumerate(points):
+        values[i] = function(np.float64(point), *table)
+    return values
+
+
+def searchsorted(a, v, side="left"):
+    return np.int64(place(a, v, side))
+
+
+def on_line(x, xp, fp, piece):
+    slope = (fp[piece + 1] - fp[piece]) / (xp[piece + 1] - xp[piece])
+    assert np.isfinite(slope)
+    return slope * (x - xp[piece]) + fp[piece]
+
+
+def _interp_at(x, xp, fp):
+    """On a knot the slope is that of the piece to its right, as it is when recorded."""
+    above = place(xp, x, "right")
+    return on_line(x, xp, fp, above - 1) if 0 < above < len(xp) else np.float64(fp[max(above - 1, 0)])
 
 
 def interp(x, xp, fp):
-    """For one number. On a knot it is left to the recorder, which has a convention for the slope there."""
-    n, above = len(xp), _place(xp, x)
-    assert len(fp) == n and x == x and (above == n or xp[above] != x)
-    if above == 0 or above == n:
-        return np.float64(fp[0 if above == 0 else n - 1])
-    slope = (fp[above] - fp[above - 1]) / (xp[above] - xp[above - 1])
-    return np.float64(slope * (x - xp[above - 1]) + fp[above - 1])
+    assert fp.ndim == 1 and len(fp) == len(xp) and np.result_type(xp, fp, 1.0) == np.float64
+    return at_each(_interp_at, x, xp, fp)
 
 
 def cumprod(a):
@@ -388,8 +408,8 @@ def _named(module, *formulas):
 
 # The first two take numbers and arrays, and the first of those only in double precision.
 OF_DOUBLES = _named(np.linalg, solve, inv, det, slogdet, cholesky, norm, matrix_power)
-OF_DOUBLES |= _named(np, linspace, trapezoid, gradient)
-OF_ARRAYS = _named(np, cross, outer, inner, vdot, trace, diff, flip, roll, cumsum, cumprod, var, std, clip, interp)
+OF_DOUBLES |= _named(np, linspace, trapezoid, gradient, interp)
+OF_ARRAYS = _named(np, cross, outer, inner, vdot, trace, diff, flip, roll, cumsum, cumprod, var, std, clip)
 OF_ARRAYS |= _named(np, searchsorted, count_nonzero, flatnonzero, polyval, isclose, allclose)
 OF_ARRAYS |= _named(np, convolve, tile, repeat, kron)
 OF_ANYTHING = _named(np, atleast_1d, atleast_2d, hstack, vstack, column_stack, block, append, pad, ix_)

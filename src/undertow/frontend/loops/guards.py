@@ -140,7 +140,7 @@ class Binding:
         self.objects: list[int] = []
         self.gathered: list[int] = []
         self.items = 0
-        self.generators: list[tuple[int, np.random.BitGenerator]] = []
+        self.generators: list[tuple[int, generators.Source]] = []
 
     def elements(self) -> float:
         """What a run's arrays cost, in elements copied. One that is only read at most gets a cotangent."""
@@ -207,7 +207,7 @@ class GeneratorInput(Input):
     cell: int
 
     def takes(self, thing: Any, binding: Binding) -> bool:
-        is_new = all(thing is not other for _, other in binding.generators)
+        is_new = all(generators.bits_of(thing) is not generators.bits_of(other) for _, other in binding.generators)
         binding.generators.append((self.cell, thing))
         return is_new and generators.is_numpys(thing)
 

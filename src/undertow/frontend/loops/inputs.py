@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from operator import attrgetter
 from types import BuiltinFunctionType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
 
@@ -195,11 +194,11 @@ class Inputs:
         return self._values[parent, key].place  # type: ignore[union-attr]
 
     def bit_generator(self, generator: Outside) -> Var:
-        """The address of that of a `Generator`."""
+        """The address of that of a `Generator` or a `RandomState`."""
         place = self.identity(generator)
-        if not generators.is_numpys(self.things[place].bit_generator):
+        if not generators.is_numpys(generators.source_of(self.things[place])):
             raise NotTaken("a bit generator that is not NumPy's own")
-        return self._address(place, "bit_generator", attrgetter("bit_generator"), GeneratorInput)
+        return self._address(place, "bit_generator", generators.source_of, GeneratorInput)
 
     def sampler(self, name: str) -> Var:
         if generators.sampler(name) is None:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend.classes import MISSING, member, package_of, python_method
-from undertow.frontend.loops import arrays, columns, functions, methods, scalars, scipy_formulas
+from undertow.frontend.loops import arrays, columns, functions, interpolators, methods, scalars, scipy_formulas
 from undertow.frontend.loops.context import Context, Member
 from undertow.frontend.loops.guards import is_sequence
 from undertow.frontend.loops.inputs import VARIABLES
@@ -108,7 +108,7 @@ def attribute(t: Context, owner: Value, name: str, call: Callable[..., Value]) -
         is_module = isinstance(owner.thing, ModuleType)
         return scalars.constant(t, getattr(owner.thing, name)) if is_module else Method(owner, name)
     kind = class_of(t, owner)
-    if isinstance(owner, Roster) or kind in (list, dict, np.random.Generator):
+    if isinstance(owner, Roster) or kind in (list, dict, np.random.Generator, np.random.RandomState):
         return Method(owner, name)
     if kind is ModuleType:
         return _of_module(t, owner, name)  # type: ignore[arg-type]
@@ -137,7 +137,7 @@ def store_attribute(t: Context, owner: Value, name: str, value: Value) -> None:
     kind: Any = class_of(t, owner)
     found = member(kind, name)
     is_settable = type(found) is MemberDescriptorType or (kind.__dictoffset__ and not hasattr(type(found), "__get__"))
-    if kind in (ModuleType, FunctionType) or not is_settable:
+    if kind in (ModuleType, FunctionType) or not is_settable or interpolators.is_interpolator(kind):
         raise NotTaken(f"a store into the attribute {name}")
     _check_ordinary(kind, "__setattr__", "__getattribute__", "__getattr__")
     if isinstance(owner, Unfinished):

@@ -355,7 +355,7 @@ class Execution:
         """Change the program's arrays, lists and objects. Returns the new value of each variable."""
         self._tape(source)
         for (_, own), drawn in zip(self._binding.generators, self._run.generators):
-            own.state = drawn.state
+            generators.catch_up(own, drawn)
         for buffer, contents in self._made:
             buffer.whole = cell(found) if isinstance(found := contents(), Value) else found
         for buffer, contents in self._stores:

@@ -154,6 +154,48 @@ def expm(A):
     return result
 
 
+# scipy.interpolate. Each takes a number, and then what `interpolators` has read from the object. On a knot each uses
+# the piece that the recorder does.
+
+
+def linear(x, knots, values, side):
+    assert len(knots) > 1 and len(values) == len(knots) and values.dtype == np.float64 and knots.dtype != np.float32
+    return formulas.on_line(x, knots, values[:, 0], min(max(formulas.place(knots, x, side) - 1, 0), len(knots) - 2))
+
+
+def b_spline(x, knots, c, degree):
+    """By de Boor's recurrence."""
+    coefficients = c if c.ndim == 1 else c[:, 0]
+    assert c.dtype == np.float64
+    piece = min(max(formulas.place(knots, x, "right") - 1, degree), len(knots) - degree - 2)
+    mixed = coefficients[piece - degree : piece + 1].copy()
+    for level in range(1, degree + 1):
+        for j in range(degree, level - 1, -1):
+            start, end = knots[piece - degree + j], knots[piece + 1 + j - level]
+            assert start < end
+            mixed[j] = mixed[j - 1] + (x - start) / (end - start) * (mixed[j] - mixed[j - 1])
+    return mixed[degree]
+
+
+def polynomial(x, knots, c):
+    assert c.ndim == 2 and c.dtype == np.float64 and c.shape[1] == len(knots) - 1 and knots[0] < knots[-1]
+    piece = min(max(formulas.place(knots, x, "right") - 1, 0), len(knots) - 2)
+    total = c[0, piece]
+    for coefficient in c[1:, piece]:
+        total = total * (x - knots[piece]) + coefficient
+    return total
+
+
+def inside(x, function, knots, margin, *table):
+    """For an interpolator that raises beyond its ends, or gives NaN. It has so many knots outside each."""
+    assert knots[margin] <= x <= knots[-1 - margin]
+    return function(x, knots, *table)
+
+
+def filled(x, function, ends, below, above, *table):
+    return np.float64(below) if x < ends[0] else np.float64(above) if x > ends[-1] else function(x, *table)
+
+
 OF_NORMAL = {"logpdf": normal_logpdf, "pdf": normal_pdf}
 _OF_SPECIAL = {x.__name__: x for x in (logsumexp, softmax, log_softmax)}
 _OF_LINALG = {x.__name__: x for x in (solve, solve_triangular, cholesky, cho_factor, cho_solve, inv, det, norm, expm)}

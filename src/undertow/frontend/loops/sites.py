@@ -63,13 +63,18 @@ class Site(BaseSite):
 
     def review(self) -> None:
         """Work out when it is next worth an attempt. The hook calls this when the settings have changed."""
-        is_over = settings.current.loops == "off" or (self._refusals >= _MAX_REFUSALS and not self._translations)
-        is_reported = self._obstacle is not None and observing.current is not None
-        self.due = 0 if self._translations or is_reported else _NEVER if is_over else self._hot() // _FORESIGHT
+        if self._translations or (self._obstacle is not None and observing.current is not None):
+            self.due = 0
+        elif settings.current.loops == "off":
+            self.due = _NEVER
+        else:
+            self.due = self._hot() // (1 if self._obstacle else _FORESIGHT)
         self.least = MIN_OPERATIONS
 
     def _hot(self) -> int:
-        return (HOT_OPERATIONS_NOW if settings.current.compile == "now" else HOT_OPERATIONS) << 2 * self._refusals
+        """A refusal makes attempts rarer but does not end them, since the loop may be given another function."""
+        first = HOT_OPERATIONS_NOW if settings.current.compile == "now" else HOT_OPERATIONS
+        return first << 2 * min(self._refusals, _MAX_REFUSALS)
 
     def attempt(self, turns: Turns, variables: dict[str, Any], namespace: dict[str, Any]) -> bool:
         """Run the present turn and all the rest as a region, if that can be done."""
@@ -134,7 +139,7 @@ class Site(BaseSite):
                 return translation, binding
         turns.misses = turns.misses or COUNTERS.misses
         cost = self.operations + turns.expected_operations() / 2 + _OPERATIONS_A_MISS * (COUNTERS.misses - turns.misses)
-        if self._obstacle is not None and (self._refusals >= _MAX_REFUSALS or self.operations < self._hot()):
+        if self._obstacle is not None and self.operations < self._hot():
             turns.give_up()
             raise Failure(self._obstacle)
         is_full = len(self._translations) >= _MAX_TRANSLATIONS
@@ -154,6 +159,7 @@ class Site(BaseSite):
             COUNTERS.refused_loops += not self._obstacle
             self._refusals, self._obstacle = self._refusals + 1, Reason(f"it has {error.what}", error.source)
             self.is_refused = True
+            self.begin_again()
             self.review()
             raise Failure(self._obstacle) from None
         COUNTERS.compiled_loops += 1
