@@ -23,6 +23,7 @@ np.convolve(v[:2],M.ravel(),'same') np.convolve(M.ravel()[:4],M.ravel(),'same') 
 np.pad(v,2) np.pad(v,(4,1),'wrap') np.pad(M,(1,2),mode='edge') np.pad(M,1,constant_values=2.5) np.pad(M,((1,0),(0,2)))
 np.pad(v,1,'reflect') np.tile(v,2) np.repeat(v,2) np.kron(M[:2],M[:,1:]) np.kron(v,v[1:])
 np.block([[M,M[:,:1]],[v,1]]) np.linalg.matrix_power(M,3) M.swapaxes(0,-1)
+np.linalg.norm(v,1) np.linalg.norm(M,np.inf,0) np.linalg.norm(M,1) np.linalg.norm(M,'fro') np.linalg.norm(v,3)
 """
 PROGRAM = """
 import math

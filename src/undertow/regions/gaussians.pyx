@@ -1,4 +1,4 @@
-"""The normal sampler of `np.random.RandomState`, which NumPy's C interface leaves out. Its stream is frozen (NEP 19)."""
+"""The normal sampler of `np.random.RandomState`, which NumPy's C interface leaves out. NEP 19 freezes its stream."""
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport log, sqrt

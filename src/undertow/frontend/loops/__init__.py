@@ -6,7 +6,7 @@ can be lost. Wherever Python would raise, the region has a check; when that fail
 
 Reading order: `heads`, `turns` and `sites` decide when, and `translating` is the whole. `values` and `context` are the
 state. `translator`, `expressions` and `calls` are the walk, and `control` joins values after a branch or a turn.
-`scalars`, `arrays`, `indexing`, `sequences`, `grids`, `lists`, `columns` and `objects` know what the values do, and
-`functions`, `formulas`, `scipy_formulas`, `interpolators` and `draws` what can be called. `inputs` and `guards` are
-what a region takes, and `outputs` what it gives.
+`scalars`, `arrays`, `indexing`, `sequences`, `grids`, `lists`, `columns`, `tables` and `objects` know what the values
+do, and `functions`, `formulas`, `scipy_formulas`, `interpolators` and `draws` what can be called. `inputs` and `guards`
+are what a region takes, and `outputs` what it gives.
 """

@@ -29,6 +29,7 @@ from undertow.frontend.loops import (
     scalars,
     scipy_formulas,
     sequences,
+    tables,
 )
 from undertow.frontend.loops.context import Context, Frame
 from undertow.frontend.loops.liveness import liveness_of
@@ -138,6 +139,8 @@ class Caller:
             table = methods.METHODS
         elif sequences.is_list(t, owner) or sequences.is_dict(t, owner):
             table = _OF_LISTS if sequences.is_list(t, owner) else _OF_DICTS
+        elif tables.is_series(t, owner):
+            table = {"to_numpy": tables.numbers}
         else:
             table = {"outer": _outer} if isinstance(owner, Known) else draws.METHODS.get(t.type_of(owner), {})
         if (found := table.get(name)) is None:

@@ -93,7 +93,15 @@ def vdot(a, b):
 
 
 def norm(x, ord=None, axis=None, keepdims=False):
-    assert ord is None or (ord == 2 and (axis is not None or x.ndim == 1) and np.ndim(axis or 0) == 0)
+    if isinstance(ord, str):
+        assert ord == "fro" and x.ndim == 2 and axis is None
+    elif ord is not None:
+        assert (axis is not None or x.ndim == 1) and np.ndim(axis or 0) == 0
+        if ord == 1:
+            return np.sum(np.abs(x * 1.0), axis, keepdims=keepdims)
+        if ord == np.inf:
+            return np.max(np.abs(x * 1.0), axis, keepdims=keepdims)
+        assert ord == 2
     return np.sqrt(np.sum(_squared(x * 1.0), axis, keepdims=keepdims))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from undertow.frontend.classes import MISSING, member, package_of, python_method
-from undertow.frontend.loops import arrays, columns, functions, interpolators, methods, scalars, scipy_formulas
+from undertow.frontend.loops import arrays, columns, functions, interpolators, methods, scalars, scipy_formulas, tables
 from undertow.frontend.loops.context import Context, Member
 from undertow.frontend.loops.guards import is_sequence
 from undertow.frontend.loops.inputs import VARIABLES
@@ -110,6 +110,8 @@ def attribute(t: Context, owner: Value, name: str, call: Callable[..., Value]) -
     kind = class_of(t, owner)
     if isinstance(owner, Roster) or kind in (list, dict, np.random.Generator, np.random.RandomState):
         return Method(owner, name)
+    if isinstance(owner, Outside) and tables.is_table(t, owner):
+        return tables.attribute(t, owner, name)
     if kind is ModuleType:
         return _of_module(t, owner, name)  # type: ignore[arg-type]
     if kind is None:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from undertow.frontend.loops import arrays, columns, control, indexing, lists, scalars
+from undertow.frontend.loops import arrays, columns, control, indexing, lists, scalars, tables
 from undertow.frontend.loops.context import MAX_UNROLLED, Context, Member
 from undertow.frontend.loops.guards import is_sequence, names_of
 from undertow.frontend.loops.turns import Combined
@@ -142,6 +142,8 @@ def series(t: Context, value: Value) -> Series:
         return _long(t, value) if found is None else series(t, found)
     if isinstance(value, Roster):
         return lists.series(t, value)
+    if tables.is_series(t, value):
+        return tables.series(t, value)
     if is_dict(t, value):
         return control.unrolled(t, [scalars.constant(t, name) for name in keys(t, value)])
     if isinstance(value := arrays.stored(t, value), Tensor):
@@ -186,7 +188,7 @@ def length(t: Context, value: Value) -> Scalar:
         return t.integer(value.shape[0])
     if isinstance(value, Roster):
         return t.integer(lists.length(t, value))
-    if isinstance(value, Outside) and t.type_of(value) is list:
+    if isinstance(value, Outside) and (t.type_of(value) is list or tables.is_table(t, value)):
         return t.inputs.at(value.place, len, len)  # type: ignore[return-value]
     each = series(t, value)
     if not each.is_reusable:
@@ -253,6 +255,8 @@ def item(t: Context, owner: Value, index: Value, point: Any = None) -> Value:
     """`point` is the syntax that it stands for."""
     if is_dict(t, owner):
         return _of_dict(t, owner, _key(t, index))
+    if tables.is_table(t, owner):
+        return tables.item(t, owner, index)
     if isinstance(owner, Outside) and is_sequence(t.type_of(owner)):
         return _of_outside(t, owner, index)
     if isinstance(owner, Roster) and isinstance(index, Span):
