@@ -78,13 +78,14 @@ def _is_nan(x: Val) -> Val:
     return x.function.compare("uno", x, 0)
 
 
-def _product_where(counts: Callable[[Val, Val], Val]) -> _Code:
-    def code(x: Val, y: Val) -> Val:
-        x, y = x.function.matched(x, y)
-        bits = _BITS[x.kind]
-        return ((x * y).cast("bitcast", bits) & counts(x, y).cast("sext", bits)).cast("bitcast", x.kind)
-
-    return code
+def _masked_product(keeps_infinite: bool, x: Val, y: Val) -> Val:
+    """The conditions are joined as whole lanes. Without AVX-512, LLVM packs and unpacks vectors of booleans."""
+    x, y = x.function.matched(x, y)
+    bits = _BITS[x.kind]
+    by_slope = y.ne(0).cast("sext", bits)
+    if keeps_infinite:
+        by_slope = by_slope | _is_infinite(x).cast("sext", bits)
+    return ((x * y).cast("bitcast", bits) & x.ne(0).cast("sext", bits) & by_slope).cast("bitcast", x.kind)
 
 
 def _is_infinite(x: Val) -> Val:
@@ -167,8 +168,8 @@ _CODE: dict[str, dict[str, _Code]] = {
     "add": {"iuf": operator.add, "b": operator.or_},
     "subtract": {"iuf": operator.sub},
     "multiply": {"iuf": operator.mul, "b": operator.and_},
-    "scale": {"f": _product_where(lambda x, y: x.ne(0) & y.ne(0))},
-    "fade": {"f": _product_where(lambda x, y: x.ne(0) & (y.ne(0) | _is_infinite(x)))},
+    "scale": {"f": partial(_masked_product, False)},
+    "fade": {"f": partial(_masked_product, True)},
     "divide": {"f": operator.truediv},
     "floor_divide": {
         "f": lambda x, y: _float_divmod(x, y)[0],
