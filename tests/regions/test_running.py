@@ -229,3 +229,19 @@ def test_a_loop_that_was_refused_is_compiled_once_its_function_is_mended():
         found = [ut.grad(integrated)(0.3, lambda x: x * 2) for _ in range(10)]
     assert outcomes[-1] == "ran"
     np.testing.assert_allclose(found, 1.02**40)
+
+
+def test_a_few_rows_of_a_large_table_keep_a_branch_that_is_left_out_at_0():
+    table, shifts = np.ones((20_000, 2)), np.array([0.0, 1e4, 0.5])
+
+    def loss(table):
+        total = 0.0
+        for row in range(3):
+            total += np.sum(np.where(shifts[row] < 1, table[row] * np.exp(shifts[row]), 0))
+        return total
+
+    expected = np.zeros_like(table)
+    expected[0], expected[2] = 1, np.exp(0.5)
+    with compiling() as outcomes:
+        np.testing.assert_allclose(ut.grad(loss)(table), expected)
+    assert "ran" in outcomes

@@ -94,27 +94,25 @@ def _with_hooked_globals(function: FunctionType) -> FunctionType:
 
 
 @lru_cache(maxsize=MAX_CODES)
-def _opcodes(code: CodeType) -> frozenset[int]:
-    return frozenset(step.opcode for step in dis.get_instructions(code))
-
-
-def _only_forwards(function: FunctionType) -> bool:
+def _only_forwards(code: CodeType, is_wrapper: bool) -> bool:
     """Whether a function is of the kind that decorators generate from text, to keep a signature.
 
     Such a function takes no branch on what it gets back, so the one that it calls may make shadows.
     """
-    opcodes = _opcodes(function.__code__)
-    is_straight = "__wrapped__" in vars(function) or opcodes.isdisjoint([*dis.hasjrel, *dis.hasjabs])
+    opcodes = {step.opcode for step in dis.get_instructions(code)}
+    is_straight = is_wrapper or opcodes.isdisjoint([*dis.hasjrel, *dis.hasjabs])
     # It runs with a stand-in for its globals, which a store or an inner function would keep.
     keeps_globals = not opcodes.isdisjoint(dis.opmap[name] for name in ("STORE_GLOBAL", "MAKE_FUNCTION"))
-    return is_straight and not keeps_globals and "globals" not in function.__code__.co_names
+    reads_globals = not opcodes.isdisjoint(dis.opmap[name] for name in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return is_straight and reads_globals and not keeps_globals and "globals" not in code.co_names
 
 
 def _unread(function: FunctionType, reason: str) -> Callable[..., Any]:
     """A function that runs as it was written, and so reaches Undertow by NumPy's dispatch alone."""
     explanation = f"Undertow could not read {function.__qualname__}, because {reason}. Define it in a file or a cell."
 
-    runnable = _with_hooked_globals(function) if _only_forwards(function) else function
+    is_forwarding = _only_forwards(function.__code__, "__wrapped__" in vars(function))
+    runnable = _with_hooked_globals(function) if is_forwarding else function
 
     def run(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if WRITING.causes:

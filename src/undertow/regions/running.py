@@ -87,16 +87,18 @@ class Region:
     """
     Attributes:
         room, depth: How many cells its runs have needed: on the heap beyond their inputs, and on the stack.
+        is_hasty: A pullback first runs code that takes 0 times infinity for NaN, and then searches its results for one.
+            That pays unless the results are large for the work that it does.
     """
 
-    def __init__(self, block: Block, planes: int = 1) -> None:
-        self.block, self.planes = block, planes
+    def __init__(self, block: Block, is_hasty: bool, planes: int = 1) -> None:
+        self.block, self.is_hasty, self.planes = block, is_hasty, planes
         self.room, self.depth = _FIRST_CELLS, _FIRST_CELLS
         self._forward, self._backward = forward_and_backward(block)
 
     def compile(self) -> None:
         """Now, so that a failure still leaves the loop to the recorder."""
-        self.forward, self.backward  # noqa: B018
+        self.forward, self.backward if self.is_hasty else self.careful_backward  # noqa: B018
 
     @cached_property
     def forward(self) -> _Kernel:
@@ -112,7 +114,7 @@ class Region:
 
     @cached_property
     def tangent(self) -> Region:
-        return Region(with_tangents(self.block, self.planes), 2 * self.planes)
+        return Region(with_tangents(self.block, self.planes), self.is_hasty, 2 * self.planes)
 
 
 class Segment(NamedTuple):
@@ -257,7 +259,7 @@ class Run:
         region, length = self.region, self.length
         cotangents, self._held = Cells(length * region.planes), self._displace()
         planes = cotangents.floats[: length * region.planes].reshape(-1, length)
-        for is_careful in False, True:
+        for is_careful in (False, True) if region.is_hasty else (True,):
             for extent in layout.extents:
                 planes[:, extent] = 0
             apart = {x: np.zeros(x.shape, x.wide) for x in self._in_all_planes(layout.active)}
@@ -272,7 +274,7 @@ class Run:
                 apart[x].astype(x.dtype, copy=False) if x.apart else x.of(cotangents, length).astype(x.dtype)
                 for x in sources
             ]
-            if not any(cmath.isnan(np.vdot(part, part) if part.ndim else part) for part in parts):
+            if is_careful or not any(cmath.isnan(np.vdot(part, part) if part.ndim else part) for part in parts):
                 break
         return list(map(_conjugate, parts))
 

@@ -143,11 +143,15 @@ class Binding:
         self.generators: list[tuple[int, generators.Source]] = []
 
     def elements(self) -> float:
-        """What a run's arrays cost, in elements copied. One that is only read at most gets a cotangent."""
-        return _ELEMENTS_AN_ITEM * self.items + sum(
-            (x.array if x.whole is None else x.whole).size if own.is_stored_into else x.array.size / 4
-            for own, x in self.arrays
-        )
+        """What a run's arrays cost, in elements copied."""
+        return _ELEMENTS_AN_ITEM * self.items + sum(_elements_copied(own, x) for own, x in self.arrays)
+
+
+def _elements_copied(expected: ArrayInput, found: Placed) -> float:
+    if expected.is_stored_into:
+        return (found.array if found.whole is None else found.whole).size
+    # One that is only read at most gets a cotangent, unless both have to be converted to the heap's dtype.
+    return found.array.size * (2 if expected.dtype == SINGLE else 1 / 4)
 
 
 class Input:

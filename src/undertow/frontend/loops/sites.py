@@ -150,11 +150,11 @@ class Site(BaseSite):
             if self.elements > MAX_ELEMENTS * self.operations:
                 self._refusals = _MAX_REFUSALS
                 raise NotTaken("arrays so large that fused kernels serve them better")
-            from undertow.frontend.loops.translating import translated  # it loads the compiler
+            from undertow.frontend.loops.translating import Outlook, translated  # it loads the compiler
 
-            translation = translated(
-                self._function, self._node, variables, namespace, len(self._translations) < _FIXING_LENGTHS
-            )
+            elements = turns.expected_operations() * self.elements / max(self.operations, 1)
+            outlook = Outlook(len(self._translations) < _FIXING_LENGTHS, elements)
+            translation = translated(self._function, self._node, variables, namespace, outlook)
         except NotTaken as error:
             COUNTERS.refused_loops += not self._obstacle
             self._refusals, self._obstacle = self._refusals + 1, Reason(f"it has {error.what}", error.source)

@@ -6,14 +6,17 @@ import ast
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from undertow.arrays.array import Array
 from undertow.errors import CompileWarning
 from undertow.frontend.loops import arrays, control, lists, sequences
 from undertow.frontend.loops.context import Context, Frame, Member
 from undertow.frontend.loops.inputs import Inputs
 from undertow.frontend.loops.liveness import Names, assigned, liveness_of
-from undertow.frontend.loops.outputs import Export, Translation
+from undertow.frontend.loops.outputs import MIN_CELLS_APART, Export, Translation
 from undertow.frontend.loops.translator import Translator
 from undertow.frontend.loops.values import (
     EXIT,
@@ -42,12 +45,24 @@ from undertow.regions.statements import ENDLESS, INT, LENGTH, LIMIT, TURN, USED,
 FAULT = "code on which the compiler fails"
 
 
+class Outlook(NamedTuple):
+    """What a site expects of the runs to come.
+
+    Attributes:
+        fixes_lengths: Tiny ones will stay as they are, and can be constants.
+        elements: How many a run will compute.
+    """
+
+    fixes_lengths: bool
+    elements: float
+
+
 def translated(
-    function: FunctionSource, node: Hot, variables: dict[str, Any], namespace: dict[str, Any], fixes_lengths: bool
+    function: FunctionSource, node: Hot, variables: dict[str, Any], namespace: dict[str, Any], outlook: Outlook
 ) -> Translation:
-    """Raises `NotTaken`. If it `fixes_lengths`, it takes tiny ones as constants."""
+    """Raises `NotTaken`."""
     try:
-        return _translated(function, node, variables, namespace, fixes_lengths)
+        return _translated(function, node, variables, namespace, outlook)
     except RecursionError:
         raise NotTaken("code that is nested too deeply") from None
     except (NotTaken, MemoryError):
@@ -60,12 +75,12 @@ def translated(
 
 
 def _translated(
-    function: FunctionSource, node: Hot, variables: dict[str, Any], namespace: dict[str, Any], fixes_lengths: bool
+    function: FunctionSource, node: Hot, variables: dict[str, Any], namespace: dict[str, Any], outlook: Outlook
 ) -> Translation:
     code = function.code
     frame = Frame(code, liveness_of(function.definition, code), None)
     names = frozenset() if isinstance(node, ast.expr) else assigned(node)
-    t = Context(frame, names, partial(Inputs, variables, namespace, fixes_lengths=fixes_lengths))
+    t = Context(frame, names, partial(Inputs, variables, namespace, fixes_lengths=outlook.fixes_lengths))
     translator, ends = Translator(t), t.inputs.cells(2)
     while (found := _attempted(t, translator, node, ends)) is None:
         pass
@@ -79,7 +94,8 @@ def _translated(
     rosters = {int(constant_in(x.header)): (place, x.contents.root) for place, x in t.rosters.items()}  # type: ignore[arg-type]
     if (order := analysis.native_order(block, active)) < 1:
         raise NotTaken("a function whose slope has no machine code")
-    region = Region(block)
+    largest = max((x.size for x in t.inputs.things if isinstance(x, Array | np.ndarray)), default=0)
+    region = Region(block, is_hasty=largest < max(outlook.elements, MIN_CELLS_APART))
     region.compile()
     return Translation(t.inputs.guards, region, exports, rosters, active, ends, order, can_pause)
 
