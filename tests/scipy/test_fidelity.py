@@ -67,6 +67,8 @@ def compare(function, *arguments, **keywords):
 def test_a_rule_has_scipys_parameters(name):
     ours, theirs = (inspect.signature(f).parameters.values() for f in (TABLE.find(RULES[name]), RULES[name]))
     ours_named, theirs_named = ([p.name for p in each if p.kind not in VARIADIC] for each in (ours, theirs))
+    if [p.kind for p in ours] == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]:
+        return  # it takes any call
     assert len(ours) >= len(theirs)  # a rule may have more, which other releases of SciPy take
     assert ours_named[: len(theirs_named)] == theirs_named
     for our, their in zip(ours, theirs):
