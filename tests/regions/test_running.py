@@ -148,12 +148,14 @@ def test_ctrl_c_stops_a_compiled_loop():
             signal.raise_signal(signal.SIGINT)
 
     before, ended, work = ut.stats().compiled_loops, threading.Event(), np.zeros(1)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits none
     threading.Thread(target=interrupt_once_compiled, daemon=True).start()
     try:
         with compiling(), pytest.raises(KeyboardInterrupt) as caught:
             ut.grad(lambda x: spin(x, work + x))(1.0)
     finally:
         ended.set()
+        signal.signal(signal.SIGINT, handler)
     assert traceback.extract_tb(caught.tb)[-1].filename.endswith("running.py")
 
 
