@@ -1,7 +1,7 @@
 # Each command makes its own environment, .venv-<extra>, and installs again when the project or a native
 # module changes.
 PYTHON ?= python3
-NATIVE := setup.py $(wildcard src/undertow/*/*.pyx src/undertow/*/*/*.pyx src/undertow/*/*.pxd)
+NATIVE := setup.py $(wildcard src/undertow/*.pyx src/undertow/*/*.pyx src/undertow/*/*/*.pyx src/undertow/*/*.pxd)
 
 .PHONY: test pytest lint docs accuracy fuzz fuzz-loops soak demo bench check-training check-viewer check-memory check-cuda check-gpu clean
 
@@ -72,4 +72,4 @@ check-gpu:
 	touch $@
 
 clean:
-	rm -rf .venv-test .venv-demo .venv-bench .venv-training .venv-simulated build dist src/undertow/*/*.so src/undertow/*/*/*.so
+	rm -rf .venv-test .venv-demo .venv-bench .venv-training .venv-simulated build dist src/undertow/*.so src/undertow/*/*.so src/undertow/*/*/*.so

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from undertow import settings
 from undertow.arrays import devices
+from undertow.holding import Held
 from undertow.primitives.names import primitive_named
 from undertow.recording import borrowing, recorder, trie
 from undertow.runtime import launches, queue
@@ -27,7 +28,7 @@ _check_names(settings.current.interpret)
 
 def _switch_to(new: settings.Settings) -> None:
     # What was recorded under the old settings runs under them.
-    with queue.LOCK:
+    with Held(queue.LOCK):
         try:
             recorder.flush()
         finally:

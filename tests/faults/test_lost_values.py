@@ -18,6 +18,7 @@ from undertow import nn, optim
 from undertow.arrays.array import wrap
 from undertow.ir import Kind, Primitive
 from undertow.recording.recorder import flush, read, record1
+from undertow.runtime.queue import LOCK
 
 SIZE = 20_000  # so many are overwritten in place, even beside a host call
 X = np.linspace(0, 1, SIZE)
@@ -193,6 +194,7 @@ def is_visited(function, passed_over, visit=interrupt):
         pass
     finally:
         sys.setprofile(None)
+    assert not LOCK._is_owned()  # or every other thread would wait for ever
     return bool(visited)
 
 

@@ -21,6 +21,8 @@ from operator import or_
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from undertow.holding import Held
+
 T = TypeVar("T")
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -31,7 +33,7 @@ _QUIET = threading.RLock()
 
 def quietly(function: Callable[..., T], *arguments: Any) -> T:
     """Python has given its warnings about this text once already."""
-    with _QUIET, warnings.catch_warnings(action="ignore"):
+    with Held(_QUIET), warnings.catch_warnings(action="ignore"):
         return function(*arguments)
 
 

@@ -27,6 +27,7 @@ import numpy as np
 from undertow.backends.memory import HOST, Resident
 from undertow.bounded import remember
 from undertow.counters import stats
+from undertow.holding import Held
 from undertow.inspect import causes
 from undertow.inspect.catalogue import Catalogue, Entry
 from undertow.inspect.findings import findings_in
@@ -78,7 +79,7 @@ def _untimed(method: Callable[..., Any]) -> Any:
 
     @wraps(method)
     def untimed(self: Collector, *arguments: Any) -> Any:
-        with LOCK:
+        with Held(LOCK):
             self._tick()
             try:
                 return method(self, *arguments)

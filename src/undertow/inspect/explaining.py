@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from undertow import observing
+from undertow.holding import Held
 from undertow.recording import recorder, trie
 from undertow.runtime import launches, queue
 from undertow.transforms import trees
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 def _switch_to(observer: observing.Observer | None) -> None:
     """What is pending runs first. Then lines are recorded afresh, and launches are prepared for the observer."""
-    with queue.LOCK:
+    with Held(queue.LOCK):
         if observer is not None and observing.current is not None:
             raise RuntimeError(
                 "explain: another is under way in this process, and sees all threads. Use one at a time."

@@ -17,6 +17,7 @@ import numpy as np
 from undertow.autodiff.batching import batch
 from undertow.bounded import remember
 from undertow.errors import BatchingError
+from undertow.holding import Held
 from undertow.ir import Var
 from undertow.primitives import views
 from undertow.primitives.elementwise import identity, where
@@ -115,7 +116,7 @@ class Batching:
         key = batched, self.count
         if key not in ending.derived:
             graph, outputs = batch(ending.block.concrete(), batched, self.count)
-            with LOCK:
+            with Held(LOCK):
                 whole = ending_of(graph, ending.inputs, ending.block.devices)
             remember(ending.derived, key, (whole, outputs), _MAX_VARIANTS)
         ending, outputs = ending.derived[key]

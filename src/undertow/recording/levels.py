@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow import observing
 from undertow.backends.memory import HOST
+from undertow.holding import Held
 from undertow.primitives.elementwise import identity, stop_gradient
 from undertow.recording import budget, loans, segments, tape
 from undertow.recording.batches import Batching, Pullback
@@ -58,7 +59,7 @@ class Level(Taping):
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function with this level active."""
         try:
-            with LOCK:
+            with Held(LOCK):
                 taken = sum(ACTIVE_LEVELS)
                 self.bit, self.start = ~taken & (taken + 1), next_token()
                 ACTIVE_LEVELS[self.bit] = self

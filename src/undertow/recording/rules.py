@@ -13,6 +13,7 @@ from undertow.autodiff.pulling import dependents
 from undertow.autodiff.saving import choose_saved
 from undertow.bounded import remember
 from undertow.counters import COUNTERS
+from undertow.holding import Held
 from undertow.ir import Kind
 from undertow.ir.generalise import named_sizes
 from undertow.primitives import views
@@ -73,7 +74,7 @@ class Rule(BaseRule):
         """The backward block for cotangents at these slots, and for totals so far of these tracked inputs."""
         COUNTERS.misses += 1
         forward = self._forward
-        with LOCK:
+        with Held(LOCK):
             backward = self._differentiated.backward(seeded, carrying)
             program, devices = program_of(backward.graph, len(forward.sizes)), self._devices(seeded, backward)
             trie.weigh(1 + len(backward.graph.nodes))
@@ -118,7 +119,7 @@ def rule_for(ending: Ending, bit: int) -> Rule | None:
     traits = {position: signature.traits for position, signature in enumerate(ending.inputs) if signature.levels}
     lasting = _windowed_constants(ending)
     program, key = ending.block.program, (_Differentiated, tracked, lasting, *traits.items())
-    with LOCK:
+    with Held(LOCK):
         if key not in program.derived:
             program.derived[key] = _Differentiated(program, Tracking(tracked, traits), lasting)
     differentiated = program.derived[key]

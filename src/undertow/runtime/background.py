@@ -16,6 +16,8 @@ from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from undertow.holding import Held
+
 MAX_WAITING = 64
 _SECONDS_BETWEEN_PAUSES, _LONGEST_PAUSE = 5e-4, 2e-3
 
@@ -60,7 +62,7 @@ def finish() -> None:
     """Run all that is waiting, on this thread."""
     global _unfinished
     while True:
-        with _BUSY:
+        with Held(_BUSY):
             _unfinished = bool(_jobs)
             if not _jobs:
                 return
@@ -95,7 +97,7 @@ def _work(wake: SimpleQueue[None]) -> None:
 def _stop() -> None:
     global _is_exiting
     _is_exiting = True
-    with _BUSY:
+    with Held(_BUSY):
         pass
 
 

@@ -14,6 +14,7 @@ from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 from undertow import settings
+from undertow.holding import Held
 from undertow.runtime import merging, queue
 from undertow.runtime.programs import Block
 from undertow.runtime.runs import Run, epoch
@@ -101,7 +102,7 @@ class Script:
         return _Layout(_prepared(self._lines, self._given, self.wanted, joining), self._given, self.wanted)
 
     def _current_layout(self) -> _Layout:
-        with queue.LOCK:
+        with Held(queue.LOCK):
             if self._epoch != epoch():
                 self._layout = self._layout_of(joining=False)
                 is_final = len(self._layout.runs) < 2 or settings.current.compile == "off"

@@ -21,6 +21,7 @@ from undertow.backends.cuda.driver import Driver, Memory
 from undertow.backends.cuda.plans import Chain
 from undertow.backends.cuda.threads import THREADS
 from undertow.bounded import remember
+from undertow.holding import Held
 
 FRAME_BYTES = 1 << 20  # more than any one frame
 _MAX_HELD_BYTES = 64 << 20
@@ -82,7 +83,7 @@ class Stream:
 
     @contextmanager
     def open(self) -> Iterator[Stream]:
-        with self._lock, self.driver.current():
+        with Held(self._lock), self.driver.current():
             try:
                 yield self
             finally:

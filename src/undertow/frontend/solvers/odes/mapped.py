@@ -13,6 +13,7 @@ from undertow.autodiff.batching import batch
 from undertow.autodiff.expand import Port, Tracking, expand
 from undertow.autodiff.zeros import hardened
 from undertow.bounded import remember
+from undertow.holding import Held
 from undertow.ir import Dim, Graph, Var
 from undertow.ir.generalise import named_sizes, size_name
 from undertow.ir.sizes import evaluate_shape, symbol, symbols_of
@@ -116,7 +117,7 @@ class _Kernel:
         results = [Value() for _ in self._program.graph.outputs]
         THREAD.recorder.close()
         runs = [Run(block, given, scalars, results[:])]
-        with queue.LOCK:
+        with Held(queue.LOCK):
             queue.prepare(runs)
             queue.run(runs)
         if any(result.data is None for result in results):
