@@ -11,6 +11,7 @@ import pytest
 
 import undertow as ut
 from undertow import nn, optim
+from undertow.recording import trie
 
 
 def sgd(w, g, state, step, lr, momentum=0.0, nesterov=False, weight_decay=0.0):
@@ -122,6 +123,7 @@ def test_a_gradient_is_clipped_without_accumulation_too():
 
 
 def test_a_step_is_native_and_in_place_and_a_new_rate_compiles_nothing():
+    trie.forget()  # earlier tests may have shown the step so many shapes that its operations are no longer fused
     with ut.config(compile="now"):
         optimiser = optim.AdamW([np.ones((100, 1000)), np.ones(150_000)])
         gradient = ut.grad(lambda params: np.sum(params[0] ** 2) + np.sum(params[1] ** 3))
