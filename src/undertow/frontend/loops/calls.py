@@ -83,6 +83,17 @@ def _fitted(translation: Callable[..., Value], name: str, arguments: list[Any], 
     return translation(*arguments, **keywords)
 
 
+def _is_lower(factored: Any) -> bool:
+    _, lower = factored
+    return bool(lower)
+
+
+def _factor_and_flag(t: Context, factored: Any) -> Items:
+    """From SciPy 1.18 on, the flag that `cho_factor` gives is an array without axes, which a region cannot take."""
+    flag = t.bound(t.inputs.at(factored.place, _is_lower, _is_lower))
+    return Items((sequences.item(t, factored, t.integer(0)), flag))
+
+
 class Caller:
     def __init__(self, t: Context, body: Callable[[Any], None]) -> None:
         """`body` translates that of a definition, in the present frame."""
@@ -162,6 +173,8 @@ class Caller:
         if function is math.log and len(arguments) == 2:
             function = formulas.logarithm
         function = scipy_formulas.of_matrices(function, name) or formulas.OF_ANYTHING.get(function, function)
+        if function is scipy_formulas.cho_solve and arguments and t.type_of(arguments[0]) is tuple:
+            arguments = [_factor_and_flag(t, arguments[0]), *arguments[1:]]
         if type(function) is FunctionType and function.__module__ in (formulas.__name__, scipy_formulas.__name__):
             return self._function(Known(function), function, arguments, keywords)
         if function is map and len(arguments) > 1 and not keywords:
