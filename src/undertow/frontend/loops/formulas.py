@@ -84,7 +84,7 @@ def cholesky(a):
     return lower
 
 
-def _squared(x):
+def squared(x):
     return (x * x.conjugate()).real
 
 
@@ -102,7 +102,7 @@ def norm(x, ord=None, axis=None, keepdims=False):
         if ord == np.inf:
             return np.max(np.abs(x * 1.0), axis, keepdims=keepdims)
         assert ord == 2
-    return np.sqrt(np.sum(_squared(x * 1.0), axis, keepdims=keepdims))
+    return np.sqrt(np.sum(squared(x * 1.0), axis, keepdims=keepdims))
 
 
 def cross(a, b):
@@ -157,7 +157,7 @@ def var(a, axis=None, *, ddof=0, keepdims=False):
     deviations = a - np.mean(a, axis, keepdims=True)
     count = a.size if axis is None else a.shape[axis]
     assert count > ddof
-    return np.sum(_squared(deviations), axis, keepdims=keepdims) / (count - ddof)
+    return np.sum(squared(deviations), axis, keepdims=keepdims) / (count - ddof)
 
 
 def std(a, axis=None, *, ddof=0, keepdims=False):

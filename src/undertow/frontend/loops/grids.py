@@ -10,7 +10,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from undertow.frontend.loops import arrays, functions, scalars, sequences
+from undertow.frontend.loops import arrays, functions, making, sequences
 from undertow.frontend.loops.context import Context
 from undertow.frontend.loops.values import Items, NotTaken, Series, Value
 from undertow.ir import Var
@@ -95,11 +95,8 @@ def combinations(t: Context, iterable: Value, r: Value) -> Series:
 
 
 def ndindex(t: Context, *shape: Value) -> Series:
-    found = sequences.as_items(t, shape[0]) if len(shape) == 1 and not sequences.is_list(t, shape[0]) else None
-    lengths = [scalars.index_in(t, x, "a length").var for x in (found.items if found else shape)]
-    for length in lengths:
-        t.build.check(t.build.apply(e.greater_equal, length, 0), "a length is negative")
-    return _indices(t, lengths)
+    is_whole = len(shape) == 1 and not sequences.is_list(t, shape[0])
+    return _indices(t, making.shape_in(t, shape[0] if is_whole else Items(shape)))
 
 
 def ndenumerate(t: Context, arr: Value) -> Series:

@@ -176,6 +176,10 @@ class Inputs:
             self._add(parent, key, fetch, found, EqualInput(found), Known(found))
         return self._values[parent, key].thing  # type: ignore[union-attr]
 
+    def has_stored(self, owner: Outside, name: str) -> bool:
+        """Whether an instance has an attribute of its own by this name, which becomes a condition of the region."""
+        return self.fact(owner.place, lambda thing: name in getattr(thing, "__dict__", ()), (Inputs.has_stored, name))
+
     def names(self, owner: Outside) -> tuple[Any, ...] | None:
         return self.fact(owner.place, names_of)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -27,15 +26,10 @@ def _field(name: str, interpolator: Any) -> Any:
     return fields(interpolator, name)[0]
 
 
-def _name_of(kind: Any) -> str | None:
-    """A subclass has none, since it may do otherwise."""
-    name = getattr(kind, "__name__", "")
-    is_scipys = getattr(sys.modules.get("scipy.interpolate"), name, None) is kind
-    return name if is_scipys and name in (*_POLYNOMIALS, "BSpline", "interp1d") else None
-
-
 def is_interpolator(kind: Any) -> bool:
-    return kind is not None and _name_of(kind) is not None
+    """A subclass is none, since it may do otherwise."""
+    name = getattr(kind, "__name__", "")
+    return name in (*_POLYNOMIALS, "BSpline", "interp1d") and scipy_formulas.is_in("scipy.interpolate", kind, name)
 
 
 def formula_of(t: Context, owner: Outside) -> list[Value]:
@@ -44,7 +38,7 @@ def formula_of(t: Context, owner: Outside) -> list[Value]:
     def read(key: str, fetch: Callable[[Any], Any] | None = None) -> Value:
         return t.bound(t.inputs.at(owner.place, (__name__, key), fetch or partial(_field, key)))
 
-    name = _name_of(t.type_of(owner))
+    name = type(t.inputs.things[owner.place]).__name__
     if name == "interp1d":
         return _of_table(t, read)
     extrapolates = t.known(read("extrapolate", attrgetter("extrapolate")), "extrapolate")

@@ -77,10 +77,6 @@ def _of_module(t: Context, owner: Outside, name: str) -> Value:
     return t.bound(t.inputs.at(owner.place, name, attrgetter(name)))
 
 
-def _is_hidden(name: str, owner: Any) -> bool:
-    return name in getattr(owner, "__dict__", ())
-
-
 def _is_hidden_in_any(name: str, owners: list[Any]) -> bool:
     return any(name in getattr(owner, "__dict__", ()) for owner in owners)
 
@@ -94,10 +90,11 @@ def _own(t: Context, owner: Value, name: str) -> Value | None:
         return owner.items[names.index(name)] if name in names else None
     is_stored = _is_stored(member(class_of(t, owner) or object, name))
     if isinstance(owner, Record):
-        is_stored = is_stored or t.inputs.fact(owner.column, partial(_is_hidden_in_any, name), (_is_hidden, name))
+        fetch = partial(_is_hidden_in_any, name)
+        is_stored = is_stored or t.inputs.fact(owner.column, fetch, (_is_hidden_in_any, name))
         return columns.field(t, owner, name, True) if is_stored else None
     assert isinstance(owner, Outside)
-    is_stored = is_stored or t.inputs.fact(owner.place, partial(_is_hidden, name), (_is_hidden, name))
+    is_stored = is_stored or t.inputs.has_stored(owner, name)
     return t.member(Member(t.inputs.identity(owner), name, True)) if is_stored else None
 
 

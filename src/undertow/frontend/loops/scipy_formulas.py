@@ -138,7 +138,7 @@ def expm(A):
     rounding (Al-Mohy and Higham, 2009). Each squaring may double the error, so a large matrix is left to SciPy.
     """
     a = _square(A)
-    squared_norm, squarings = np.sum((a * a.conjugate()).real), 0
+    squared_norm, squarings = np.sum(formulas.squared(a)), 0
     assert squared_norm < 1e6
     while squared_norm > 0.25:
         squared_norm, squarings = squared_norm / 4, squarings + 1
@@ -201,19 +201,23 @@ _OF_SPECIAL = {x.__name__: x for x in (logsumexp, softmax, log_softmax)}
 _OF_LINALG = {x.__name__: x for x in (solve, solve_triangular, cholesky, cho_factor, cho_solve, inv, det, norm, expm)}
 
 
-def _is_in(module: str, function: Any, name: str) -> bool:
-    """Nothing is imported, since that is slow and a program that calls the function has done it."""
-    return getattr(sys.modules.get(module), name, None) is function
+def is_in(module: str, thing: Any, name: str) -> bool:
+    """Nothing is imported, since that is slow and a program that has the thing has done it."""
+    return getattr(sys.modules.get(module), name, None) is thing
 
 
 def of_arrays(function: Any, name: str) -> Any:
     """The formula, if any, for a function whose arguments are to be made arrays first."""
     if function in OF_NORMAL.values():
         return function
-    return _OF_SPECIAL.get(name) if _is_in("scipy.special", function, name) else None
+    return _OF_SPECIAL.get(name) if is_in("scipy.special", function, name) else None
 
 
 def of_matrices(function: Any, name: str) -> Any:
     """The formula, if any, for a function that sees to its own arguments."""
-    formula = _OF_LINALG.get(name) if _is_in("scipy.linalg", function, name) else None
-    return _cho_factor_in_place if formula is cho_factor and function(np.eye(2) + 1)[0][1, 0] else formula
+    formula = _OF_LINALG.get(name) if is_in("scipy.linalg", function, name) else None
+    if formula is not cho_factor:
+        return formula
+    from undertow.scipy.rules.linalg import LEAVES_OTHER_TRIANGLE  # it imports scipy.linalg
+
+    return _cho_factor_in_place if LEAVES_OTHER_TRIANGLE else cho_factor

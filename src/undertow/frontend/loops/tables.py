@@ -53,18 +53,13 @@ def _column(t: Context, frame: Any, name: Value) -> Value:
     return t.bound(t.inputs.at(frame.place, (_column, name.thing), itemgetter(name.thing)))
 
 
-def _is_stored(name: str, table: Any) -> bool:
-    return name in vars(table)
-
-
 def attribute(t: Context, table: Any, name: str) -> Value:
     if name in (*_BY_POSITION, *_BY_LABEL, "to_numpy"):
         return Method(table, name)
     if name == "values":
         return numbers(t, table)
     kind = type(t.inputs.things[table.place])
-    is_stored = t.inputs.fact(table.place, partial(_is_stored, name), (_is_stored, name))
-    if is_series(t, table) or is_stored or member(kind, name) is not MISSING:
+    if is_series(t, table) or t.inputs.has_stored(table, name) or member(kind, name) is not MISSING:
         raise NotTaken(f"the attribute {name} of a table")
     return _column(t, table, Known(name))
 

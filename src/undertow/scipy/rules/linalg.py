@@ -23,7 +23,7 @@ from undertow.runtime import orders
 from undertow.scipy.rules import banded, riccati  # noqa: F401
 
 # Whether cho_factor leaves the matrix's own elements in the triangle that it does not use.
-_LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0])
+LEAVES_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0])
 _STRUCTURES = {None, "gen", "general", "pos", "positive definite", "her", "hermitian", "sym", "symmetric"}
 _STRUCTURES |= {"lower triangular", "upper triangular"}
 _TRANSPOSES = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -134,7 +134,7 @@ def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finit
 @implements(scipy.linalg.cho_factor)
 def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     factor = cholesky(a, lower, check_finite=check_finite)
-    if _LEAVES_OTHER_TRIANGLE:
+    if LEAVES_OTHER_TRIANGLE:
         triangle = np.tri(factor.shape[-1], dtype=bool)
         factor = np.where(triangle if lower else triangle.T, factor, as_array(a).astype(factor.dtype, copy=False))
     if factor.ndim > 2:  # the form of the flag for a stack depends on the release
